@@ -1,0 +1,3 @@
+from hlotool.cli import main
+
+main()

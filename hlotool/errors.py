@@ -1,0 +1,15 @@
+"""The one error and the one warning that users see."""
+
+
+class HlotoolError(Exception):
+    """Bad input or a missing requirement. The message names the cause and the way out."""
+
+
+class FallbackWarning(UserWarning):
+    """A rewrite failed, so the program runs without it."""
+
+
+def first_line(error: BaseException) -> str:
+    """XLA and MLIR errors can carry a whole module after the line that matters."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__

@@ -1,0 +1,1 @@
+"""StableHLO modules as data-flow graphs, with what each op means."""

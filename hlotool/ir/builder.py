@@ -1,0 +1,189 @@
+"""Builds graphs. Equal pure ops are merged, trivial ones are skipped, and unused ones are dropped."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+
+from jaxlib.mlir import ir
+
+from hlotool.ir import effects
+from hlotool.ir.graph import Attributes, Effect, Graph, Kind, Node, Transform
+from hlotool.ir.groups import Groups
+from hlotool.ir.types import ValueType
+from hlotool.layout import view as views
+from hlotool.layout.view import Shape, View
+
+Window = tuple[int, int, int]
+
+
+class Builder:
+    def __init__(self, location: ir.Location | None = None) -> None:
+        self.location = location  # given to new ops
+        self._nodes: list[Node] = []
+        self._in_span: dict[Hashable, Node] = {}
+
+    def add(self, node: Node) -> Node:
+        if node.location is None:
+            node.location = self.location
+        if effects.is_fence(node):
+            self._in_span.clear()
+        elif effects.is_pure(node) and not node.regions:
+            # 0.0 == -0.0, but they are different constants.
+            detail = repr(node.detail) if node.kind is Kind.CONSTANT else node.detail
+            types = node.type if node.result_types is None else node.result_types
+            key = (node.kind, node.operands, types, node.axes, detail, node.attributes, node.literal)
+            known = self._in_span.setdefault(key, node)
+            if known is not node:
+                return known
+        self._nodes.append(node)
+        return node
+
+    def copy(self, node: Node, operands: Sequence[Node]) -> Node:
+        if node.kind is Kind.RESHAPE:
+            return self.reshape(operands[0], node.shape)
+        return self.add(replace(node, operands=tuple(operands)))
+
+    def finish(self, parameters: Sequence[Node], results: Sequence[Node], like: Graph | None = None) -> Graph:
+        live = set(results)
+        kept = []
+        for node in reversed(self._nodes):
+            if node in live or not effects.is_pure(node):
+                live.update(node.operands)
+                kept.append(node)
+        graph = Graph(tuple(parameters), tuple(reversed(kept)), tuple(results))
+        return replace(graph, captures=like.captures, terminator=like.terminator) if like else graph
+
+    def result(self, of: Node, index: int) -> Node:
+        assert of.result_types is not None
+        return self.add(Node(Kind.RESULT, (of,), of.result_types[index], detail=index))
+
+    def scalar(self, value: complex, element: str) -> Node:
+        return self.add(Node(Kind.CONSTANT, (), ValueType((), element), detail=value))
+
+    def full(self, value: complex, like: ValueType) -> Node:
+        return self.broadcast(self.scalar(value, like.element), like.shape, ())
+
+    def iota(self, length: int, element: str) -> Node:
+        return self.add(Node(Kind.IOTA, (), ValueType((length,), element)))
+
+    def reshape(self, x: Node, shape: Sequence[int]) -> Node:
+        if x.shape == tuple(shape):
+            return x
+        return self.add(Node(Kind.RESHAPE, (x,), x.type.reshaped(tuple(shape))))
+
+    def transpose(self, x: Node, permutation: Sequence[int]) -> Node:
+        if list(permutation) == sorted(permutation):
+            return x
+        shape = tuple(x.shape[axis] for axis in permutation)
+        return self.add(Node(Kind.TRANSPOSE, (x,), x.type.reshaped(shape), tuple(permutation)))
+
+    def move_axis(self, x: Node, source: int, destination: int) -> Node:
+        permutation = [axis for axis in range(len(x.shape)) if axis != source]
+        permutation.insert(destination, source)
+        return self.transpose(x, permutation)
+
+    def view(self, buffer: Node, view: View) -> Node:
+        """At most a reshape, a transpose and a reshape."""
+        if not view.is_dense:
+            shape, permutation = views.as_transpose(view)
+            buffer = self.transpose(self.reshape(buffer, shape), permutation)
+        return self.reshape(buffer, view.shape)
+
+    def broadcast(self, x: Node, shape: Shape, axes: Sequence[int]) -> Node:
+        """Axis i of `x` becomes axis `axes[i]`. Axes of size 1 may grow."""
+        kept = [(size, axis) for size, axis in zip(x.shape, axes, strict=True) if size != 1]
+        if len(kept) != len(x.shape):
+            x = self.reshape(x, [size for size, _ in kept])
+        axes = tuple(axis for _, axis in kept)
+        if x.type.size == ValueType(shape).size:
+            return self.reshape(self.transpose(x, views.inverse_permutation(axes)), shape)
+        return self.add(Node(Kind.BROADCAST, (x,), x.type.reshaped(shape), axes))
+
+    def pointwise(self, name: str, *operands: Node, element: str = "", attributes: Attributes = ()) -> Node:
+        value_type = ValueType(operands[-1].shape, element or operands[-1].type.element)
+        return self.add(Node(Kind.POINTWISE, operands, value_type, (), f"stablehlo.{name}", attributes))
+
+    def scale(self, x: Node, factor: Node) -> Node:
+        """Multiplies by a real array. A complex product would turn an infinite part into NaN."""
+        if not x.type.is_complex:
+            return self.pointwise("multiply", x, factor)
+        parts = (self.pointwise(part, x, element=x.type.real_element) for part in ("real", "imag"))
+        scaled = [self.pointwise("multiply", part, factor) for part in parts]
+        return self.pointwise("complex", *scaled, element=x.type.element)
+
+    def slice(self, x: Node, windows: dict[int, Window]) -> Node:
+        """`windows` gives (start, limit, stride) by axis."""
+        windows = {axis: window for axis, window in windows.items() if window != (0, x.shape[axis], 1)}
+        shape = tuple(len(range(*windows.get(axis, (0, size, 1)))) for axis, size in enumerate(x.shape))
+        node = Node(Kind.SLICE, (x,), x.type.reshaped(shape), tuple(windows), tuple(windows.values()))
+        return self.add(node) if windows else x
+
+    def pad(self, x: Node, value: Node, margins: dict[int, Window]) -> Node:
+        """`margins` gives (low, high, interior) by axis."""
+        margins = {axis: margin for axis, margin in margins.items() if any(margin)}
+        shape = list(x.shape)
+        for axis, (low, high, interior) in margins.items():
+            shape[axis] += low + high + interior * (shape[axis] - 1)
+        node = Node(Kind.PAD, (x, value), x.type.reshaped(tuple(shape)), tuple(margins), tuple(margins.values()))
+        return self.add(node) if margins else x
+
+    def concatenate(self, parts: Sequence[Node], axis: int) -> Node:
+        shape = list(parts[0].shape)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        node = Node(Kind.CONCATENATE, tuple(parts), parts[0].type.reshaped(tuple(shape)), (axis,))
+        return self.add(node) if len(parts) > 1 else parts[0]
+
+    def reverse(self, x: Node, axes: Sequence[int]) -> Node:
+        return self.add(Node(Kind.REVERSE, (x,), x.type, tuple(axes))) if axes else x
+
+    def read_window(self, x: Node, starts: dict[int, Node], shape: Shape) -> Node:
+        starts = {axis: start for axis, start in starts.items() if shape[axis] != x.shape[axis]}
+        node = Node(Kind.READ_WINDOW, (x, *starts.values()), x.type.reshaped(shape), tuple(starts))
+        return self.add(node) if starts else x
+
+    def write_window(self, x: Node, update: Node, starts: dict[int, Node]) -> Node:
+        starts = {axis: start for axis, start in starts.items() if update.shape[axis] != x.shape[axis]}
+        node = Node(Kind.WRITE_WINDOW, (x, update, *starts.values()), x.type, tuple(starts))
+        return self.add(node) if starts else update
+
+    def fft(self, x: Node, transform: Transform) -> Node:
+        rank, length = len(x.shape), transform.lengths[-1]
+        if transform.type == "RFFT":
+            value_type = ValueType((*x.shape[:-1], length // 2 + 1), f"complex<{x.type.element}>")
+        elif transform.type == "IRFFT":
+            value_type = ValueType((*x.shape[:-1], length), x.type.real_element)
+        else:
+            value_type = x.type
+        return self.add(Node(Kind.FFT, (x,), value_type, tuple(range(rank - len(transform.lengths), rank)), transform))
+
+    def exchange(self, x: Node, groups: Groups) -> Node:
+        """Index i of axis 0 goes to peer i, and what peer i sent takes its place."""
+        return self.add(Node(Kind.EXCHANGE, (x,), x.type, (0,), groups, effect=Effect.EXCHANGE))
+
+    def all_to_all(self, x: Node, groups: Groups, split: int, join: int) -> Node:
+        """A general exchange in normal form: pack, exchange along axis 0, unpack."""
+        block = list(x.shape)
+        block[split] //= groups.peers
+        packed = self.move_axis(self.reshape(x, [*block[:split], groups.peers, *block[split:]]), split, 0)
+        block[join] *= groups.peers
+        return self.reshape(self.move_axis(self.exchange(packed, groups), 0, join), block)
+
+
+def parameter(value_type: ValueType, overwritable: bool = False) -> Node:
+    return Node(Kind.PARAMETER, (), value_type, detail=overwritable)
+
+
+Rule = Callable[[Builder, Node, Callable[[Node], Node]], Node | None]
+"""Given a node, and the map from earlier nodes to their new versions, builds a replacement or declines."""
+
+
+def rebuild(graph: Graph, rule: Rule) -> Graph:
+    """One sweep over a block. Returns `graph` itself if the rule declines every node."""
+    builder = Builder()
+    new = {node: node for node in graph.parameters}
+    changed = False
+    for node in graph.nodes:
+        builder.location = node.location
+        replacement = rule(builder, node, new.__getitem__)
+        changed |= replacement is not None
+        new[node] = replacement or builder.copy(node, [new[operand] for operand in node.operands])
+    return builder.finish(graph.parameters, [new[node] for node in graph.results], graph) if changed else graph

@@ -1,0 +1,157 @@
+"""The graph that passes work on. Passes never change one: they build the next."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum, StrEnum, auto
+from typing import Any
+
+from jaxlib.mlir import ir
+
+from hlotool.ir.types import ValueType
+from hlotool.layout.view import Shape
+
+Attributes = tuple[tuple[str, ir.Attribute], ...]
+
+
+class Kind(StrEnum):
+    """What a node is, with what its `axes` and `detail` hold."""
+
+    PARAMETER = auto()  # detail: whether its buffer may be overwritten
+    OPAQUE = auto()  # detail: the op's name
+    RESULT = auto()  # detail: which result of operand 0
+    CONSTANT = auto()  # detail: a Python number for a scalar, else None
+    RESHAPE = auto()
+    TRANSPOSE = auto()  # axes: the permutation
+    POINTWISE = auto()  # detail: the op's name
+    BROADCAST = auto()  # axes: the result axis of each operand axis, which keeps its size
+    IOTA = auto()  # of rank 1; higher ranks are a broadcast of it
+    REDUCE = auto()  # axes: reduced; detail: the name of the combining op
+    DOT = auto()  # detail: DotAxes
+    FFT = auto()  # axes: transformed; detail: Transform
+    SLICE = auto()  # axes: sliced; detail: (start, limit, stride) for each
+    PAD = auto()  # axes: padded; detail: (low, high, interior) for each
+    CONCATENATE = auto()  # axes: the joined one
+    REVERSE = auto()  # axes: reversed
+    READ_WINDOW = auto()  # dynamic_slice. axes: those not taken whole; operands: array, a start for each
+    WRITE_WINDOW = auto()  # dynamic_update_slice. Likewise; operands: array, update, starts
+    EXCHANGE = auto()  # all_to_all that splits and joins axis 0, of one index per peer. detail: Groups
+    WHILE = auto()  # regions: condition, body; detail: TileLoop, or None for the user's own loop
+
+
+class Effect(IntEnum):
+    """From harmless to immovable. An op with regions or a callee has the worst effect inside them."""
+
+    NONE = auto()
+    EXCHANGE = auto()  # an all_to_all that passes understand
+    ANNOTATION = auto()  # computes nothing, but steers the compiler even when unused
+    COLLECTIVE = auto()
+    BARRIER = auto()
+    ASYNC = auto()  # a start, update or done
+    ALIASING = auto()  # writes a result over an operand
+    UNKNOWN = auto()  # side effects, tokens, callbacks, and all that is not known to be harmless
+
+
+@dataclass(frozen=True, slots=True)
+class Transform:
+    type: str  # FFT, IFFT, RFFT or IRFFT
+    lengths: Shape
+
+
+@dataclass(frozen=True, slots=True)
+class DotAxes:
+    batch: tuple[tuple[int, int], ...]  # (lhs axis, rhs axis)
+    contracted: tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class TileLoop:
+    """A loop whose carries are a counter, then arrays that it reads or writes one tile per trip."""
+
+    trips: int
+    length: int  # indices per tile
+    reads: int  # how many of the arrays are read; the rest are written
+    reusable: tuple[int, ...] = ()  # carries that are read, and that nothing needs afterwards
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """An op and its value. An op with other than one result lists `result_types`, and RESULT nodes follow it."""
+
+    kind: Kind
+    operands: tuple["Node", ...]
+    type: ValueType
+    axes: tuple[int, ...] = ()
+    detail: Any = None
+    attributes: Attributes = ()
+    location: ir.Location | None = None
+    effect: Effect = Effect.NONE
+    regions: tuple["Graph", ...] = ()
+    result_types: tuple[ValueType, ...] | None = None
+    literal: ir.OpView | None = None  # the op to copy, for a constant that `detail` does not hold
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def is_view(self) -> bool:
+        return self.kind in (Kind.RESHAPE, Kind.TRANSPOSE)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.type.element}{list(self.shape)}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """One block, in program order. It refers to nothing outside itself.
+
+    Values from enclosing blocks are its last `captures` parameters, and the last operands of its op.
+    """
+
+    parameters: tuple[Node, ...]
+    nodes: tuple[Node, ...]
+    results: tuple[Node, ...]
+    captures: int = 0
+    terminator: str = "stablehlo.return"
+
+    def users(self) -> defaultdict[Node, list[Node | None]]:
+        """One entry per use. None stands for the graph's results."""
+        users: defaultdict[Node, list[Node | None]] = defaultdict(list)
+        for node in self.nodes:
+            for operand in node.operands:
+                users[operand].append(node)
+        for result in self.results:
+            users[result].append(None)
+        return users
+
+    def walk(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield node
+            for region in node.regions:
+                yield from region.walk()
+
+    def has(self, *kinds: Kind) -> bool:
+        return any(node.kind in kinds for node in self.walk())
+
+
+def in_every_block(graph: Graph, rewrite: Callable[[Graph], Graph]) -> Graph:
+    """Applies a pass to each block, innermost first. A pass that changes nothing returns its argument."""
+    changed = {}
+    for node in graph.nodes:
+        regions = tuple(in_every_block(region, rewrite) for region in node.regions)
+        if regions != node.regions:
+            changed[node] = regions
+    return rewrite(with_regions(graph, changed))
+
+
+def with_regions(graph: Graph, regions: dict[Node, tuple[Graph, ...]]) -> Graph:
+    if not regions:
+        return graph
+    new = {parameter: parameter for parameter in graph.parameters}
+    for node in graph.nodes:
+        operands = tuple(new[operand] for operand in node.operands)
+        new[node] = replace(node, operands=operands, regions=regions.get(node, node.regions))
+    return replace(
+        graph, nodes=tuple(new[node] for node in graph.nodes), results=tuple(new[node] for node in graph.results)
+    )

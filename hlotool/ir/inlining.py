@@ -1,0 +1,63 @@
+"""Which calls are worth inlining, and safe to."""
+
+from dataclasses import dataclass
+
+from jaxlib.mlir import ir
+
+from hlotool.ir import query
+
+_ANCHORS = ("stablehlo.fft", "stablehlo.all_to_all")
+_SMALL = 64  # ops; JAX wraps helpers such as `where` in calls, which would otherwise be walls
+_LARGEST = 200_000  # ops; nested calls can grow exponentially
+_HARMLESS_SIGNATURE = {"jax.result_info", "jax.arg_info", "mhlo.layout_mode"}
+
+
+@dataclass(frozen=True)
+class _Contents:
+    ops: int
+    has_anchor: bool
+
+
+class Inlining:
+    def __init__(self, module: ir.Module) -> None:
+        self._functions = query.symbols(module, "func.func")
+        self._contents: dict[str, _Contents] = {}
+
+    def has_anchor(self, function: str) -> bool:
+        """Whether it, or anything it calls, has an FFT or an exchange."""
+        return self._contents_of(function).has_anchor
+
+    def callee_to_inline(self, call: ir.OpView) -> ir.OpView | None:
+        if set(query.attributes_of(call)) != {"callee"}:
+            return None  # placement, shardings or a request to keep the call
+        name = call.attributes["callee"].value
+        function, contents = self._functions[name], self._contents_of(name)
+        helps = contents.ops <= (_LARGEST if contents.has_anchor else _SMALL)
+        return function if helps and _is_plain(function) else None
+
+    def _contents_of(self, name: str) -> _Contents:
+        if name not in self._contents:
+            self._contents[name] = _Contents(_LARGEST + 1, False)  # what a recursive call finds
+            ops, has_anchor = 0, False
+            for operation in query.nested(self._functions[name]):
+                if query.name_of(operation) == "func.call":
+                    inner = self._contents_of(operation.attributes["callee"].value)
+                else:
+                    inner = _Contents(1, query.name_of(operation) in _ANCHORS)
+                ops, has_anchor = ops + inner.ops, has_anchor or inner.has_anchor
+            self._contents[name] = _Contents(ops, has_anchor)
+        return self._contents[name]
+
+
+def _is_plain(function: ir.OpView) -> bool:
+    """Whether inlining loses nothing that the function's attributes say."""
+    attributes = query.attributes_of(function)
+    signature = [*attributes.pop("arg_attrs", ()), *attributes.pop("res_attrs", ())]
+    return (
+        len(function.regions[0].blocks) == 1
+        and set(attributes) <= {"sym_name", "sym_visibility", "function_type"}
+        and all(entry.name in _HARMLESS_SIGNATURE for entries in signature for entry in entries)
+        and all(
+            entries["mhlo.layout_mode"].value == "default" for entries in signature if "mhlo.layout_mode" in entries
+        )
+    )

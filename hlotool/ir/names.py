@@ -1,0 +1,45 @@
+"""Which ops and custom calls are known, by name."""
+
+
+def _in_dialect(dialect: str, names: str) -> frozenset[str]:
+    return frozenset(f"{dialect}.{name}" for name in names.split())
+
+
+POINTWISE = _in_dialect(
+    "stablehlo",
+    """abs add and atan2 cbrt ceil clamp compare complex convert cosine count_leading_zeros divide exponential
+    exponential_minus_one floor imag is_finite log log_plus_one logistic maximum minimum multiply negate not or
+    popcnt power real reduce_precision remainder round_nearest_afz round_nearest_even rsqrt select shift_left
+    shift_right_arithmetic shift_right_logical sign sine sqrt subtract tan tanh xor bitcast_convert""",
+) | _in_dialect(
+    "chlo",
+    """acos acosh asin asinh atan atanh bessel_i1e conj cosh digamma erf erf_inv erfc is_inf lgamma next_after
+    polygamma sinh square tan zeta""",
+)
+
+COMBINERS = _in_dialect("stablehlo", "add multiply maximum minimum and or xor")
+
+PURE = (
+    POINTWISE
+    | _in_dialect(
+        "stablehlo",
+        """batch_norm_grad batch_norm_inference batch_norm_training broadcast broadcast_in_dim case cholesky
+        concatenate constant convolution dot dot_general dynamic_slice dynamic_update_slice fft gather
+        get_dimension_size get_tuple_element if iota map pad partition_id reduce reduce_window replica_id reshape
+        return reverse rng_bit_generator scatter select_and_scatter slice sort transpose triangular_solve tuple
+        while""",
+    )
+    | {"chlo.top_k", "func.return", "sdy.constant", "sdy.manual_computation", "sdy.return"}
+)
+
+COLLECTIVES = _in_dialect(
+    "stablehlo", "all_gather all_reduce all_to_all collective_broadcast collective_permute reduce_scatter"
+)
+
+CONTROL_FLOW = _in_dialect("stablehlo", "case if while")
+
+ANNOTATIONS = _in_dialect("sdy", "propagation_barrier reshard sharding_constraint sharding_group")
+
+ENTER_MANUAL = "SPMDFullToShardShape"
+LEAVE_MANUAL = "SPMDShardToFullShape"
+ANNOTATION_TARGETS = frozenset({"Sharding", ENTER_MANUAL, LEAVE_MANUAL})

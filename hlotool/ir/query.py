@@ -1,0 +1,73 @@
+"""Small questions about MLIR operations."""
+
+import re
+from collections.abc import Iterator
+from math import prod
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import sdy
+
+
+def name_of(operation: ir.OpView) -> str:
+    return operation.operation.name  # on a function, `.name` is its symbol
+
+
+def attributes_of(operation: ir.OpView) -> dict[str, ir.Attribute]:
+    """All but a constant's value: the bindings cannot hand a complex one to Python."""
+    attributes = operation.attributes
+    named = (attributes[index] for index in range(len(attributes)))
+    return {entry.name: entry.attr for entry in named if entry.name != "value" or not is_constant(operation)}
+
+
+def is_constant(operation: ir.OpView) -> bool:
+    return name_of(operation).endswith(".constant")
+
+
+def nested(operation: ir.OpView) -> Iterator[ir.OpView]:
+    """Every op inside this one, at any depth."""
+    for region in operation.regions:
+        for block in region.blocks:
+            for inner in block.operations:
+                yield inner
+                yield from nested(inner)
+
+
+def symbols(module: ir.Module, op_name: str) -> dict[str, ir.OpView]:
+    return {op.attributes["sym_name"].value: op for op in module.body.operations if name_of(op) == op_name}
+
+
+def entry_function(module: ir.Module) -> ir.OpView | None:
+    return symbols(module, "func.func").get("main")
+
+
+def call_target(operation: ir.OpView) -> str | None:
+    is_custom = name_of(operation) == "stablehlo.custom_call"
+    return operation.attributes["call_target_name"].value if is_custom else None
+
+
+def device_counts(module: ir.Module) -> tuple[int, int]:
+    """The module's replicas and partitions."""
+    attributes = attributes_of(module.operation)
+    replicas, partitions = (attributes.get(f"mhlo.num_{kind}") for kind in ("replicas", "partitions"))
+    mesh_sizes = [1]
+    for mesh in symbols(module, "sdy.mesh").values():
+        mesh_sizes.append(mesh_size(mesh))
+    return (
+        1 if replicas is None else replicas.value,
+        max(mesh_sizes) if partitions is None else partitions.value,
+    )
+
+
+def mesh_axes(mesh: ir.OpView) -> dict[str, int]:
+    axes = (sdy.MeshAxisAttr(axis) for axis in sdy.MeshAttr(mesh.attributes["mesh"]).axes)
+    return {axis.name: axis.size for axis in axes}
+
+
+def mesh_size(mesh: ir.OpView) -> int:
+    return prod(mesh_axes(mesh).values())
+
+
+def source_line(location: ir.Location | None) -> str:
+    """The innermost `file:line` of a location, or nothing."""
+    match = re.search(r'"([^"]+)":(\d+):\d+', str(location or ""))
+    return f"{match[1]}:{match[2]}" if match else ""

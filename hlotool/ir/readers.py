@@ -1,0 +1,134 @@
+"""Turns each understood StableHLO op into nodes. A reader returns None for a form that it does not know."""
+
+import cmath
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+
+from hlotool.ir import names, query
+from hlotool.ir.builder import Builder
+from hlotool.ir.graph import DotAxes, Kind, Node, Transform
+from hlotool.ir.groups import read_groups
+from hlotool.ir.types import ValueType
+
+_COMPLEX_SPLAT = re.compile(r"dense<\((-?[\d.eE+-]+),(-?[\d.eE+-]+)\)>")
+
+
+@dataclass(frozen=True)
+class Source:
+    """An op with one result, whose operands and result are plain tensors."""
+
+    operation: ir.OpView
+    attributes: dict[str, ir.Attribute]
+    operands: tuple[Node, ...]
+    type: ValueType
+    meshes: dict[str, ir.OpView]
+
+    def integers(self, name: str) -> tuple[int, ...]:
+        return tuple(self.attributes[name])
+
+    def windows(self, *columns: str) -> dict[int, tuple[int, int, int]]:
+        rows = zip(*map(self.integers, columns), strict=True)
+        return {axis: (first, second, third) for axis, (first, second, third) in enumerate(rows)}
+
+
+def _pointwise(build: Builder, op: Source) -> Node | None:
+    name = query.name_of(op.operation)
+    takes_scalars = name in ("stablehlo.select", "stablehlo.clamp")
+    if any(operand.shape != op.type.shape and (operand.shape or not takes_scalars) for operand in op.operands):
+        return None
+    operands = tuple(x if x.shape == op.type.shape else build.broadcast(x, op.type.shape, ()) for x in op.operands)
+    return build.add(Node(Kind.POINTWISE, operands, op.type, (), name, tuple(op.attributes.items())))
+
+
+def _constant(build: Builder, op: Source) -> Node:
+    if (value := _splat_value(op)) is not None and not cmath.isnan(value):  # a NaN's bits would be lost
+        return build.full(value, op.type)
+    return build.add(Node(Kind.CONSTANT, (), op.type, literal=op.operation))
+
+
+def _splat_value(op: Source) -> complex | None:
+    if op.type.is_complex:
+        text = op.operation.operation.get_asm(large_elements_limit=1, use_local_scope=True)
+        parts = _COMPLEX_SPLAT.search(text)
+        return complex(float(parts[1]), float(parts[2])) if parts else None
+    value = op.operation.attributes["value"]
+    if not isinstance(value, ir.DenseElementsAttr) or not value.is_splat:
+        return None
+    number = value.get_splat_value().value
+    return number if op.type.is_inexact or abs(number) < 1 << 63 else None
+
+
+def _iota(build: Builder, op: Source) -> Node:
+    axis = op.attributes["iota_dimension"].value
+    return build.broadcast(build.iota(op.type.shape[axis], op.type.element), op.type.shape, (axis,))
+
+
+def _reduce(build: Builder, op: Source) -> Node | None:
+    block = op.operation.regions[0].blocks[0]
+    if len(block.operations) != 2 or op.operands[0].type.element != op.type.element:
+        return None
+    combine, finish = block.operations
+    if (
+        query.name_of(combine) not in names.COMBINERS
+        or set(combine.operands) != set(block.arguments)
+        or list(finish.operands) != list(combine.results)
+    ):
+        return None
+    return build.add(Node(Kind.REDUCE, op.operands, op.type, op.integers("dimensions"), query.name_of(combine)))
+
+
+def _dot(build: Builder, op: Source) -> Node:
+    others = dict(op.attributes)
+    numbers = stablehlo.DotDimensionNumbers(others.pop("dot_dimension_numbers"))
+    axes = DotAxes(
+        tuple(zip(numbers.lhs_batching_dimensions, numbers.rhs_batching_dimensions, strict=True)),
+        tuple(zip(numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions, strict=True)),
+    )
+    return build.add(Node(Kind.DOT, op.operands, op.type, (), axes, tuple(others.items())))
+
+
+def _fft(build: Builder, op: Source) -> Node:
+    transform = Transform(stablehlo.FftTypeAttr(op.attributes["fft_type"]).value, op.integers("fft_length"))
+    return build.fft(op.operands[0], transform)
+
+
+def _all_to_all(build: Builder, op: Source) -> Node | None:
+    groups = read_groups(op.attributes, op.meshes)
+    if groups is None or groups.peers != op.attributes["split_count"].value:
+        return None
+    split, join = (op.attributes[f"{role}_dimension"].value for role in ("split", "concat"))
+    return build.all_to_all(op.operands[0], groups, split, join)
+
+
+READERS: dict[str, Callable[[Builder, Source], Node | None]] = {
+    **dict.fromkeys(names.POINTWISE, _pointwise),
+    "stablehlo.all_to_all": _all_to_all,
+    "stablehlo.broadcast_in_dim": lambda build, op: build.broadcast(
+        op.operands[0], op.type.shape, op.integers("broadcast_dimensions")
+    ),
+    "stablehlo.concatenate": lambda build, op: build.concatenate(op.operands, op.attributes["dimension"].value),
+    "stablehlo.constant": _constant,
+    "stablehlo.dot_general": _dot,
+    "stablehlo.dynamic_slice": lambda build, op: build.read_window(
+        op.operands[0], dict(enumerate(op.operands[1:])), op.type.shape
+    ),
+    "stablehlo.dynamic_update_slice": lambda build, op: build.write_window(
+        op.operands[0], op.operands[1], dict(enumerate(op.operands[2:]))
+    ),
+    "stablehlo.fft": _fft,
+    "stablehlo.iota": _iota,
+    "stablehlo.pad": lambda build, op: build.pad(
+        op.operands[0], op.operands[1], op.windows("edge_padding_low", "edge_padding_high", "interior_padding")
+    ),
+    "stablehlo.reduce": _reduce,
+    "stablehlo.reshape": lambda build, op: build.reshape(op.operands[0], op.type.shape),
+    "stablehlo.reverse": lambda build, op: build.reverse(op.operands[0], op.integers("dimensions")),
+    "stablehlo.slice": lambda build, op: build.slice(
+        op.operands[0], op.windows("start_indices", "limit_indices", "strides")
+    ),
+    "stablehlo.transpose": lambda build, op: build.transpose(op.operands[0], op.integers("permutation")),
+}

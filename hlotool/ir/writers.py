@@ -1,0 +1,131 @@
+"""Turns each understood node back into a StableHLO op, at the current insertion point and location."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+
+from hlotool.ir.graph import Kind, Node
+from hlotool.ir.types import ValueType, to_mlir
+
+Values = Sequence[ir.Value]
+_NUMPY_COMPLEX = {"complex<f32>": np.complex64, "complex<f64>": np.complex128}
+_DEVICE_TO_DEVICE = 1
+
+
+def _create(name: str, node: Node, operands: Values, regions: int = 0, **attributes: ir.Attribute) -> ir.OpView:
+    all_attributes = {**dict(node.attributes), **attributes}
+    return ir.Operation.create(name, [to_mlir(node.type)], list(operands), all_attributes, regions=regions)
+
+
+def _integer(value: int) -> ir.Attribute:
+    return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+
+
+def _integers(values: Sequence[int]) -> ir.Attribute:
+    return ir.DenseI64ArrayAttr.get(list(values))
+
+
+def _scalar(value: complex, value_type: ValueType) -> ir.Attribute:
+    tensor = to_mlir(value_type)
+    if value_type.is_complex:
+        return ir.DenseElementsAttr.get(np.array(value, _NUMPY_COMPLEX[value_type.element]), type=tensor)
+    if value_type.is_inexact:
+        return ir.DenseElementsAttr.get_splat(tensor, ir.FloatAttr.get(tensor.element_type, value.real))
+    return ir.DenseElementsAttr.get_splat(tensor, ir.IntegerAttr.get(tensor.element_type, int(value.real)))
+
+
+def _reduce(node: Node, operands: Values) -> ir.OpView:
+    operation = _create("stablehlo.reduce", node, operands, 1, dimensions=_integers(sorted(node.axes)))
+    scalar = operands[1].type
+    block = operation.regions[0].blocks.append(scalar, scalar)
+    with ir.InsertionPoint(block):
+        stablehlo.return_([ir.Operation.create(node.detail, [scalar], list(block.arguments)).result])
+    return operation
+
+
+def _dot(node: Node, operands: Values) -> ir.OpView:
+    numbers = stablehlo.DotDimensionNumbers.get(
+        lhs_batching_dimensions=[left for left, _ in node.detail.batch],
+        rhs_batching_dimensions=[right for _, right in node.detail.batch],
+        lhs_contracting_dimensions=[left for left, _ in node.detail.contracted],
+        rhs_contracting_dimensions=[right for _, right in node.detail.contracted],
+    )
+    return _create("stablehlo.dot_general", node, operands, dot_dimension_numbers=numbers)
+
+
+def _fft(node: Node, operands: Values) -> ir.OpView:
+    fft_type = stablehlo.FftTypeAttr.get(node.detail.type)
+    return _create("stablehlo.fft", node, operands, fft_type=fft_type, fft_length=_integers(node.detail.lengths))
+
+
+def _columns(node: Node, untouched: Sequence[tuple[int, int, int]]) -> list[ir.Attribute]:
+    rows = {**dict(enumerate(untouched)), **dict(zip(node.axes, node.detail, strict=True))}
+    return [_integers(column) for column in zip(*rows.values(), strict=True)]
+
+
+def _slice(node: Node, operands: Values) -> ir.OpView:
+    starts, limits, strides = _columns(node, [(0, size, 1) for size in node.shape])
+    return _create("stablehlo.slice", node, operands, start_indices=starts, limit_indices=limits, strides=strides)
+
+
+def _pad(node: Node, operands: Values) -> ir.OpView:
+    low, high, interior = _columns(node, [(0, 0, 0)] * len(node.shape))
+    return _create(
+        "stablehlo.pad", node, operands, edge_padding_low=low, edge_padding_high=high, interior_padding=interior
+    )
+
+
+def _with_all_starts(node: Node, operands: Values) -> list[ir.Value]:
+    arrays = len(operands) - len(node.axes)
+    starts = dict(zip(node.axes, operands[arrays:], strict=True))
+    zero = stablehlo.constant(_scalar(0, node.operands[-1].type))
+    return [*operands[:arrays], *(starts.get(axis, zero) for axis in range(len(node.shape)))]
+
+
+def _exchange(node: Node, operands: Values) -> ir.OpView:
+    attributes = {
+        "split_dimension": _integer(0),
+        "concat_dimension": _integer(0),
+        "split_count": _integer(node.detail.peers),
+        "replica_groups": node.detail.attribute(),
+    }
+    if node.detail.across_partitions:
+        # Only a handle's presence has meaning for a collective. JAX gives them all this one.
+        attributes["channel_handle"] = stablehlo.ChannelHandle.get(1, _DEVICE_TO_DEVICE)
+    return _create("stablehlo.all_to_all", node, operands, 0, **attributes)
+
+
+WRITERS: dict[Kind, Callable[[Node, Values], ir.OpView]] = {
+    Kind.BROADCAST: lambda node, operands: _create(
+        "stablehlo.broadcast_in_dim", node, operands, broadcast_dimensions=_integers(node.axes)
+    ),
+    Kind.CONCATENATE: lambda node, operands: _create(
+        "stablehlo.concatenate", node, operands, dimension=_integer(node.axes[0])
+    ),
+    Kind.CONSTANT: lambda node, operands: _create(
+        "stablehlo.constant", node, (), value=_scalar(node.detail, node.type)
+    ),
+    Kind.DOT: _dot,
+    Kind.EXCHANGE: _exchange,
+    Kind.FFT: _fft,
+    Kind.IOTA: lambda node, operands: _create("stablehlo.iota", node, (), iota_dimension=_integer(0)),
+    Kind.PAD: _pad,
+    Kind.POINTWISE: lambda node, operands: _create(node.detail, node, operands),
+    Kind.READ_WINDOW: lambda node, operands: _create(
+        "stablehlo.dynamic_slice", node, _with_all_starts(node, operands), slice_sizes=_integers(node.shape)
+    ),
+    Kind.REDUCE: _reduce,
+    Kind.RESHAPE: lambda node, operands: _create("stablehlo.reshape", node, operands),
+    Kind.REVERSE: lambda node, operands: _create(
+        "stablehlo.reverse", node, operands, dimensions=_integers(sorted(node.axes))
+    ),
+    Kind.SLICE: _slice,
+    Kind.TRANSPOSE: lambda node, operands: _create(
+        "stablehlo.transpose", node, operands, permutation=_integers(node.axes)
+    ),
+    Kind.WRITE_WINDOW: lambda node, operands: _create(
+        "stablehlo.dynamic_update_slice", node, _with_all_starts(node, operands)
+    ),
+}

@@ -1,0 +1,1 @@
+"""Integer algebra of axes, and the search over it."""

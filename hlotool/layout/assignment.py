@@ -1,0 +1,175 @@
+"""Chooses a storage order for every op of a program, so that the copies between them move the fewest bytes."""
+
+from dataclasses import dataclass, field
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from hlotool.layout import digits, search
+from hlotool.layout import relation as relations
+from hlotool.layout import view as views
+from hlotool.layout.digits import Order
+from hlotool.layout.relation import RESULT, LabelOrder, Relation
+from hlotool.layout.view import Shape, Step, View
+
+MOST_CANDIDATES = 16
+
+# Costs are per byte, with a plain copy at 1.
+FUSED_COPY = 0.3  # a copy that rides on a kernel that runs anyway
+NEW_MINOR_AXIS = 0.3  # on top, when single elements move and not whole rows
+NEW_MINOR_AXIS_IN_PACK = 0.05  # the CPU packs once per peer but unpacks once, so transposing suits the unpack
+SECOND_BUFFER = 1.5  # allocating and clearing a loop's output, where its input could have been reused
+DEPARTURE = 1e-3  # in all, so that a tie keeps the written order
+
+STREAMED_BYTES = 512  # shorter runs of memory waste cache lines and defeat prefetching
+
+
+@dataclass(eq=False)
+class Site:
+    """An op, or a stored value, that takes one order."""
+
+    relation: Relation
+    shapes: tuple[Shape, ...]  # per port
+    fixed: bool = False
+    fuses: bool = False  # its kernel can reorder what it reads or writes
+    tiled_axis: int | None = None  # a loop walks this axis of the result
+    candidates: list[LabelOrder] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.candidates = [relations.written_order(self.relation, self.shapes)]
+
+    def order_at(self, port: int, order: LabelOrder) -> Order:
+        return relations.port_order(self.relation, order, port, self.shapes[port])
+
+    def view_at(self, port: int, order: LabelOrder) -> View:
+        return digits.view_of(len(self.shapes[port]), self.order_at(port, order))
+
+    def offer(self, port: int, order: Order) -> None:
+        if not self.fixed and len(self.candidates) < MOST_CANDIDATES:
+            adopted = relations.adopt(self.relation, self.candidates[0], port, order)
+            if adopted not in self.candidates:
+                self.candidates.append(adopted)
+
+
+def stored_value(shape: Shape, fixed: bool, tiled_axis: int | None = None) -> Site:
+    whole = () if tiled_axis is None else (tiled_axis,)
+    return Site(Relation((tuple(range(len(shape))),), whole), (shape,), fixed, tiled_axis=tiled_axis)
+
+
+class Link(NamedTuple):
+    """The result of `source` reaches a port of `destination` through reshapes and transposes."""
+
+    source: Site
+    steps: tuple[Step, ...]
+    destination: Site
+    port: int
+    bytes: float
+
+
+class Tiles(NamedTuple):
+    """A loop reads or writes `site` in tiles that take `length` indices of its tiled axis."""
+
+    site: Site
+    length: int
+    element_bytes: int
+    bytes: float
+
+
+class Reuse(NamedTuple):
+    """A loop can write its tiles over those it read, if both lie at the same addresses."""
+
+    read: Site
+    written: Site
+    bytes: float
+
+
+@dataclass
+class Problem:
+    links: list[Link] = field(default_factory=list)  # in program order
+    tiles: list[Tiles] = field(default_factory=list)
+    reuses: list[Reuse] = field(default_factory=list)
+
+
+def assign(sites: list[Site], problem: Problem) -> dict[Site, LabelOrder]:
+    _propagate(problem)
+    index = {site: position for position, site in enumerate(sites)}
+    single = [DEPARTURE * np.minimum(np.arange(len(site.candidates)), 1.0) for site in sites]
+    for tiles in problem.tiles:
+        single[index[tiles.site]] += _tile_costs(tiles)
+    pairwise = [(index[link.source], index[link.destination], _copy_costs(link)) for link in problem.links]
+    pairwise += [(index[reuse.read], index[reuse.written], _reuse_costs(reuse)) for reuse in problem.reuses]
+    choices = search.cheapest(single, pairwise)
+    return {site: site.candidates[choice] for site, choice in zip(sites, choices, strict=True)}
+
+
+def short_run_penalty(run_bytes: int) -> float:
+    """The extra cost per byte of touching memory in runs of this length."""
+    return max(0.0, min(4.0, (STREAMED_BYTES / run_bytes - 1) / 4))
+
+
+def _propagate(problem: Problem) -> None:
+    links = [link for link in problem.links if link.bytes]
+    for link in links:
+        _spread(link.source, RESULT, link.steps, link.destination, link.port)
+    for tiles in problem.tiles:
+        _offer_tile_positions(tiles.site)
+    for link in reversed(links):
+        _spread(link.destination, link.port, views.undo(link.steps), link.source, RESULT)
+    for link in links:
+        _spread(link.source, RESULT, link.steps, link.destination, link.port)
+
+
+def _spread(origin: Site, origin_port: int, steps: tuple[Step, ...], site: Site, port: int) -> None:
+    if not site.fixed:
+        for candidate in list(origin.candidates):
+            if (view := views.apply(origin.view_at(origin_port, candidate), steps)) is not None:
+                site.offer(port, digits.order_of(view))
+
+
+def _offer_tile_positions(site: Site) -> None:
+    written = site.order_at(RESULT, site.candidates[0])
+    tiled = [digit for digit in written if digit.axis == site.tiled_axis]
+    others = [digit for digit in written if digit.axis != site.tiled_axis]
+    for position in range(len(others)):
+        site.offer(RESULT, (*others[:position], *tiled, *others[position:]))
+
+
+def _copy_costs(link: Link) -> search.Costs:
+    source, steps, destination, port, size = link
+    costs = np.zeros((len(source.candidates), len(destination.candidates)))
+    if not size:
+        return costs
+    copy = FUSED_COPY if source.fuses or destination.fuses else 1.0
+    transposing = NEW_MINOR_AXIS + (NEW_MINOR_AXIS_IN_PACK if destination.relation.first else 0.0)
+    wanted = [digits.order_of(destination.view_at(port, order)) for order in destination.candidates]
+    for row, candidate in enumerate(source.candidates):
+        view = views.apply(source.view_at(RESULT, candidate), steps)
+        if view is None:
+            costs[row] = 1 + copy + transposing
+            continue
+        given = digits.order_of(view)
+        for column, order in enumerate(wanted):
+            if order != given:
+                same_minor = (order[-1].axis, order[-1].stride) == (given[-1].axis, given[-1].stride)
+                costs[row, column] = copy if same_minor else copy + transposing
+    return costs * size
+
+
+def _elements_after_tiled_axis(site: Site) -> list[int]:
+    counts = []
+    for candidate in site.candidates:
+        order = site.order_at(RESULT, candidate)
+        position = [digit.axis for digit in order].index(site.tiled_axis or 0)
+        counts.append(prod(digit.size for digit in order[position + 1 :]))
+    return counts
+
+
+def _tile_costs(tiles: Tiles) -> search.Costs:
+    runs = (count * tiles.length * tiles.element_bytes for count in _elements_after_tiled_axis(tiles.site))
+    return tiles.bytes * np.array([short_run_penalty(run) for run in runs])
+
+
+def _reuse_costs(reuse: Reuse) -> search.Costs:
+    read, written = _elements_after_tiled_axis(reuse.read), _elements_after_tiled_axis(reuse.written)
+    return SECOND_BUFFER * reuse.bytes * np.not_equal.outer(read, written)

@@ -1,0 +1,1 @@
+"""Before and after, for people to read."""

@@ -1,0 +1,136 @@
+"""Finds runs: connected ops that all leave one digit alone, so that they can work on part of it at a time."""
+
+from dataclasses import dataclass
+
+from hlotool.ir import table
+from hlotool.ir.effects import Spans
+from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.layout.digits import Digit
+
+_MOVES = (Kind.EXCHANGE, Kind.TRANSPOSE)
+
+Cut = tuple[Node, Digit]
+"""A value, and where the run's digit lies in it."""
+
+
+@dataclass(frozen=True)
+class Run:
+    members: dict[Node, Digit]  # in program order
+    inputs: tuple[Cut, ...]  # operands from outside that have the digit
+    outputs: tuple[Node, ...]  # members that something outside reads
+
+    @property
+    def extent(self) -> int:
+        return next(iter(self.members.values())).size
+
+    @property
+    def bytes_per_index(self) -> int:
+        return max(node.type.bytes for node in self.members) // self.extent
+
+
+class RunFinder:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._spans = Spans(graph)
+        self._users = graph.users()
+        self._position = {node: index for index, node in enumerate(graph.nodes)}
+        self._generated = generated_values(graph)
+
+    def grow(self, seed: Node, digit: Digit) -> Run | None:
+        """The largest run around `seed` that no other path leaves and enters again."""
+        if table.backward(seed, digit) is None:
+            return None
+        members = self._downstream(seed, digit)
+        self._leave_trailing_moves(members)
+        if seed not in members:
+            return None
+        outputs = tuple(node for node in members if any(user not in members for user in self._users[node]))
+        self._add_upstream(members, seed)
+        ordered = {node: members[node] for node in sorted(members, key=self._position.__getitem__)}
+        inputs = (cut for node in ordered for cut in operand_cuts(node, ordered[node]) if cut[0] not in members)
+        return Run(ordered, tuple(dict.fromkeys(inputs)), outputs)
+
+    def _may_join(self, node: Node, seed: Node) -> bool:
+        # Matrix products block for the cache themselves, and sums would round differently by tile size.
+        understood = node.is_view or (node.kind in table.TABLE and not table.TABLE[node.kind].sums)
+        return understood and self._spans.together(node, seed)
+
+    def _downstream(self, seed: Node, digit: Digit) -> dict[Node, Digit]:
+        members = {seed: digit}
+        after_run: set[Node] = set()
+        for node in self._graph.nodes[self._position[seed] + 1 :]:
+            ports = [port for port, operand in enumerate(node.operands) if operand in members]
+            if any(operand in after_run for operand in node.operands):
+                after_run.add(node)
+            elif ports:
+                reached = self._may_join(node, seed) and table.forward(node, ports[0], members[node.operands[ports[0]]])
+                wanted = reached and table.backward(node, reached)
+                if reached and wanted and all(wanted[port] == members[node.operands[port]] for port in ports):
+                    members[node] = reached
+                else:
+                    after_run.add(node)
+        return members
+
+    def _leave_trailing_moves(self, members: dict[Node, Digit]) -> None:
+        """An exchange or transpose that prepares the next FFT belongs to that FFT's run.
+
+        Here it would scatter each tile over the minor axis of the array that the FFT reads.
+        """
+        feeds_inner_fft: set[Node] = set()
+        feeds_outer_fft: set[Node] = set()
+        for node in reversed(members):
+            for user in filter(None, self._users[node]):
+                if user in feeds_inner_fft or (user in members and user.kind is Kind.FFT):
+                    feeds_inner_fft.add(node)
+                elif user in feeds_outer_fft or (user not in members and self._reaches_fft(user)):
+                    feeds_outer_fft.add(node)
+        left: set[Node] = set()
+        for node in list(members):
+            trailing = node.kind in _MOVES and node in feeds_outer_fft and node not in feeds_inner_fft
+            if trailing or left.intersection(node.operands):
+                left.add(node)
+                del members[node]
+
+    def _reaches_fft(self, node: Node) -> bool:
+        pending, seen = [node], {node}
+        while pending:
+            node = pending.pop()
+            if node.kind is Kind.FFT:
+                return True
+            if node.is_view or node.kind is Kind.POINTWISE:
+                fresh = set(filter(None, self._users[node])) - seen
+                seen |= fresh
+                pending += fresh
+        return False
+
+    def _add_upstream(self, members: dict[Node, Digit], seed: Node) -> None:
+        wanted: dict[Node, set[Digit | None]] = {}
+        shared: set[Node] = set()
+        for node in reversed(self._graph.nodes[: max(map(self._position.__getitem__, members)) + 1]):
+            if node not in members and len(wanted.get(node, ())) == 1 and self._may_join(node, seed):
+                (digit,) = wanted[node]
+                # Others keep their own copy of a view or a generated value, which costs nothing.
+                repeatable = node.is_view or node in self._generated
+                exclusive = all(user in members and user not in shared for user in self._users[node])
+                if digit and (repeatable or exclusive) and table.backward(node, digit) is not None:
+                    members[node] = digit
+                    if not exclusive:
+                        shared.add(node)
+            if node in members:
+                for operand, digit in zip(node.operands, table.backward(node, members[node]) or (), strict=True):
+                    wanted.setdefault(operand, set()).add(digit)
+
+
+def operand_cuts(node: Node, digit: Digit) -> list[Cut]:
+    cuts = zip(node.operands, table.backward(node, digit) or (), strict=True)
+    return [(operand, digit) for operand, digit in cuts if digit]
+
+
+def generated_values(graph: Graph) -> set[Node]:
+    """Arrays computed elementwise from broadcasts, which XLA never needs to store."""
+    generated: set[Node] = set()
+    for node in graph.nodes:
+        derived = (node.is_view or node.kind is Kind.POINTWISE) and generated.issuperset(node.operands)
+        if derived or node.kind is Kind.BROADCAST:
+            generated.add(node)
+    return generated

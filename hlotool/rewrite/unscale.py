@@ -1,0 +1,76 @@
+"""Computes an inverse FFT as a forward one, which spares the GPU its separate scaling pass.
+
+ifft(x)[k] = fft(x)[-k] / n, and equally ifft(x) = fft(x[-k] / n). The reversal and the scale go to
+whichever side has a copy or a pointwise kernel to carry them.
+"""
+
+from collections.abc import Callable
+from math import prod
+
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.effects import Spans
+from hlotool.ir.graph import Graph, Kind, Node, Transform, in_every_block
+from hlotool.ir.types import ValueType
+from hlotool.layout import digits
+from hlotool.layout import view as views
+from hlotool.layout.view import View
+from hlotool.rewrite.log import Log
+from hlotool.rewrite.views import seen_through
+
+_CARRIERS = (Kind.TRANSPOSE, Kind.POINTWISE)
+
+
+def unscale_inverse_ffts(graph: Graph, log: Log) -> Graph:
+    return in_every_block(graph, lambda block: _unscale_block(block, log))
+
+
+def _unscale_block(graph: Graph, log: Log) -> Graph:
+    spans, users = Spans(graph), graph.users()
+
+    def carried_after(value: Node, fft: Node) -> bool:
+        return all(
+            user is not None
+            and spans.together(user, fft)
+            and (user.kind in _CARRIERS or (user.kind is Kind.RESHAPE and carried_after(user, fft)))
+            for user in users[value]
+        )
+
+    def carried_before(value: Node, fft: Node) -> bool:
+        if len(users[value]) != 1 or not spans.together(value, fft):
+            return False
+        return value.kind in _CARRIERS or (value.kind is Kind.RESHAPE and carried_before(value.operands[0], fft))
+
+    def unscale(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        if node.kind is not Kind.FFT or node.detail.type != "IFFT":
+            return None
+        forward, x = Transform("FFT", node.detail.lengths), new(node.operands[0])
+        if carried_after(node, node):
+            log.fire("unscaled inverse FFT", "reversal and scale ride on the kernel after it", node)
+            return _reversed_and_scaled(build, build.fft(x, forward), views.dense(node.shape), node.axes)
+        if carried_before(node.operands[0], node):
+            log.fire("unscaled inverse FFT", "reversal and scale ride on the kernel before it", node)
+            return build.fft(_reversed_and_scaled(build, *seen_through(x), node.axes), forward)
+        log.decline("unscaled inverse FFT", "no neighbouring kernel can carry the reversal", node)
+        return None
+
+    return rebuild(graph, unscale)
+
+
+def _reversed_and_scaled(build: Builder, buffer: Node, view: View, axes: tuple[int, ...]) -> Node:
+    """Works on the buffer as it is stored: the GPU fuses a concatenation into a later transpose, not an earlier."""
+    order = digits.order_of(view)
+    x = build.reshape(buffer, digits.stored_shape(order))
+    for axis in axes:
+        parts = [position for position, digit in enumerate(order) if digit.axis == axis]
+        x = _negate_index(build, x, sorted(parts, key=lambda position: -order[position].stride))
+    factor = 1 / prod(view.shape[axis] for axis in axes)
+    return build.view(build.scale(x, build.full(factor, ValueType(x.shape, x.type.real_element))), view)
+
+
+def _negate_index(build: Builder, x: Node, axes: list[int]) -> Node:
+    """x[-k], where the index k is spread over `axes`, major first."""
+    if not axes:
+        return x
+    *major, minor = axes
+    at_zero = _negate_index(build, build.slice(x, {minor: (0, 1, 1)}), major)
+    return build.concatenate([at_zero, build.reverse(build.slice(x, {minor: (1, x.shape[minor], 1)}), axes)], minor)

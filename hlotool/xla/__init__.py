@@ -1,0 +1,1 @@
+"""Targets, compilation and optimized HLO. All use of private JAX APIs is here."""

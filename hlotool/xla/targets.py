@@ -1,0 +1,94 @@
+"""The devices to compile for, and what the rewrites need to know about them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from hlotool.errors import HlotoolError
+from hlotool.xla import gpus
+
+NAMES = ("cpu", "gpu", *gpus.GPUS)
+_USUAL_L2_BYTES = 1 << 20
+_FORKED_TILE = 4
+
+
+@dataclass(frozen=True)
+class Target:
+    devices: tuple[Any, ...]
+
+    @property
+    def platform(self) -> str:
+        platform = self.devices[0].platform
+        return "gpu" if platform == "cuda" else platform
+
+    @property
+    def description(self) -> str:
+        return f"{len(self.devices)} × {self.devices[0].device_kind}"
+
+    @property
+    def cache_bytes(self) -> int | None:
+        """The cache that one device's tiles should fit, or None where tiling is not known to pay.
+
+        Hosts may differ in cache, and would deadlock on different plans. Each small exchange between
+        them would also pay the network's latency.
+        """
+        if self.platform != "cpu" or len({device.process_index for device in self.devices}) > 1:
+            return None
+        cores = _cores() // len(self.devices)
+        # A device with several cores forks and joins in every kernel, which takes larger tiles to pay for.
+        return _l2_bytes() * (_FORKED_TILE * cores if cores > 1 else 1)
+
+
+def request_cpu_devices(count: int) -> None:
+    """Has an effect only before JAX starts its backends."""
+    try:
+        jax.config.update("jax_num_cpu_devices", max(count, jax.config.jax_num_cpu_devices))
+    except RuntimeError:
+        return
+    if jax.__version__.startswith("0.11."):
+        os.environ.setdefault("PJRT_NPROC", str(max(4 * count, _cores())))  # its FFT deadlocks on few threads
+
+
+def by_name(name: str | None, count: int) -> Target:
+    """Without a name: the attached GPUs if there are enough, else the CPU."""
+    if name is not None and name not in NAMES:
+        raise HlotoolError(f"unknown target {name!r}: choose one of {', '.join(NAMES)}")
+    if name in gpus.GPUS:
+        return Target(tuple(gpus.compile_only_devices(name, count)))
+    request_cpu_devices(count)
+    if name is None:
+        name = "gpu" if len(attached("gpu")) >= count else "cpu"
+    if name == "gpu" and not attached("gpu"):
+        gpus.require_cuda_plugin(name)
+    devices = attached(name)
+    if len(devices) < count:
+        advice = " Use --target h100 or a100 to compile without them." if name == "gpu" else ""
+        raise HlotoolError(f"{count} {name.upper()} devices are needed, and JAX finds {len(devices)}.{advice}")
+    return Target(tuple(devices[:count]))
+
+
+def attached(platform: str) -> Sequence[Any]:
+    try:
+        return jax.devices(platform)
+    except RuntimeError:
+        return ()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _l2_bytes() -> int:
+    for level in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        try:
+            if int((level / "level").read_text()) == 2:
+                return int((level / "size").read_text().strip().removesuffix("K")) << 10
+        except (OSError, ValueError):
+            continue
+    return _USUAL_L2_BYTES

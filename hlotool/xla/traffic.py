@@ -1,0 +1,126 @@
+"""Counts what one device does when it runs a compiled program. These are counts, not timings."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from hlotool.xla import hlo
+from hlotool.xla.hlo import Computation, Instruction
+
+_MOVES_NOTHING = frozenset(
+    "add-dependency after-all bitcast constant get-tuple-element opt-barrier parameter partition-id replica-id "
+    "tuple".split()
+)
+_COLLECTIVE = re.compile(r"(ragged-)?all-|collective-|reduce-scatter|send$|recv$")
+_WINDOW_READS = ("slice", "dynamic-slice")
+
+
+class Touch(NamedTuple):
+    bytes: int  # read or written
+    buffer: int  # the size of the array they lie in, which decides whether a cache holds them
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel or collective, with how often loops repeat it."""
+
+    opcode: str
+    repeats: int
+    touches: tuple[Touch, ...] = ()
+    wire: int | None = None  # for a collective
+
+
+@dataclass(frozen=True)
+class Traffic:
+    launches: tuple[Launch, ...]
+    arguments: int
+    outputs: int
+    scratch: int
+
+    @property
+    def kernels(self) -> int:
+        return sum(launch.repeats for launch in self.launches if launch.wire is None)
+
+    @property
+    def collectives(self) -> int:
+        return sum(launch.repeats for launch in self.launches if launch.wire is not None)
+
+    @property
+    def memory(self) -> int:
+        return sum(launch.repeats * touch.bytes for launch in self.launches for touch in launch.touches)
+
+    @property
+    def wire(self) -> int:
+        return sum(launch.repeats * (launch.wire or 0) for launch in self.launches)
+
+
+def count(executable: Any, platform: str) -> Traffic:
+    """`executable` is anything with JAX's `as_text()` and `memory_analysis()`."""
+    sizes = executable.memory_analysis()
+    return Traffic(
+        launches_of(executable.as_text(), platform),
+        sizes.argument_size_in_bytes,
+        sizes.output_size_in_bytes,
+        sizes.temp_size_in_bytes,
+    )
+
+
+def launches_of(text: str, platform: str) -> tuple[Launch, ...]:
+    module = hlo.parse(text)
+    return tuple(_launches(module, module.entry, 1, platform))
+
+
+def _launches(module: hlo.Module, name: str, repeats: int, platform: str) -> Iterator[Launch]:
+    body = module.computations[name]
+    for op in body.values():
+        if op.opcode in _MOVES_NOTHING or op.opcode.endswith(("-done", "async-update")):
+            continue
+        read = [size for operand in op.operands for size in body[operand].buffers]
+        if op.opcode in ("while", "call", "async-start", "conditional"):
+            # An unknown trip count is taken as 1, and every branch as taken, before and after alike.
+            trips = int(op.find(r'"known_trip_count":\{"n":"(\d+)"') or 1)
+            roles = ("body", "calls", "to_apply", "branch_computations", "true_computation", "false_computation")
+            for callee in op.callees(*roles):
+                yield from _launches(module, callee, repeats * trips, platform)
+        elif _COLLECTIVE.match(op.opcode):
+            # The result of a start also holds its operands.
+            received = op.bytes - sum(read) if op.opcode.endswith("-start") else op.bytes
+            yield Launch(op.opcode.removesuffix("-start"), repeats, wire=max(sum(read), received))
+        elif op.opcode == "fft":
+            axes = (op.find(r"fft_length=\{([^}]*)") or "").count(",") + 1
+            yield Launch("fft", repeats, _whole(*read, op.bytes) * axes)
+            if platform == "gpu" and op.find(r"fft_type=(IR?FFT)"):
+                yield Launch("fft-scaling", repeats, _whole(op.bytes, op.bytes))  # a cuBLAS pass that HLO omits
+        elif op.opcode == "fusion":
+            yield Launch("fusion", repeats, _fused_touches(module.computations[op.callees("calls")[0]], op))
+        elif op.opcode in _WINDOW_READS:
+            yield Launch(op.opcode, repeats, (Touch(op.bytes, read[0]), *_whole(op.bytes)))
+        elif op.opcode == "dynamic-update-slice":
+            yield Launch(op.opcode, repeats, (*_whole(read[1]), Touch(read[1], op.bytes)))
+        else:
+            yield Launch(op.opcode, repeats, _whole(*read, *op.buffers))
+
+
+def _whole(*sizes: int) -> tuple[Touch, ...]:
+    return tuple(Touch(size, size) for size in sizes)
+
+
+def _fused_touches(body: Computation, fusion: Instruction) -> tuple[Touch, ...]:
+    """How much of each value is needed flows from the root to the parameters, so windows count as windows."""
+    written = [Touch(size, size) for size in fusion.buffers]
+    needed = dict.fromkeys(body, 0.0)  # as a share of the value
+    used = {operand for op in body.values() for operand in op.operands}
+    for op in reversed(body.values()):
+        share = min(needed[op.name], 1.0) if op.name in used else 1.0
+        needed[op.name] = share
+        operands = op.operands
+        if op.opcode in _WINDOW_READS:
+            share *= op.bytes / max(body[operands[0]].bytes, 1)
+        elif op.opcode == "dynamic-update-slice" and Touch(op.bytes, op.bytes) in written:
+            written[written.index(Touch(op.bytes, op.bytes))] = Touch(body[operands[1]].bytes, op.bytes)
+            operands = operands[1:]
+        for operand in operands:
+            needed[operand] += share
+    parameters = (op for op in body.values() if op.opcode == "parameter")
+    return (*(Touch(round(op.bytes * needed[op.name]), op.bytes) for op in parameters), *written)
