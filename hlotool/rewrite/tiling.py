@@ -12,7 +12,7 @@ from hlotool.rewrite.views import collapse_views
 
 _TILES_IN_CACHE = 2  # a kernel's operand and its result
 _FEWEST_TILES = 4
-_LARGEST_TILE = 8  # times the cache: beyond that the next level does not hold it either
+_LARGEST_TILE = 64  # times the cache. A tile that overflows it still spares whole arrays of scratch
 
 # Passes over memory that an op makes when it is not tiled.
 _PASSES = {Kind.FFT: 1.0, Kind.EXCHANGE: 3.0, Kind.TRANSPOSE: 0.5, Kind.RESHAPE: 0.0, Kind.BROADCAST: 0.0}

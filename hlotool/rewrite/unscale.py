@@ -10,7 +10,6 @@ from math import prod
 from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node, Transform, in_every_block
-from hlotool.ir.types import ValueType
 from hlotool.layout import digits
 from hlotool.layout import view as views
 from hlotool.layout.view import View
@@ -64,7 +63,8 @@ def _reversed_and_scaled(build: Builder, buffer: Node, view: View, axes: tuple[i
         parts = [position for position, digit in enumerate(order) if digit.axis == axis]
         x = _negate_index(build, x, sorted(parts, key=lambda position: -order[position].stride))
     factor = 1 / prod(view.shape[axis] for axis in axes)
-    return build.view(build.scale(x, build.full(factor, ValueType(x.shape, x.type.real_element))), view)
+    # A complex product: scaling the two parts apart lets XLA split the reversal into a kernel for each.
+    return build.view(build.pointwise("multiply", x, build.full(factor, x.type)), view)
 
 
 def _negate_index(build: Builder, x: Node, axes: list[int]) -> Node:

@@ -1,0 +1,44 @@
+import importlib.metadata
+import os
+
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+if importlib.metadata.version("jaxlib").startswith("0.11."):
+    os.environ.setdefault("PJRT_NPROC", "32")  # its CPU FFT deadlocks with fewer threads than it wants
+
+import jax
+import pytest
+from hypothesis import settings
+
+from hlotool.xla import gpus, targets
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+jax.config.update("jax_default_device", jax.devices("cpu")[0])
+
+
+@pytest.fixture(scope="session")
+def h100s():
+    if not gpus.has_cuda_plugin():
+        pytest.skip("needs the CUDA plugin")
+    return gpus.compile_only_devices("h100", 8)
+
+
+@pytest.fixture
+def gpu():
+    if not targets.attached("gpu"):
+        pytest.skip("needs a GPU")
+    return targets.attached("gpu")[0]
+
+
+@pytest.fixture
+def small_cache(monkeypatch):
+    """Lets arrays of a few hundred KiB be worth tiling."""
+    monkeypatch.setattr(targets.Target, "cache_bytes", 64 << 10)
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield

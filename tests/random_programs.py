@@ -1,0 +1,189 @@
+"""Seeded random per-device programs, for a 3×2 mesh."""
+
+import random
+from math import prod
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from support import exchange
+
+PEERS = {"z": 3, "y": 2, ("z", "y"): 6}
+SHAPES = [(6, 12, 10), (12, 6, 9), (6, 5, 18), (4, 6, 3, 6), (18, 12)]
+LARGEST = 20_000
+
+
+class Program:
+    """Each step takes the latest value, and may also read earlier ones."""
+
+    def __init__(self, seed):
+        self.seed = seed
+        self.shape = random.Random(seed).choice(SHAPES)
+
+    def __call__(self, x, other):
+        self.rng = random.Random(self.seed)
+        self.seen = [other, x]
+        for _ in range(self.rng.randint(4, 12)):
+            x = self.step(x)
+            self.seen.append(x)
+        return x, self.rng.choice(self.seen[2:]) if self.rng.random() < 0.3 else None
+
+    def step(self, x):
+        steps = [getattr(self, name) for name, weight in WEIGHTS.items() for _ in range(weight)]
+        while True:
+            result = self.rng.choice(steps)(x)
+            if result is not None and result.ndim and 1 < result.size < LARGEST:
+                return result
+
+    def axis(self, x):
+        return self.rng.randrange(x.ndim)
+
+    def transpose(self, x):
+        return x.transpose(self.rng.sample(range(x.ndim), x.ndim))
+
+    def reshape(self, x):
+        axis, shape = self.axis(x), list(x.shape)
+        if self.rng.random() < 0.5 and axis + 1 < x.ndim:
+            shape[axis : axis + 2] = [prod(shape[axis : axis + 2])]
+        part = self.rng.choice([n for n in range(1, shape[axis] + 1) if shape[axis] % n == 0])
+        shape[axis : axis + 1] = [part, -1]
+        return x.reshape(shape) if len(shape) <= 5 else x.reshape(x.shape[0], -1)
+
+    def pointwise(self, x):
+        return self.rng.choice(
+            [
+                lambda: x * 0.5 + 1,
+                lambda: x / (1 + jnp.abs(x)),
+                lambda: x.real,
+                lambda: x.astype("complex64"),
+                lambda: jnp.conj(x),
+                lambda: -x / 3,
+                lambda: x * (1 + lax.axis_index(self.rng.choice(["z", "y"]))),
+            ]
+        )()
+
+    def vector(self, x):
+        axis = self.axis(x)
+        start = lax.axis_index(self.rng.choice(["z", "y"])) if self.rng.random() < 0.5 else 0
+        ramp = jnp.cos(start + jnp.arange(x.shape[axis], dtype="float32"))
+        return x * lax.broadcast_in_dim(ramp, x.shape, (axis,))
+
+    def iota(self, x):
+        return x + lax.broadcasted_iota("float32", x.shape, self.axis(x)) / max(x.shape)
+
+    def combine(self, x):
+        alike = [value for value in self.seen if value.size == x.size]
+        return x + 0.5 * self.rng.choice(alike).reshape(x.shape) if alike else None
+
+    def fft(self, x):
+        axes = self.rng.sample(range(x.ndim), self.rng.choice([1, 1, 1, min(2, x.ndim)]))
+        if any(x.shape[axis] < 2 for axis in axes):
+            return None
+        kinds = [jnp.fft.fftn, jnp.fft.ifftn, jnp.fft.ifftn]
+        transform = self.rng.choice([*kinds, jnp.fft.irfftn if jnp.iscomplexobj(x) else jnp.fft.rfftn])
+        return transform(x, axes=axes, norm=self.rng.choice([None, None, "ortho"]))
+
+    def exchange_step(self, x):
+        name = self.rng.choice(list(PEERS))
+        split, join = self.axis(x), self.axis(x)
+        return (name, split, join) if x.shape[split] % PEERS[name] == 0 else None
+
+    def exchange(self, x):
+        chosen = self.exchange_step(x)
+        return exchange(x, *chosen) if chosen else None
+
+    def there_and_back(self, x):
+        if not (chosen := self.exchange_step(x)):
+            return None
+        name, split, join = chosen
+        x = exchange(x, name, split, join)
+        inner = self.rng.choice([self.pointwise, self.vector, self.iota, self.combine, self.reverse, self.fft])(x)
+        return exchange(inner, name, join, split) if inner is not None and inner.shape == x.shape else None
+
+    def siblings(self, x):
+        """Sends variants of a value down one chain, and joins them."""
+        variants = [self.rng.choice([self.vector, self.vector, self.iota, lambda same: same])(x) for _ in range(3)]
+        steps = self.rng.choices([self.fft, self.fft, self.exchange, self.transpose, self.pointwise], k=3)
+        for step in steps:
+            state, results = self.rng.getstate(), []
+            for variant in variants:
+                self.rng.setstate(state)
+                results.append(step(variant))
+            variants = variants if results[0] is None else results
+        a, b, c = variants
+        return self.rng.choice([lambda: a + b - c, lambda: 2 * a - b / 3 + x.mean() * c, lambda: jnp.stack(variants)])()
+
+    def filter(self, x):
+        axes = self.rng.sample(range(x.ndim), min(2, x.ndim))
+        if any(x.shape[axis] < 2 for axis in axes):
+            return None
+        spectrum = self.rng.choice([self.vector, self.iota, self.combine, lambda same: same])(
+            jnp.fft.fftn(x.real, axes=axes)
+        )
+        return None if spectrum is None else jnp.fft.ifftn(spectrum, axes=axes).real
+
+    def reduce(self, x):
+        axes = tuple(self.rng.sample(range(x.ndim), self.rng.randint(1, min(2, x.ndim))))
+        keepdims = self.rng.random() < 0.5
+        return x.mean(axes, keepdims=keepdims) if self.rng.random() < 0.7 else x.real.max(axes, keepdims=keepdims)
+
+    def dot(self, x):
+        axis = self.axis(x)
+        if x.ndim > 2 and self.rng.random() < 0.3:
+            batch = (axis + 1) % x.ndim
+            return lax.dot_general(x, x, (((axis,), (axis,)), ((batch,), (batch,)))) / (1 + jnp.abs(x).max() ** 2)
+        weights = jnp.sin(jnp.arange(x.shape[axis] * 6.0)).reshape(6, -1)
+        return jnp.tensordot(x, weights, (axis, 1))
+
+    def slice(self, x):
+        axis = self.axis(x)
+        start = self.rng.randrange(1 + x.shape[axis] // 2)
+        return lax.slice_in_dim(x, start, x.shape[axis] - self.rng.randrange(2) * (start == 0), self.rng.choice([1, 1, 2]), axis) if x.shape[axis] > 2 else None
+
+    def window(self, x):
+        axis = self.axis(x)
+        window = lax.dynamic_slice_in_dim(x, lax.axis_index("y"), (x.shape[axis] + 1) // 2, axis)
+        return window if self.rng.random() < 0.5 else lax.dynamic_update_slice_in_dim(x, -window, 1, axis)
+
+    def pad(self, x):
+        margins = [(0, 0, 0)] * x.ndim
+        margins[self.axis(x)] = self.rng.choice([(0, 6, 0), (1, 2, 0), (0, 0, 1), (-1, 3, 0)])
+        return lax.pad(x, jnp.asarray(self.rng.choice([0, 0, 1.5]), x.dtype), margins)
+
+    def concatenate(self, x):
+        return jnp.concatenate([x, x * 2], self.axis(x))
+
+    def reverse(self, x):
+        return jnp.flip(x, self.axis(x)) if self.rng.random() < 0.5 else jnp.fft.fftshift(x, self.axis(x))
+
+    def broadcast(self, x):
+        return jnp.repeat(jnp.expand_dims(x, axis := self.axis(x)), 2, axis) if x.ndim < 4 else None
+
+    def loop(self, x):
+        axis, chosen = self.axis(x), self.exchange_step(x)
+        heavy = self.rng.random() < 0.7
+
+        def body(index, carry):
+            if heavy:
+                carry = jnp.fft.ifft(carry, axis=axis, norm="ortho")
+                carry = exchange(carry, chosen[0], chosen[1], chosen[1]) if chosen else carry
+            return (carry + x * index) / 2
+
+        return lax.fori_loop(0, self.rng.choice([2, 3]), body, x.astype("complex64"))
+
+    def fence(self, x):
+        return self.rng.choice([lambda: lax.optimization_barrier(x), lambda: x + lax.pmean(x, "y")])()
+
+    def branch(self, x):
+        axis = self.axis(x)
+        x = x.astype("complex64")
+        return lax.cond(lax.axis_index("z") == 1, lambda v: jnp.fft.ifft(v, axis=axis), jax.nn.identity, x)
+
+
+WEIGHTS = {
+    **dict.fromkeys(["iota", "combine", "reduce", "dot", "slice", "window", "pad", "concatenate", "reverse"], 2),
+    **dict.fromkeys(["broadcast", "loop", "fence", "branch", "filter"], 1),
+    **dict.fromkeys(["reshape", "vector", "there_and_back", "siblings"], 3),
+    **dict.fromkeys(["transpose", "pointwise"], 4),
+    **dict.fromkeys(["fft", "exchange"], 9),
+}

@@ -1,0 +1,117 @@
+"""Helpers that run a program with and without rewrites."""
+
+from dataclasses import dataclass
+from math import prod
+
+import jax
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from hlotool import pipeline
+from hlotool.ir.emit import emit
+from hlotool.ir.graph import Graph, Kind
+from hlotool.ir.lift import lift
+from hlotool.rewrite.log import Log
+from hlotool.rewrite.plan import Plan, apply_plan
+from hlotool.xla.compiler import LoweredCompiler
+
+PENCIL = P("z", "y")
+TINY_CACHE = 1024
+
+
+def grid(z=3, y=2, devices=None):
+    devices = jax.devices("cpu") if devices is None else devices
+    return Mesh(np.reshape(devices[: z * y], (z, y)), ("z", "y"))
+
+
+def noise(shape, dtype="complex64", seed=0):
+    rng = np.random.default_rng(seed)
+    values = rng.standard_normal(shape)
+    if np.dtype(dtype).kind == "c":
+        return (values + 1j * rng.standard_normal(shape)).astype(dtype)
+    return (values * (1 if np.dtype(dtype).kind in "fV" else 100)).astype(dtype)
+
+
+def placed(values, mesh, spec=PENCIL):
+    return jax.device_put(values, NamedSharding(mesh, spec))
+
+
+def shaped(shape, dtype, mesh, spec=PENCIL):
+    return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, spec))
+
+
+def sharded(body, mesh, inputs=PENCIL, outputs=PENCIL):
+    return jax.shard_map(body, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
+
+
+def exchange(x, axis="z", split=0, join=0):
+    return lax.all_to_all(x, axis, split, join, tiled=True)
+
+
+def assert_close(actual, expected, tolerance=2e-5):
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        got, wanted = np.asarray(got), np.asarray(wanted)
+        assert got.shape == wanted.shape
+        if tolerance == 0 or wanted.dtype.kind in "biu":
+            np.testing.assert_array_equal(got, wanted)
+        else:
+            assert np.isfinite(wanted).all()
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * np.abs(wanted).max(initial=1e-30))
+
+
+@dataclass
+class Rewritten:
+    before: Graph
+    after: Graph
+    log: Log
+
+    def nodes(self, kind):
+        return [node for node in self.after.walk() if node.kind is kind]
+
+    def count(self, kind):
+        return len(self.nodes(kind))
+
+    def fired(self, rewrite):
+        return [event.text for event in self.log.fired if event.rewrite == rewrite]
+
+    def declined(self, rewrite):
+        return [event.text for event in self.log.declined if event.rewrite == rewrite]
+
+    @property
+    def sent(self):
+        """Elements that one device hands to exchanges, not counting loop trips."""
+        return sum(node.type.size for node in self.nodes(Kind.EXCHANGE))
+
+
+def check(function, *args, using=None, tolerance=2e-5):
+    """Forces a plan or a pass on a program, runs it, and compares with jax.jit."""
+    compiler = LoweredCompiler(jax.jit(function).lower(*args))
+    using = using or Plan()
+    with compiler.module.context:
+        before, log = lift(compiler.module), Log()
+        after = apply_plan(before, using, log) if isinstance(using, Plan) else using(before, log)
+        module = emit(after, compiler.module)
+    assert_close(compiler.compile(module)(*args), compiler.compile(compiler.module)(*args), tolerance)
+    return Rewritten(before, after, log)
+
+
+def check_per_device(body, *shapes, dtype="complex64", mesh=None, **options):
+    """Like `check`, for a body whose arguments have these shapes, and differ, on each device."""
+    mesh = mesh or grid()
+    everyone = P(mesh.axis_names)
+
+    def on_device(*blocks):
+        return jax.tree.map(lambda result: result[None], body(*(block[0] for block in blocks)))
+
+    count = prod(mesh.devices.shape)
+    args = [placed(noise((count, *shape), dtype, seed), mesh, everyone) for seed, shape in enumerate(shapes)]
+    return check(sharded(on_device, mesh, everyone, everyone), *args, **options)
+
+
+def optimized(function, *args, **jit_options):
+    """What the whole pipeline makes of a program."""
+    compiler = LoweredCompiler(jax.jit(function, **jit_options).lower(*args))
+    return pipeline.optimize(compiler.module, compiler)
