@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 from hlotool.errors import FallbackWarning
 
 if TYPE_CHECKING:
-    from hlotool.decorator import jit
+    from hlotool.decorator import export, jit
 
-__all__ = ["FallbackWarning", "jit"]
+__all__ = ["FallbackWarning", "export", "jit"]
 __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:
     # The command line must configure JAX before importing it, and `--help` should not wait for it.
-    if name == "jit":
-        from hlotool.decorator import jit
+    if name in __all__:
+        from hlotool import decorator
 
-        return jit
+        return getattr(decorator, name)
     raise AttributeError(f"module 'hlotool' has no attribute {name!r}")
 
 

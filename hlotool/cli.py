@@ -28,6 +28,10 @@ TargetOption = Annotated[
         help="Attached devices, or a GPU model to compile for with none present. Default: GPUs if attached.",
     ),
 ]
+ExactOption = Annotated[bool, typer.Option("--exact", help="Allow only rewrites that reorder no arithmetic.")]
+OverlapOption = Annotated[
+    bool, typer.Option("--overlap", help="On GPUs, cut exchanges into chunks that overlap with compute.")
+]
 
 
 class Format(StrEnum):
@@ -59,6 +63,8 @@ def optimize(
         typer.Option("--output", "-o", help="Where to write. Default: MODEL.opt.mlir. A .mlirbc file is bytecode."),
     ] = None,
     target: TargetOption = None,
+    exact: ExactOption = False,
+    overlap: OverlapOption = False,
 ) -> None:
     """Rewrite a StableHLO module, and show what that saves."""
     _configure_jax(target)
@@ -67,12 +73,13 @@ def optimize(
     from hlotool import pipeline
     from hlotool.ir import files
     from hlotool.report.summary import summary
+    from hlotool.rewrite.plan import Options
 
     if output is None:
         output = model.parent / f"{model.stem}.opt{'.mlirbc' if model.suffix == '.mlirbc' else '.mlir'}"
     files.check_writable(output)
     with Console(stderr=True).status("Compiling"):
-        outcome = pipeline.optimize_file(model, target)
+        outcome = pipeline.optimize_file(model, target, Options(exact, overlap))
     files.save(outcome.chosen.module, output)
     console = Console(soft_wrap=True)
     console.print(summary(outcome))
@@ -86,17 +93,23 @@ def bench(
     size: Annotated[int | None, typer.Option(min=16, help="The grid's edge. Default: each workload's own.")] = None,
     runs: Annotated[int, typer.Option(min=1, help="Timed rounds.")] = 15,
     share: Annotated[bool, typer.Option("--share", help="Run one device's share, as on a single GPU.")] = False,
+    exact: ExactOption = False,
+    overlap: OverlapOption = False,
     output_format: Annotated[Format, typer.Option("--format", help="How to print the results.")] = Format.TABLE,
     list_only: Annotated[bool, typer.Option("--list", help="Name the workloads and exit.")] = False,
 ) -> None:
     """Check hlotool's results against jax.jit's, then time both. With h100 or a100, count in place of timing."""
     _configure_jax(target)
-    from hlotool.bench import session
+    from hlotool.bench import render, suite
+    from hlotool.rewrite.plan import Options
 
     if list_only:
-        session.list_workloads()
-    else:
-        session.run(workloads or [], target, size, runs, share, output_format.value)
+        render.list_workloads()
+        return
+    results = suite.run(workloads or [], suite.Settings(target, size, runs, share, Options(exact, overlap)))
+    render.FORMATS[output_format](results)
+    if wrong := [result.workload for result in results.workloads if result.is_wrong]:
+        raise HlotoolError(f"results differ from jax.jit's in: {', '.join(wrong)}")
 
 
 def _configure_jax(target: str | None) -> None:

@@ -1,4 +1,4 @@
-"""The one error and the one warning that users see."""
+"""What can go wrong, and how it is told."""
 
 
 class HlotoolError(Exception):
@@ -7,6 +7,10 @@ class HlotoolError(Exception):
 
 class FallbackWarning(UserWarning):
     """A rewrite failed, so the program runs without it."""
+
+
+class Declined(Exception):
+    """A step cannot prove that it would keep the answer. The message says why, and is no fault."""
 
 
 def first_line(error: BaseException) -> str:

@@ -1,5 +1,15 @@
 """Ranks compiled programs by a cost that is counted from their optimized HLO. Its unit is a byte of memory."""
 
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from jaxlib.mlir import ir
+
+from hlotool.rewrite import overlap, unscale
+from hlotool.rewrite.log import Log
+from hlotool.xla import defects, hlo, traffic
+from hlotool.xla.compiler import Compiler
 from hlotool.xla.targets import Target
 from hlotool.xla.traffic import Traffic
 
@@ -16,16 +26,56 @@ _CPU_SCRATCH = 2.0  # it is mapped afresh on each call, page by page
 _CPU_OUTER_CACHE = 8  # times the cache that tiles aim for
 
 
-def cost(traffic: Traffic, target: Target) -> float:
-    if target.platform == "cpu":
-        return _cpu_cost(traffic, target.cache_bytes or 0)
-    return traffic.memory + _GPU_WIRE * traffic.wire + _GPU_LAUNCH * (traffic.kernels + traffic.collectives)
+@dataclass
+class Candidate:
+    """A module that XLA has compiled."""
+
+    module: ir.Module
+    executable: Any
+    target: Target
+    log: Log = field(default_factory=Log)
+
+    @property
+    def name(self) -> str:
+        return " + ".join(dict.fromkeys(event.rewrite for event in self.log.fired)) or "the original"
+
+    @cached_property
+    def hlo(self) -> hlo.Module:
+        return hlo.parse(self.executable.as_text())
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        return traffic.count(self.hlo, self.executable.memory_analysis(), self.target.platform)
+
+    @cached_property
+    def cost(self) -> float:
+        counts = self.traffic
+        if self.target.platform == "cpu":
+            return _cpu_cost(counts, self.target.cache_bytes or 0)
+        return counts.memory + _GPU_WIRE * counts.wire + _GPU_LAUNCH * (counts.kernels + counts.collectives)
+
+    @property
+    def runs(self) -> bool:
+        return self.target.platform != "cpu" or not defects.has_unrunnable_fft(self.hlo)
 
 
-def objection(candidate: Traffic, original: Traffic, target: Target) -> str | None:
-    """A reason to refuse a candidate whatever its cost."""
-    if target.platform == "gpu" and candidate.scratch > original.scratch + _GPU_SCRATCH_SLACK:
+def why_it_loses(candidate: Candidate, best: Candidate, original: Candidate, compiler: Compiler) -> str | None:
+    """None if the candidate should replace the best one so far."""
+    if compiler.interface(candidate.executable) != compiler.interface(original.executable):
+        return "XLA gave it other shardings or layouts"
+    if candidate.target.platform == "cpu":
+        overwriting = defects.self_overwriting_fusions
+        if not candidate.runs or overwriting(candidate.hlo) > overwriting(original.hlo):
+            return "XLA would miscompile it"
+    if not best.runs or (candidate.log.has(overlap.NAME) and best is original):
+        return None  # the user asked for overlap, whose gain no count shows
+    roomiest = max(original.traffic.scratch, best.traffic.scratch)
+    if candidate.target.platform == "gpu" and candidate.traffic.scratch > roomiest + _GPU_SCRATCH_SLACK:
         return "it needs more scratch memory"  # a program that fitted must still fit
+    if candidate.log.has(unscale.NAME) and candidate.traffic.kernels > best.traffic.kernels:
+        return "it adds a kernel"
+    if candidate.cost >= best.cost * (1 - TIE):
+        return f"it costs {candidate.cost / max(best.cost, 1):.2f} times {best.name}"
     return None
 
 

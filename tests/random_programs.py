@@ -143,7 +143,7 @@ class Program:
     def window(self, x):
         axis = self.axis(x)
         window = lax.dynamic_slice_in_dim(x, lax.axis_index("y"), (x.shape[axis] + 1) // 2, axis)
-        return window if self.rng.random() < 0.5 else lax.dynamic_update_slice_in_dim(x, -window, 1, axis)
+        return window if self.rng.random() < 0.5 else lax.dynamic_update_slice_in_dim(x, jnp.ones_like(window), 1, axis)
 
     def pad(self, x):
         margins = [(0, 0, 0)] * x.ndim

@@ -14,7 +14,7 @@ from hlotool.ir.emit import emit
 from hlotool.ir.graph import Graph, Kind
 from hlotool.ir.lift import lift
 from hlotool.rewrite.log import Log
-from hlotool.rewrite.plan import Plan, apply_plan
+from hlotool.rewrite.plan import Options, Plan, apply_plan
 from hlotool.xla.compiler import LoweredCompiler
 
 PENCIL = P("z", "y")
@@ -111,7 +111,7 @@ def check_per_device(body, *shapes, dtype="complex64", mesh=None, **options):
     return check(sharded(on_device, mesh, everyone, everyone), *args, **options)
 
 
-def optimized(function, *args, **jit_options):
+def optimized(function, *args, options=None, **jit_options):
     """What the whole pipeline makes of a program."""
     compiler = LoweredCompiler(jax.jit(function, **jit_options).lower(*args))
-    return pipeline.optimize(compiler.module, compiler)
+    return pipeline.optimize(compiler.module, compiler, options or Options())

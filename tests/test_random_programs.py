@@ -7,9 +7,11 @@ from support import TINY_CACHE, check_per_device
 from hlotool.rewrite.plan import Plan
 
 PLANS = [
-    Plan(cache_bytes=TINY_CACHE),
-    Plan(unscale=True, flat_payloads=True),
+    Plan(simplify=True, cache_bytes=TINY_CACHE),
+    Plan(simplify=True, merged_bytes=1 << 20, unscale=True, flat_payloads=True),
     Plan(cache_bytes=2 * TINY_CACHE, unscale=True),
+    Plan(simplify=True, overlap=True, flat_payloads=True),
+    Plan(exact=True, simplify=True, merged_bytes=1 << 20, cache_bytes=TINY_CACHE),
 ]
 SEEDS = range(*map(int, os.environ.get("HLOTOOL_TEST_SEEDS", "0:45").split(":")))
 

@@ -2,14 +2,20 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from math import prod
 
+import numpy as np
 from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+from numpy.typing import NDArray
 
-from hlotool.ir import effects
+from hlotool.ir import effects, names
 from hlotool.ir.graph import Attributes, Effect, Graph, Kind, Node, Transform
 from hlotool.ir.groups import Groups
 from hlotool.ir.types import ValueType
+from hlotool.layout import digits
 from hlotool.layout import view as views
+from hlotool.layout.digits import Digit
 from hlotool.layout.view import Shape, View
 
 Window = tuple[int, int, int]
@@ -62,10 +68,16 @@ class Builder:
     def full(self, value: complex, like: ValueType) -> Node:
         return self.broadcast(self.scalar(value, like.element), like.shape, ())
 
+    def integers(self, values: NDArray[np.int32]) -> Node:
+        attributes = (("value", ir.DenseIntElementsAttr.get(values)),)
+        return self.add(Node(Kind.CONSTANT, (), ValueType(values.shape, "i32"), attributes=attributes))
+
     def iota(self, length: int, element: str) -> Node:
         return self.add(Node(Kind.IOTA, (), ValueType((length,), element)))
 
     def reshape(self, x: Node, shape: Sequence[int]) -> Node:
+        """One size may be -1."""
+        shape = [x.type.size // -prod(shape) if size == -1 else size for size in shape]
         if x.shape == tuple(shape):
             return x
         return self.add(Node(Kind.RESHAPE, (x,), x.type.reshaped(tuple(shape))))
@@ -80,6 +92,16 @@ class Builder:
         permutation = [axis for axis in range(len(x.shape)) if axis != source]
         permutation.insert(destination, source)
         return self.transpose(x, permutation)
+
+    def digit_first(self, x: Node, digit: Digit) -> Node:
+        """Makes the digit axis 0."""
+        split, axis = digits.isolated(x.shape, digit)
+        return self.move_axis(self.reshape(x, split), axis, 0)
+
+    def digit_back(self, x: Node, shape: Shape, digit: Digit) -> Node:
+        """Undoes `digit_first` of an array of this shape."""
+        _, axis = digits.isolated(shape, digit)
+        return self.reshape(self.move_axis(x, 0, axis), shape)
 
     def view(self, buffer: Node, view: View) -> Node:
         """At most a reshape, a transpose and a reshape."""
@@ -102,13 +124,16 @@ class Builder:
         value_type = ValueType(operands[-1].shape, element or operands[-1].type.element)
         return self.add(Node(Kind.POINTWISE, operands, value_type, (), f"stablehlo.{name}", attributes))
 
-    def scale(self, x: Node, factor: Node) -> Node:
-        """Multiplies by a real array. A complex product would turn an infinite part into NaN."""
-        if not x.type.is_complex:
-            return self.pointwise("multiply", x, factor)
-        parts = (self.pointwise(part, x, element=x.type.real_element) for part in ("real", "imag"))
-        scaled = [self.pointwise("multiply", part, factor) for part in parts]
-        return self.pointwise("complex", *scaled, element=x.type.element)
+    def product(self, op: str, x: Node, factor: Node) -> Node:
+        """Multiplies or divides. The factor of a complex array may be real."""
+        if x.type == factor.type:
+            return self.pointwise(op, x, factor)
+        (scaling,) = (name for name, real_op in names.SCALINGS.items() if real_op == f"stablehlo.{op}")
+        return self.add(Node(Kind.POINTWISE, (x, factor), x.type, (), scaling))
+
+    def is_less(self, left: Node, right: Node) -> Node:
+        direction = ("comparison_direction", stablehlo.ComparisonDirectionAttr.get("LT"))
+        return self.pointwise("compare", left, right, element="i1", attributes=(direction,))
 
     def slice(self, x: Node, windows: dict[int, Window]) -> Node:
         """`windows` gives (start, limit, stride) by axis."""

@@ -88,6 +88,7 @@ class Node:
     effect: Effect = Effect.NONE
     regions: tuple["Graph", ...] = ()
     result_types: tuple[ValueType, ...] | None = None
+    unpartitioned: bool = False  # it works on whole arrays that the partitioner has yet to split
     literal: ir.OpView | None = None  # the op to copy, for a constant that `detail` does not hold
 
     @property

@@ -4,16 +4,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import sdy, stablehlo
+from jaxlib.mlir.dialects import stablehlo
 
-from hlotool.ir import query
+from hlotool.ir.meshes import Mesh
+
+Rows = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
 class Groups:
     """Rows of device ids. A device's place in its row is its peer index."""
 
-    rows: tuple[tuple[int, ...], ...]
+    rows: Rows
     across_partitions: bool  # else the ids name replicas
     spelling: ir.Attribute | None = field(default=None, compare=False)  # as the module wrote them
 
@@ -27,33 +29,25 @@ class Groups:
         return ir.DenseIntElementsAttr.get(np.array(self.rows, np.int64))
 
 
-def read_groups(attributes: dict[str, ir.Attribute], meshes: dict[str, ir.OpView]) -> Groups | None:
+def read_groups(attributes: dict[str, ir.Attribute], meshes: dict[str, Mesh]) -> Groups | None:
     """The groups of a collective, or None if they are spelled in a way that is not understood."""
     spelling = attributes["replica_groups"]
+    rows: Rows | None = None
     if isinstance(spelling, ir.DenseIntElementsAttr):
         table = np.array(spelling)
+        if table.ndim == 2 and table.size and table.min() >= 0:
+            rows = tuple(map(tuple, table.tolist()))
     elif stablehlo.ReplicaGroupMeshAxesAttr.isinstance(spelling):
-        table = _along_mesh_axes(stablehlo.ReplicaGroupMeshAxesAttr(spelling), meshes)
-    else:
-        return None
-    if table.ndim != 2 or not table.size or table.min() < 0:
-        return None
+        rows = _along_mesh_axes(stablehlo.ReplicaGroupMeshAxesAttr(spelling), meshes)
     channel = attributes.get("channel_handle")
     across_partitions = channel is not None and stablehlo.ChannelHandle(channel).handle > 0
-    return Groups(tuple(map(tuple, table.tolist())), across_partitions, spelling)
+    return Groups(rows, across_partitions, spelling) if rows else None
 
 
-def _along_mesh_axes(spelling: ir.Attribute, meshes: dict[str, ir.OpView]) -> np.ndarray:
-    unreadable = np.zeros(0, np.int64)
+def _along_mesh_axes(spelling: ir.Attribute, meshes: dict[str, Mesh]) -> Rows | None:
     if not isinstance(spelling.mesh, ir.FlatSymbolRefAttr) or spelling.mesh.value not in meshes:
-        return unreadable
-    mesh = meshes[spelling.mesh.value]
-    sizes = query.mesh_axes(mesh)
+        return None
     references = [stablehlo.AxisRefAttr(axis) for axis in spelling.axes]
     if any(reference.sub_axis_info is not None for reference in references):
-        return unreadable
-    ids = list(sdy.MeshAttr(mesh.attributes["mesh"]).device_ids) or range(query.mesh_size(mesh))
-    along = [list(sizes).index(reference.name) for reference in references]
-    across = [axis for axis in range(len(sizes)) if axis not in along]
-    grid = np.reshape(ids, list(sizes.values())).transpose(across + along)
-    return grid.reshape(int(np.prod(grid.shape[: len(across)])), -1)
+        return None
+    return meshes[spelling.mesh.value].groups([reference.name for reference in references])

@@ -14,6 +14,7 @@ from hlotool.ir.builder import Builder, parameter
 from hlotool.ir.effects import Classifier
 from hlotool.ir.graph import Effect, Graph, Kind, Node
 from hlotool.ir.inlining import Inlining
+from hlotool.ir.meshes import meshes_of
 from hlotool.ir.readers import READERS, Source
 
 _DONATION = ("tf.aliasing_output", "jax.buffer_donor")
@@ -44,7 +45,7 @@ class _Scope:
 class _Lifter:
     def __init__(self, module: ir.Module) -> None:
         self._module = module
-        self._meshes = query.symbols(module, "sdy.mesh")
+        self._meshes = meshes_of(module)
         self._effects = Classifier(module)
         self._inlining = Inlining(module)
         self._unpartitioned: set[Node] = set()
@@ -112,7 +113,7 @@ class _Lifter:
         if scope.frozen:
             node.effect = max(node.effect, Effect.ANNOTATION)
         self._read_regions(operation, node, scope)
-        unpartitioned = self._gives_unpartitioned(operation, node, scope)
+        node.unpartitioned = unpartitioned = self._gives_unpartitioned(operation, node, scope)
         if name == "stablehlo.while" and understood and not unpartitioned:
             node.kind, node.detail = Kind.WHILE, None
         if len(result_types) == 1 and node.kind is Kind.OPAQUE:
@@ -182,8 +183,8 @@ class _Lifter:
         ]
         if not shardings or not isinstance(shardings[0].mesh_or_ref, ir.FlatSymbolRefAttr):
             return False
-        axes = query.mesh_axes(self._meshes[shardings[0].mesh_or_ref.value])
-        return all(size == 1 or name in manual_axes for name, size in axes.items())
+        mesh = self._meshes.get(shardings[0].mesh_or_ref.value)
+        return mesh is not None and all(size == 1 or name in manual_axes for name, size in mesh.sizes.items())
 
 
 def _manual_axes(computation: ir.OpView) -> set[str]:

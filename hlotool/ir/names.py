@@ -17,6 +17,9 @@ POINTWISE = _in_dialect(
     polygamma sinh square tan zeta""",
 )
 
+# Pointwise ops of hlotool's own: a complex array, with both parts multiplied or divided by a real one.
+SCALINGS = {"hlotool.scale_up": "stablehlo.multiply", "hlotool.scale_down": "stablehlo.divide"}
+
 COMBINERS = _in_dialect("stablehlo", "add multiply maximum minimum and or xor")
 
 PURE = (

@@ -12,6 +12,7 @@ from hlotool.ir import names, query
 from hlotool.ir.builder import Builder
 from hlotool.ir.graph import DotAxes, Kind, Node, Transform
 from hlotool.ir.groups import read_groups
+from hlotool.ir.meshes import Mesh
 from hlotool.ir.types import ValueType
 
 _COMPLEX_SPLAT = re.compile(r"dense<\((-?[\d.eE+-]+),(-?[\d.eE+-]+)\)>")
@@ -25,7 +26,7 @@ class Source:
     attributes: dict[str, ir.Attribute]
     operands: tuple[Node, ...]
     type: ValueType
-    meshes: dict[str, ir.OpView]
+    meshes: dict[str, Mesh]
 
     def integers(self, name: str) -> tuple[int, ...]:
         return tuple(self.attributes[name])
@@ -91,9 +92,8 @@ def _dot(build: Builder, op: Source) -> Node:
     return build.add(Node(Kind.DOT, op.operands, op.type, (), axes, tuple(others.items())))
 
 
-def _fft(build: Builder, op: Source) -> Node:
-    transform = Transform(stablehlo.FftTypeAttr(op.attributes["fft_type"]).value, op.integers("fft_length"))
-    return build.fft(op.operands[0], transform)
+def transform_of(attributes: dict[str, ir.Attribute]) -> Transform:
+    return Transform(stablehlo.FftTypeAttr(attributes["fft_type"]).value, tuple(attributes["fft_length"]))
 
 
 def _all_to_all(build: Builder, op: Source) -> Node | None:
@@ -119,7 +119,7 @@ READERS: dict[str, Callable[[Builder, Source], Node | None]] = {
     "stablehlo.dynamic_update_slice": lambda build, op: build.write_window(
         op.operands[0], op.operands[1], dict(enumerate(op.operands[2:]))
     ),
-    "stablehlo.fft": _fft,
+    "stablehlo.fft": lambda build, op: build.fft(op.operands[0], transform_of(op.attributes)),
     "stablehlo.iota": _iota,
     "stablehlo.pad": lambda build, op: build.pad(
         op.operands[0], op.operands[1], op.windows("edge_padding_low", "edge_padding_high", "interior_padding")

@@ -84,6 +84,7 @@ class Entry:
     relate: Callable[[Node], Relation] = _along_axes
     move: Callable[[Node, Relation, Stored], dict[str, Any]] = _moved_axes  # its fields under a new order
     fuses: bool = True  # XLA can put a neighbouring copy in its kernel
+    linear: bool = False  # in its one operand
     sums: bool = False  # its rounding depends on how its operands are stored
 
 
@@ -93,14 +94,14 @@ TABLE = {
     Kind.IOTA: Entry(_iota),
     Kind.REDUCE: Entry(_reduce, sums=True),
     Kind.DOT: Entry(_dot, _moved_dot, fuses=False, sums=True),
-    Kind.FFT: Entry(_fft, fuses=False),
+    Kind.FFT: Entry(_fft, fuses=False, linear=True),
     Kind.SLICE: Entry(),
     Kind.PAD: Entry(),
     Kind.CONCATENATE: Entry(),
-    Kind.REVERSE: Entry(),
+    Kind.REVERSE: Entry(linear=True),
     Kind.READ_WINDOW: Entry(),
     Kind.WRITE_WINDOW: Entry(),
-    Kind.EXCHANGE: Entry(_exchange, fuses=False),
+    Kind.EXCHANGE: Entry(_exchange, fuses=False, linear=True),
 }
 
 

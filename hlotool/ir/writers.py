@@ -6,6 +6,7 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
+from hlotool.ir import names
 from hlotool.ir.graph import Kind, Node
 from hlotool.ir.types import ValueType, to_mlir
 
@@ -34,6 +35,20 @@ def _scalar(value: complex, value_type: ValueType) -> ir.Attribute:
     if value_type.is_inexact:
         return ir.DenseElementsAttr.get_splat(tensor, ir.FloatAttr.get(tensor.element_type, value.real))
     return ir.DenseElementsAttr.get_splat(tensor, ir.IntegerAttr.get(tensor.element_type, int(value.real)))
+
+
+def _constant(node: Node, operands: Values) -> ir.OpView:
+    value = {} if node.detail is None else {"value": _scalar(node.detail, node.type)}
+    return _create("stablehlo.constant", node, (), 0, **value)
+
+
+def _pointwise(node: Node, operands: Values) -> ir.OpView:
+    if node.detail not in names.SCALINGS:
+        return _create(node.detail, node, operands)
+    value, factor = operands
+    parts = (stablehlo.real(value), stablehlo.imag(value))
+    scaled = [ir.Operation.create(names.SCALINGS[node.detail], [factor.type], [part, factor]).result for part in parts]
+    return _create("stablehlo.complex", node, scaled)
 
 
 def _reduce(node: Node, operands: Values) -> ir.OpView:
@@ -104,15 +119,13 @@ WRITERS: dict[Kind, Callable[[Node, Values], ir.OpView]] = {
     Kind.CONCATENATE: lambda node, operands: _create(
         "stablehlo.concatenate", node, operands, dimension=_integer(node.axes[0])
     ),
-    Kind.CONSTANT: lambda node, operands: _create(
-        "stablehlo.constant", node, (), value=_scalar(node.detail, node.type)
-    ),
+    Kind.CONSTANT: _constant,
     Kind.DOT: _dot,
     Kind.EXCHANGE: _exchange,
     Kind.FFT: _fft,
     Kind.IOTA: lambda node, operands: _create("stablehlo.iota", node, (), iota_dimension=_integer(0)),
     Kind.PAD: _pad,
-    Kind.POINTWISE: lambda node, operands: _create(node.detail, node, operands),
+    Kind.POINTWISE: _pointwise,
     Kind.READ_WINDOW: lambda node, operands: _create(
         "stablehlo.dynamic_slice", node, _with_all_starts(node, operands), slice_sizes=_integers(node.shape)
     ),

@@ -43,6 +43,19 @@ def through_reshape(digit: Digit, before: Shape, after: Shape) -> Digit | None:
     return None
 
 
+def split_by_reshape(digit: Digit, before: Shape, after: Shape) -> list[Digit] | None:
+    """The digits of `after` that make up this one. None when an axis ends inside it without dividing it."""
+    low = flat_stride(before, digit)
+    parts = []
+    for axis, stride in enumerate(views.strides_of(after)):
+        start, end = max(low, stride), min(low * digit.size, stride * after[axis])
+        if start < end:
+            if start % low or start % stride or end % start or (stride * after[axis]) % end or (low * digit.size) % end:
+                return None
+            parts.append(Digit(axis, start // stride, end // start))
+    return parts
+
+
 def resized(shape: Shape, digit: Digit, size: int) -> Shape:
     length = shape[digit.axis] // digit.size * size
     return (*shape[: digit.axis], length, *shape[digit.axis + 1 :])

@@ -73,7 +73,17 @@ def _same_tiles(loop: Node, read: int, written: int) -> bool:
         and writer.kind is Kind.WRITE_WINDOW
         and writer.operands[0] is body.parameters[written]
         and prod(reader.shape[reader.axes[0] + 1 :]) == prod(writer.shape[writer.axes[0] + 1 :])
+        and not _may_fuse_with_a_write(body, reader)
     )
+
+
+def _may_fuse_with_a_write(body: Graph, reader: Node) -> bool:
+    """XLA's CPU kernels can read what they have just overwritten, so a tile must be stored in between."""
+    fused = {reader}
+    for node in body.nodes:
+        if node.kind not in (Kind.FFT, Kind.EXCHANGE) and not fused.isdisjoint(node.operands):
+            fused.add(node)
+    return not fused.isdisjoint(body.results)
 
 
 def _overwriting(body: Graph, over: dict[int, int]) -> Graph:

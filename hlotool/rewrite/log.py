@@ -24,5 +24,8 @@ class Log:
     def decline(self, rewrite: str, reason: str, at: Node) -> None:
         self.declined.append(Event(rewrite, reason, query.source_line(at.location)))
 
+    def has(self, rewrite: str) -> bool:
+        return any(event.rewrite == rewrite for event in self.fired)
+
     def copy(self) -> "Log":
         return Log(list(self.fired), list(self.declined))

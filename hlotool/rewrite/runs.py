@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from hlotool.ir import table
+from hlotool.ir.builder import Builder
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.layout import digits
 from hlotool.layout.digits import Digit
 
 _MOVES = (Kind.EXCHANGE, Kind.TRANSPOSE)
@@ -27,9 +29,32 @@ class Run:
     def bytes_per_index(self) -> int:
         return max(node.type.bytes for node in self.members) // self.extent
 
+    @property
+    def last(self) -> Node:
+        return next(reversed(self.members))
+
+    def untiled(self) -> list[Node]:
+        """Operands from outside that lack the digit."""
+        cuts = (zip(node.operands, table.backward(node, d) or (), strict=True) for node, d in self.members.items())
+        return list(dict.fromkeys(operand for pairs in cuts for operand, cut in pairs if cut is None))
+
+    def on_part(self, build: Builder, windows: list[Node], untiled: dict[Node, Node], length: int) -> list[Node]:
+        """The outputs for `length` indices of the digit. Both windows and outputs have it as axis 0."""
+        parts: dict[Cut, Node] = {}
+        for (node, digit), window in zip(self.inputs, windows, strict=True):
+            shape = digits.resized(node.shape, digit, length)
+            parts[node, digit] = build.digit_back(window, shape, digit._replace(size=length))
+        for node, digit in self.members.items():
+            cuts = zip(node.operands, table.backward(node, digit) or (), strict=True)
+            operands = tuple(parts[operand, cut] if cut else untiled[operand] for operand, cut in cuts)
+            parts[node, digit] = build.add(table.resized(node, operands, digit, length))
+        cuts_out = ((node, self.members[node]) for node in self.outputs)
+        return [build.digit_first(parts[cut], cut[1]._replace(size=length)) for cut in cuts_out]
+
 
 class RunFinder:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, through_sums: bool = False) -> None:
+        self._through_sums = through_sums
         self._graph = graph
         self._spans = Spans(graph)
         self._users = graph.users()
@@ -51,8 +76,8 @@ class RunFinder:
         return Run(ordered, tuple(dict.fromkeys(inputs)), outputs)
 
     def _may_join(self, node: Node, seed: Node) -> bool:
-        # Matrix products block for the cache themselves, and sums would round differently by tile size.
-        understood = node.is_view or (node.kind in table.TABLE and not table.TABLE[node.kind].sums)
+        entry = table.TABLE.get(node.kind)
+        understood = node.is_view or (entry is not None and (self._through_sums or not entry.sums))
         return understood and self._spans.together(node, seed)
 
     def _downstream(self, seed: Node, digit: Digit) -> dict[Node, Digit]:

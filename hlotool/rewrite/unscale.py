@@ -16,6 +16,7 @@ from hlotool.layout.view import View
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.views import seen_through
 
+NAME = "unscaled inverse FFT"
 _CARRIERS = (Kind.TRANSPOSE, Kind.POINTWISE)
 
 
@@ -44,12 +45,12 @@ def _unscale_block(graph: Graph, log: Log) -> Graph:
             return None
         forward, x = Transform("FFT", node.detail.lengths), new(node.operands[0])
         if carried_after(node, node):
-            log.fire("unscaled inverse FFT", "reversal and scale ride on the kernel after it", node)
+            log.fire(NAME, "reversal and scale ride on the kernel after it", node)
             return _reversed_and_scaled(build, build.fft(x, forward), views.dense(node.shape), node.axes)
         if carried_before(node.operands[0], node):
-            log.fire("unscaled inverse FFT", "reversal and scale ride on the kernel before it", node)
+            log.fire(NAME, "reversal and scale ride on the kernel before it", node)
             return build.fft(_reversed_and_scaled(build, *seen_through(x), node.axes), forward)
-        log.decline("unscaled inverse FFT", "no neighbouring kernel can carry the reversal", node)
+        log.decline(NAME, "no neighbouring kernel can carry the reversal", node)
         return None
 
     return rebuild(graph, unscale)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import jax
@@ -24,6 +24,9 @@ class Compiler(Protocol):
 
     @property
     def target(self) -> Target: ...
+
+    @property
+    def options(self) -> Mapping[str, Any]: ...
 
     def compile(self, module: ir.Module) -> Any: ...
 
@@ -52,13 +55,15 @@ class ModuleCompiler:
 
     target: Target
     replicas: int = 1
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     def compile(self, module: ir.Module) -> ModuleExecutable:
         devices = self.target.devices
         backend = devices[0].client
         ids = np.reshape([device.id for device in devices], (self.replicas, -1))
-        options = compiler.get_compile_options(*ids.shape, ids, detailed_logging=False, backend=backend)
-        # As under jax.jit, a result without a sharding takes the one that reaches it.
+        options = compiler.get_compile_options(*ids.shape, ids, dict(self.options), detailed_logging=False, backend=backend)
+        # As under jax.jit, an argument or result without a sharding takes the one that reaches it.
+        options.executable_build_options.allow_spmd_sharding_propagation_to_parameters = [True]
         options.executable_build_options.allow_spmd_sharding_propagation_to_output = [True]
         device_list = xla_client.DeviceList(devices)
         return ModuleExecutable(compiler.backend_compile_and_load(backend, module, device_list, options, []))
@@ -73,12 +78,16 @@ class LoweredCompiler:
     """For the module of a `jax.stages.Lowered`, with its shardings, donation, callbacks and options."""
 
     lowered: Any
-    options: Mapping[str, Any] | None = None
+    extra_options: Mapping[str, Any] | None = None
     device_assignment: tuple[Any, ...] | None = None
 
     @property
     def module(self) -> ir.Module:
         return self.lowered._lowering.stablehlo()
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return {**dict(self.lowered._lowering._compiler_options_kvs), **(self.extra_options or {})}
 
     @property
     def has_devices(self) -> bool:
@@ -94,7 +103,7 @@ class LoweredCompiler:
             lowered = copy.copy(lowered)
             lowered._lowering = computation = copy.copy(lowered._lowering)
             computation._hlo, computation._executable = module, None
-        return lowered.compile(self.options, device_assignment=self.device_assignment)
+        return lowered.compile(self.extra_options, device_assignment=self.device_assignment)
 
     def interface(self, executable: Any) -> object:
         built = executable._executable

@@ -51,6 +51,11 @@ class Module:
     computations: dict[str, Computation]
     entry: str
 
+    def count(self, opcode: str) -> int:
+        """Instructions of one kind, whether or not they are asynchronous."""
+        opcodes = (op.opcode for body in self.computations.values() for op in body.values())
+        return sum(found in (opcode, f"{opcode}-start") for found in opcodes)
+
 
 def parse(text: str) -> Module:
     computations: dict[str, Computation] = {}

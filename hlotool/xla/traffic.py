@@ -55,20 +55,10 @@ class Traffic:
         return sum(launch.repeats * (launch.wire or 0) for launch in self.launches)
 
 
-def count(executable: Any, platform: str) -> Traffic:
-    """`executable` is anything with JAX's `as_text()` and `memory_analysis()`."""
-    sizes = executable.memory_analysis()
-    return Traffic(
-        launches_of(executable.as_text(), platform),
-        sizes.argument_size_in_bytes,
-        sizes.output_size_in_bytes,
-        sizes.temp_size_in_bytes,
-    )
-
-
-def launches_of(text: str, platform: str) -> tuple[Launch, ...]:
-    module = hlo.parse(text)
-    return tuple(_launches(module, module.entry, 1, platform))
+def count(module: hlo.Module, sizes: Any, platform: str) -> Traffic:
+    """`sizes` is an executable's `memory_analysis()`."""
+    launches = tuple(_launches(module, module.entry, 1, platform))
+    return Traffic(launches, sizes.argument_size_in_bytes, sizes.output_size_in_bytes, sizes.temp_size_in_bytes)
 
 
 def _launches(module: hlo.Module, name: str, repeats: int, platform: str) -> Iterator[Launch]:

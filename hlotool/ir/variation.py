@@ -1,0 +1,98 @@
+"""Proves that a value is the same on all devices of a group."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hlotool.ir import effects
+from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.ir.groups import Groups
+
+_DEVICE_IDS = {"stablehlo.partition_id": True, "stablehlo.replica_id": False}
+_ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
+    "stablehlo.add": np.add,
+    "stablehlo.convert": np.asarray,
+    "stablehlo.divide": np.floor_divide,
+    "stablehlo.multiply": np.multiply,
+    "stablehlo.remainder": np.remainder,
+}
+_WIDE_INTEGERS = ("i32", "ui32", "i64", "ui64")
+
+
+class Variation:
+    """An argument may differ between any two devices, and so may all that is computed from it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._uniform: dict[Groups, set[Node]] = {}
+
+    def is_uniform(self, node: Node, groups: Groups) -> bool:
+        if groups not in self._uniform:
+            self._uniform[groups] = _uniform_nodes(self._graph, groups)
+        return node in self._uniform[groups]
+
+
+def _uniform_nodes(graph: Graph, groups: Groups) -> set[Node]:
+    devices = np.array(groups.rows)
+    uniform: set[Node] = set()
+    known: dict[Node, np.ndarray] = {}  # single numbers, such as an axis index, on each device
+    for node in graph.nodes:
+        if node.kind is Kind.OPAQUE and node.detail in _DEVICE_IDS:
+            if _DEVICE_IDS[node.detail] == groups.across_partitions:
+                known[node] = devices
+        elif (numbers := _evaluate(node, known)) is not None:
+            known[node] = np.broadcast_to(numbers, devices.shape)
+        elif _is_function_of_operands(node) and uniform.issuperset(node.operands):
+            uniform.add(node)
+        if node in known and _same_bits_in_each_row(known[node]):
+            uniform.add(node)
+    return uniform
+
+
+def _same_bits_in_each_row(numbers: np.ndarray) -> bool:
+    bits = np.ascontiguousarray(numbers).view(np.uint8).reshape(*numbers.shape, -1)
+    return bool((bits == bits[:, :1]).all())
+
+
+def _is_function_of_operands(node: Node) -> bool:
+    may_ask_device = node.regions or node.detail in ("func.call", "stablehlo.composite")
+    return effects.is_pure(node) and node.kind is not Kind.EXCHANGE and not may_ask_device
+
+
+def _evaluate(node: Node, known: dict[Node, np.ndarray]) -> np.ndarray | None:
+    """Covers the two ways of finding an axis index: arithmetic on the device's id, and a table indexed by it."""
+    if node.type.size != 1:
+        return None
+    if node.kind is Kind.READ_WINDOW and len(node.operands[0].shape) == 1 and node.operands[1] in known:
+        table = _table(node.operands[0])
+        return None if table is None else table[np.clip(known[node.operands[1]], 0, len(table) - 1)]
+    if not all(operand in known for operand in node.operands):
+        return None
+    operands = [known[operand] for operand in node.operands]
+    if node.is_view:
+        return operands[0]
+    if not all(value.type.element in _WIDE_INTEGERS for value in (node, *node.operands)):
+        return None
+    if node.kind is Kind.CONSTANT and node.detail is not None:
+        result = np.array(node.detail)
+    elif node.kind is Kind.POINTWISE and node.detail in _ARITHMETIC:
+        operands = [numbers.astype(np.int64) for numbers in operands]
+        if not all(map(_is_small, operands)) or (node.detail.endswith(("divide", "remainder")) and not operands[1].all()):
+            return None
+        result = _ARITHMETIC[node.detail](*operands)
+    else:
+        return None
+    return result if _is_small(result) else None
+
+
+def _is_small(numbers: np.ndarray) -> bool:
+    """In this range NumPy and every wide integer type agree."""
+    return bool(((numbers >= 0) & (numbers < 1 << 31)).all())
+
+
+def _table(node: Node) -> np.ndarray | None:
+    if node.kind is not Kind.CONSTANT or node.type.element not in (*_WIDE_INTEGERS, "f32", "f64"):
+        return None
+    value = dict(node.attributes)["value"] if node.literal is None else node.literal.attributes["value"]
+    table = np.array(value)
+    return table if table.shape == node.shape else None

@@ -1,0 +1,43 @@
+"""Partition first: most exchanges appear only once XLA has split a program over its devices."""
+
+from jaxlib.mlir import ir
+
+from hlotool.ir import manual, names, query
+from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.xla import hlo
+from hlotool.xla.compiler import Compiler
+from hlotool.xla.partition import partition
+
+_PYTHON_CALLBACKS = ("CustomSPMDPartitioning", "InspectSharding")
+
+
+def partitioned(module: ir.Module, compiler: Compiler) -> ir.Module:
+    """An equivalent module that is one fully manual computation. Raises `Declined` if that is not proved."""
+    taken = partition(module, compiler.target, compiler.options)
+    manual.check_groups(taken.module, taken.groups)
+    return manual.wrap(taken.module, module, taken.arguments, taken.results)
+
+
+def has_partitioning_callback(module: ir.Module) -> bool:
+    """Such a call holds an address in the process that lowered it."""
+    return any(query.call_target(operation) in _PYTHON_CALLBACKS for operation in query.nested(module.operation))
+
+
+def hides_work(graph: Graph, compiled: hlo.Module) -> bool:
+    """Whether the partitioned program could show the passes more than this graph does."""
+    manual_computations = sum(node.detail == "sdy.manual_computation" for node in graph.nodes)
+    exchanges = sum(node.kind is Kind.EXCHANGE for node in graph.walk())
+    return (
+        any(map(_computes_on_whole_arrays, graph.nodes))
+        or manual_computations > 1
+        or compiled.count("all-to-all") > exchanges
+    )
+
+
+def _computes_on_whole_arrays(node: Node) -> bool:
+    if not node.unpartitioned or node.detail in names.ANNOTATIONS:
+        return False
+    if node.detail == "sdy.manual_computation":
+        return any(inner.unpartitioned for inner in node.regions[0].nodes)
+    target = dict(node.attributes).get("call_target_name")
+    return target is None or target.value not in names.ANNOTATION_TARGETS

@@ -1,0 +1,60 @@
+"""Makes one exchange of two that have only views between them."""
+
+from collections.abc import Callable
+
+from hlotool.ir import table
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.effects import Spans
+from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.ir.groups import Groups
+from hlotool.layout import digits
+from hlotool.rewrite.log import Log
+from hlotool.rewrite.transport import peer_digit
+
+NAME = "compose exchanges"
+
+
+def compose_exchanges(graph: Graph, log: Log) -> Graph:
+    spans, users = Spans(graph), graph.users()
+    composed: set[Node] = set()
+
+    def compose(build: Builder, second: Node, new: Callable[[Node], Node]) -> Node | None:
+        if second.kind is not Kind.EXCHANGE:
+            return None
+        views, first, digit = [], second.operands[0], peer_digit(second)
+        while first.is_view and len(users[first]) == 1 and (cuts := table.backward(first, digit)) and cuts[0]:
+            views.insert(0, first)
+            first, digit = first.operands[0], cuts[0]
+        if first.kind is not Kind.EXCHANGE or first in composed or len(users[first]) > 1 or digit.axis == 0:
+            return None
+        joint = _product(first.detail, second.detail)
+        if not spans.together(first, second) or (joint is None and first.detail != second.detail):
+            return None
+
+        split, axis = digits.isolated(first.shape, digit)
+        x = build.move_axis(build.reshape(new(first.operands[0]), split), axis, 1)
+        if joint:
+            flat = build.reshape(x, (joint.peers, *x.shape[2:]))
+            x = build.reshape(build.exchange(flat, joint), x.shape)
+        else:
+            # Element (i, j) of device p ends as (p, i) of device j: one exchange of j, with the digits swapped.
+            x = build.exchange(build.move_axis(x, 1, 0), first.detail)
+        x = build.reshape(build.move_axis(x, 1, axis), first.shape)
+        for view in views:
+            x = build.copy(view, [x])
+        composed.add(second)
+        log.fire(NAME, f"one exchange among {(joint or first.detail).peers} in place of two", second)
+        return x
+
+    return rebuild(graph, compose)
+
+
+def _product(first: Groups, second: Groups) -> Groups | None:
+    """Groups of both, if they are the columns and the rows of grids of devices."""
+    row_from = {row[0]: row for row in second.rows}
+    grids = [[row_from[device] for device in column] for column in first.rows if row_from.keys() >= set(column)]
+    columns = {column for grid in grids for column in zip(*grid, strict=True)}
+    rows = {row for grid in grids for row in grid}
+    if first.across_partitions != second.across_partitions or (columns, rows) != (set(first.rows), set(second.rows)):
+        return None
+    return Groups(tuple(sum(grid, ()) for grid in grids), first.across_partitions)

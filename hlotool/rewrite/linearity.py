@@ -1,0 +1,139 @@
+"""L(a) ± L(b) becomes L(a ± b), where L is an FFT or an exchange with the views and scalar factors after it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+from hlotool.ir import table
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.effects import Spans
+from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.ir.variation import Variation
+from hlotool.rewrite.log import Log
+from hlotool.rewrite.scaling import Scale, as_scaled, is_op, is_zero
+
+NAME = "linearity"
+ANCHORS = (Kind.FFT, Kind.EXCHANGE)
+
+Signed = tuple[bool, Node]  # whether it is subtracted, and a term
+
+
+def is_linear(node: Node) -> bool:
+    return node.is_view or (node.kind in table.TABLE and table.TABLE[node.kind].linear)
+
+
+def signature(ops: tuple[Node, ...]) -> Hashable:
+    """Equal for chains that do the same thing."""
+    return tuple((op.kind, op.axes, op.detail, op.operands[0].type, op.type) for op in ops)
+
+
+@dataclass(frozen=True)
+class _Term:
+    negative: bool
+    scales: tuple[Scale, ...]
+    ops: tuple[Node, ...]  # the anchor first
+    whole: Signed
+
+
+def merge_linear_terms(graph: Graph, log: Log) -> Graph:
+    return _Sweep(graph, log).run() if any(node.kind in ANCHORS for node in graph.nodes) else graph
+
+
+class _Sweep:
+    def __init__(self, graph: Graph, log: Log) -> None:
+        self._graph, self._log = graph, log
+        self._spans, self._users, self._variation = Spans(graph), graph.users(), Variation(graph)
+
+    def run(self) -> Graph:
+        return rebuild(self._graph, self._merge)
+
+    def _merge(self, build: Builder, root: Node, new: Callable[[Node], Node]) -> Node | None:
+        if not _is_sum(root) or not root.type.is_inexact:
+            return None
+        (user, *others) = self._users[root]
+        if not others and user is not None and _is_sum(user) and self._spans.together(root, user):
+            return None  # part of a larger sum
+
+        alike: defaultdict[Hashable, list[_Term]] = defaultdict(list)
+        rest: list[Signed] = []
+        for signed in self._terms_of(root):
+            if term := self._as_linear(signed, root):
+                alike[signature(term.ops), None if self._scales_may_enter(term) else term.scales].append(term)
+            elif not is_zero(signed[1]):
+                rest.append(signed)
+        if all(len(terms) == 1 for terms in alike.values()):
+            return None
+        rest += [terms[0].whole for terms in alike.values() if len(terms) == 1]
+        merged = [(False, self._merged(build, terms, new)) for terms in alike.values() if len(terms) > 1]
+        return _total(build, [*merged, *((negative, new(node)) for negative, node in rest)])
+
+    def _merged(self, build: Builder, terms: list[_Term], new: Callable[[Node], Node]) -> Node:
+        first = terms[0]
+        shared = first.scales if all(term.scales == first.scales for term in terms) else ()
+        inputs = []
+        for term in terms:
+            x = new(term.ops[0].operands[0])
+            for scale in () if shared else term.scales:
+                x = scale.apply(build, x, new)
+            inputs.append((term.negative, x))
+        x = _total(build, inputs)
+        for op in first.ops:
+            x = build.copy(op, [x])
+        for scale in shared:
+            x = scale.apply(build, x, new)
+        self._log.fire(NAME, f"one {first.ops[0].kind} of a sum in place of {len(terms)}", first.ops[0])
+        return x
+
+    def _is_only_for(self, node: Node, root: Node) -> bool:
+        return len(self._users[node]) == 1 and self._spans.together(node, root)
+
+    def _terms_of(self, root: Node) -> list[Signed]:
+        terms, pending = [], [(False, root)]
+        while pending:
+            negative, node = pending.pop()
+            if node is root or (_is_sum(node) and self._is_only_for(node, root)):
+                left, right = node.operands
+                pending += [(negative != is_op(node, "subtract"), right), (negative, left)]
+            else:
+                terms.append((negative, node))
+        return terms
+
+    def _as_linear(self, signed: Signed, root: Node) -> _Term | None:
+        negative, node = signed
+        scales: list[Scale] = []
+        ops: list[Node] = []
+        while self._is_only_for(node, root):
+            if scaled := as_scaled(node):
+                node, scale = scaled
+                scales.insert(0, scale)
+            elif is_op(node, "negate"):
+                negative, node = not negative, node.operands[0]
+            elif is_linear(node):
+                ops.insert(0, node)
+                if node.kind in ANCHORS:
+                    return _Term(negative, tuple(scales), tuple(ops), signed)
+                node = node.operands[0]
+            else:
+                break
+        return None
+
+    def _scales_may_enter(self, term: _Term) -> bool:
+        anchor = term.ops[0]
+        return all(
+            scale.fits(anchor.operands[0].type)
+            and (anchor.kind is Kind.FFT or self._variation.is_uniform(scale.scalar, anchor.detail))
+            for scale in term.scales
+        )
+
+
+def _is_sum(node: Node) -> bool:
+    return is_op(node, "add", "subtract")
+
+
+def _total(build: Builder, terms: list[Signed]) -> Node:
+    (negative, total), *rest = terms
+    if negative:
+        total = build.pointwise("negate", total)
+    for negative, term in rest:
+        total = build.pointwise("subtract" if negative else "add", total, term)
+    return total

@@ -1,0 +1,93 @@
+"""Moves exchanges to where the data is smallest, and cancels those that meet their inverse on the way."""
+
+from collections.abc import Callable, Iterable
+
+from hlotool.ir import table
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.layout.digits import Digit
+from hlotool.rewrite.log import Log
+from hlotool.rewrite.transport import Route, Router, Way, is_own_kernel, peer_digit, send
+
+CANCEL = "cancel exchanges"
+EARLIER = "exchange before growing"
+LATER = "exchange after shrinking"
+
+
+def move_exchanges(graph: Graph, log: Log) -> Graph:
+    if not any(node.kind is Kind.EXCHANGE for node in graph.nodes):
+        return graph
+    earlier = _Sweep(graph, log).earlier()
+    return earlier if earlier is not graph else _Sweep(graph, log).later()
+
+
+class _Sweep:
+    def __init__(self, graph: Graph, log: Log) -> None:
+        self._graph, self._log = graph, log
+        self._router = Router(graph)
+        self._users = graph.users()
+        self._replaced: set[Node] = set()  # moves that overlap wait for the next sweep
+
+    def earlier(self) -> Graph:
+        def move(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+            if node.kind is not Kind.EXCHANGE:
+                return None
+            if node.detail.peers == 1:
+                self._log.fire(CANCEL, "an exchange in a group of one", node)
+                return new(node.operands[0])
+            route = self._gaining_route(node.operands[0], peer_digit(node), node, node, node.type.bytes)
+            if route is None:
+                return None
+            if route.nodes(Way.CANCEL):
+                self._log.fire(CANCEL, "it undoes an earlier exchange", node)
+            else:
+                self._log.fire(EARLIER, f"{route.sent / node.type.bytes:.0%} of the bytes are sent", node)
+            return route.build(build, new)
+
+        return rebuild(self._graph, move)
+
+    def later(self) -> Graph:
+        arrived: dict[Node, tuple[Node, Digit]] = {}  # from which exchange, and where its peers digit is now
+
+        def move(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+            if node.kind is Kind.EXCHANGE:
+                arrived[node] = node, peer_digit(node)
+                return None
+            ports = [port for port, operand in enumerate(node.operands) if operand in arrived]
+            if not ports:
+                return None
+            exchange, digit = arrived[node.operands[ports[0]]]
+            if (reached := table.forward(node, ports[0], digit)) is None:
+                return None
+            arrived[node] = exchange, reached
+            joins = len({arrived[node.operands[port]][0] for port in ports}) > 1
+            if not joins and node.type.bytes >= exchange.type.bytes:
+                return None
+            if (route := self._gaining_route(node, reached, exchange, node, -node.type.bytes)) is None:
+                return None
+            self._log.fire(LATER, "operands are combined first" if joins else f"{node.kind} comes first", node)
+            return send(build, route.build(build, new), reached, exchange.detail)
+
+        return rebuild(self._graph, move)
+
+    def _gaining_route(self, value: Node, digit: Digit, exchange: Node, root: Node, gain: int) -> Route | None:
+        for fused_only in (False, True):
+            route = self._router.route(value, digit, exchange, fused_only)
+            involved = {root, *route.nodes(Way.CANCEL, Way.THROUGH)}
+            if self._replaced.intersection([root, *route.nodes(*Way)]):
+                return None
+            unused = self._unused(root, reversed(route.nodes(Way.CANCEL, Way.THROUGH)))
+            if any(is_own_kernel(node) and node not in unused for node in route.nodes(Way.THROUGH)):
+                continue
+            if gain + sum(node.type.bytes for node in unused.intersection(route.nodes(Way.CANCEL))) <= route.sent:
+                return None
+            self._replaced |= involved & unused
+            return route
+        return None
+
+    def _unused(self, root: Node, users_first: Iterable[Node]) -> set[Node]:
+        unused = {root}
+        for node in users_first:
+            if unused.issuperset(self._users[node]):
+                unused.add(node)
+        return unused

@@ -1,0 +1,116 @@
+"""Recognises products: a complex array times a real one, and any array times a scalar."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hlotool.ir import names
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.effects import Spans
+from hlotool.ir.graph import Graph, Kind, Node, in_every_block
+from hlotool.ir.types import ValueType
+
+_PRODUCTS = {
+    "stablehlo.multiply": "multiply",
+    "stablehlo.divide": "divide",
+    **{name: op.removeprefix("stablehlo.") for name, op in names.SCALINGS.items()},
+}
+
+
+def is_op(node: Node, *ops: str) -> bool:
+    return node.kind is Kind.POINTWISE and not node.attributes and node.detail.partition(".")[2] in ops
+
+
+def join_scalings(graph: Graph) -> Graph:
+    """JAX spells `z * r` as complex(real(z) * r, imag(z) * r). As one node it is seen to be linear in z."""
+    return in_every_block(graph, _join_in_block)
+
+
+def _join_in_block(graph: Graph) -> Graph:
+    spans = Spans(graph)
+
+    def join(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        if not is_op(node, "complex"):
+            return None
+        for real in products(node.operands[0]):
+            for imaginary in products(node.operands[1]):
+                if (
+                    (real.op, real.factor) == (imaginary.op, imaginary.factor)
+                    and is_op(real.value, "real")
+                    and is_op(imaginary.value, "imag")
+                    and real.value.operands == imaginary.value.operands
+                    and real.value.operands[0].type.is_complex
+                    and spans.together(real.value, node)
+                    and spans.together(imaginary.value, node)
+                ):
+                    return build.product(real.op, new(real.value.operands[0]), new(real.factor))
+        return None
+
+    return rebuild(graph, join)
+
+
+def drop_added_zeros(graph: Graph) -> Graph:
+    """Python's `sum` starts from 0, which JAX adds to a complex z as complex(0 + real(z), imag(z))."""
+    spans = Spans(graph)
+
+    def drop(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        if not (is_op(node, "complex") and is_op(node.operands[0], "add") and is_op(node.operands[1], "imag")):
+            return None
+        total, imaginary = node.operands
+        for real, zero in (total.operands, total.operands[::-1]):
+            same = is_op(real, "real") and real.operands == imaginary.operands and real.operands[0].type == node.type
+            if same and is_zero(zero) and spans.together(real, node) and spans.together(imaginary, node):
+                return new(real.operands[0])
+        return None
+
+    return rebuild(graph, drop)
+
+
+@dataclass(frozen=True)
+class Product:
+    op: str  # multiply or divide
+    value: Node
+    factor: Node
+
+
+def products(node: Node) -> list[Product]:
+    """The ways to read a node as linear in one operand."""
+    if node.kind is not Kind.POINTWISE or node.attributes or node.detail not in _PRODUCTS or not node.type.is_inexact:
+        return []
+    left, right = node.operands
+    ways = [Product(_PRODUCTS[node.detail], left, right)]
+    return [*ways, Product("multiply", right, left)] if node.detail == "stablehlo.multiply" else ways
+
+
+def scalar_of(node: Node) -> Node | None:
+    """The scalar that an array repeats."""
+    while node.is_view or node.kind is Kind.BROADCAST:
+        node = node.operands[0]
+    return None if node.shape else node
+
+
+def is_zero(node: Node) -> bool:
+    scalar = scalar_of(node)
+    while scalar is not None and is_op(scalar, "convert"):
+        scalar = scalar.operands[0]
+    return scalar is not None and scalar.kind is Kind.CONSTANT and scalar.detail == 0
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Multiplication or division by a scalar."""
+
+    op: str
+    scalar: Node
+
+    def fits(self, value_type: ValueType) -> bool:
+        return self.scalar.type.element in (value_type.element, value_type.real_element)
+
+    def apply(self, build: Builder, x: Node, new: Callable[[Node], Node]) -> Node:
+        return build.product(self.op, x, build.broadcast(new(self.scalar), x.shape, ()))
+
+
+def as_scaled(node: Node) -> tuple[Node, Scale] | None:
+    for product in products(node):
+        if (scalar := scalar_of(product.factor)) is not None:
+            return product.value, Scale(product.op, scalar)
+    return None

@@ -1,0 +1,134 @@
+"""Transforms one array once where siblings transform it under different multipliers, as the parts of a gradient do.
+
+L(m·x) becomes m'·L(x) if m is a broadcast that is constant along the axes that L transforms.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+from hlotool.ir import table
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.layout import digits
+from hlotool.layout.digits import Digit
+from hlotool.rewrite.linearity import ANCHORS, signature
+from hlotool.rewrite.log import Log
+from hlotool.rewrite.runs import generated_values
+from hlotool.rewrite.scaling import Product, Scale, as_scaled, products
+from hlotool.rewrite.transport import Route, Router, peer_digit
+
+NAME = "shared stages"
+_SMALL_SHARE = 4  # an exchanged multiplier must be this many times smaller than the array
+
+
+@dataclass(frozen=True)
+class _Sibling:
+    source: Node
+    product: Product | None
+    scales: tuple[Scale, ...]
+    ops: tuple[Node, ...]  # views, then the anchor
+    route: Route | None = None  # of the multiplier, through an exchange
+
+
+def share_stages(graph: Graph, log: Log) -> Graph:
+    anchors = [node for node in graph.nodes if node.kind in ANCHORS]
+    if len(anchors) < 2:
+        return graph
+    finder = _Finder(graph)
+    families: defaultdict[Hashable, dict[Node, _Sibling]] = defaultdict(dict)
+    for anchor in anchors:
+        for sibling in finder.readings(anchor):
+            families[sibling.source, sibling.scales, signature(sibling.ops)][anchor] = sibling
+    shared: dict[Node, _Sibling] = {}
+    for family in families.values():
+        first = next(iter(family))
+        members = {a: s for a, s in family.items() if a not in shared and finder.router.spans.together(a, first)}
+        if len(members) > 1:
+            shared.update(members)
+            log.fire(NAME, f"one {first.kind} serves {len(members)} siblings", first)
+
+    def share(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        if (sibling := shared.get(node)) is None:
+            return None
+        x = new(sibling.source)
+        for scale in sibling.scales:
+            x = scale.apply(build, x, new)
+        for op in sibling.ops:
+            x = build.copy(op, [x])
+        if sibling.product is None:
+            return x
+        multiplier = sibling.route.build(build, new) if sibling.route else new(sibling.product.factor)
+        for view in sibling.ops[:-1]:
+            multiplier = build.copy(view, [multiplier])
+        return build.product(sibling.product.op, x, multiplier)
+
+    return rebuild(graph, share)
+
+
+class _Finder:
+    def __init__(self, graph: Graph) -> None:
+        self.router = Router(graph)
+        self._generated = generated_values(graph)
+
+    def readings(self, anchor: Node) -> list[_Sibling]:
+        """The anchor's operand as a plain array, and as a product whose multiplier could wait."""
+        if anchor.type != anchor.operands[0].type:
+            return []  # a real transform
+        ops, scales, node = [anchor], [], anchor.operands[0]
+        while self.router.spans.together(node, anchor):
+            if node.is_view:
+                ops.insert(0, node)
+                node = node.operands[0]
+            elif scaled := as_scaled(node):
+                node, scale = scaled
+                scales.append(scale)
+            else:
+                break
+        readings = [_Sibling(node, None, tuple(scales), tuple(ops))]
+        acted = [digits.whole_axis(anchor.shape, axis) for axis in anchor.axes]
+        for product in products(node) if self.router.spans.together(node, anchor) else ():
+            if product.factor not in self._generated:
+                continue
+            if anchor.kind is Kind.FFT:
+                if all(_is_constant_along(product.factor, part) for part in _before(ops[:-1], acted) or [None]):
+                    readings.append(_Sibling(product.value, product, tuple(scales), tuple(ops)))
+            elif len(parts := _before(ops[:-1], [peer_digit(anchor)]) or ()) == 1:
+                route = self.router.route(product.factor, parts[0], anchor, fused_only=True)
+                if route.sent * _SMALL_SHARE <= anchor.type.bytes:
+                    readings.append(_Sibling(product.value, product, tuple(scales), tuple(ops), route))
+        return readings
+
+
+def _before(views: list[Node], after: list[Digit]) -> list[Digit] | None:
+    """The digits of a chain's operand that become these digits of its result."""
+    for view in reversed(views):
+        before: list[Digit] = []
+        for digit in after:
+            if view.kind is Kind.TRANSPOSE:
+                before.append(digit.on(view.axes[digit.axis]))
+            elif (parts := digits.split_by_reshape(digit, view.shape, view.operands[0].shape)) is not None:
+                before += parts
+            else:
+                return None
+        after = before
+    return after
+
+
+def _is_constant_along(generated: Node, digit: Digit | None) -> bool:
+    pending, seen = [(generated, digit)], set()
+    while pending:
+        node, digit = cut = pending.pop()
+        if digit is None:
+            return False
+        if cut in seen:
+            continue
+        seen.add(cut)
+        if node.is_view:
+            pending += [(node.operands[0], part) for part in _before([node], [digit]) or [None]]
+        elif node.kind in (Kind.POINTWISE, Kind.BROADCAST):
+            cuts = zip(node.operands, table.backward(node, digit) or (), strict=True)
+            pending += [(operand, part) for operand, part in cuts if part]
+        else:
+            return False
+    return True

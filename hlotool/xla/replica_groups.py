@@ -1,0 +1,64 @@
+"""Reads replica groups from HLO text, in each of its three spellings."""
+
+import re
+from math import prod
+
+import numpy as np
+
+Rows = tuple[tuple[int, ...], ...]
+
+_IOTA = r"\[(?P<dims>[\d,]+)\](?:T\((?P<order>[\d,]+)\))?"
+_LISTED = re.compile(r"replica_groups=\{((?:\{[\d, ]*\},? ?)*)\}")
+_COUNTED = re.compile(rf"replica_groups=\[(?P<rows>\d+),\d+\]<={_IOTA}(?=,|$)")
+_MESH = re.compile(
+    rf"replica_groups=mesh\[(?P<mesh>[^\]]*)\](?:, device_ids=\((?:{_IOTA}|(?P<ids>[\d,]+))\))? \{{(?P<along>[^}}]*)\}}"
+)
+_MESH_AXIS = re.compile(r"'([^']*)'=(\d+)")
+_AXIS_REFERENCE = re.compile(r"'([^']*)'(?::\((\d+)\)(\d+))?")
+
+
+def read(attributes: str) -> Rows | None:
+    """The groups among an instruction's attributes. None if they are spelled in a way that is not known."""
+    if listed := _LISTED.search(attributes):
+        return tuple(tuple(_integers(row)) for row in re.findall(r"\{([^}]*)\}", listed[1]))
+    if counted := _COUNTED.search(attributes):
+        return _rows(_iota(counted).reshape(int(counted["rows"]), -1))
+    if mesh := _MESH.search(attributes):
+        return _along_mesh_axes(mesh)
+    return None
+
+
+def _along_mesh_axes(match: re.Match[str]) -> Rows | None:
+    sizes = {name: int(size) for name, size in _MESH_AXIS.findall(match["mesh"])}
+    references = _AXIS_REFERENCE.findall(match["along"])
+    if _MESH_AXIS.sub("", match["mesh"]).strip(", ") or _AXIS_REFERENCE.sub("", match["along"]).strip(", "):
+        return None
+    if any(name not in sizes for name, _, _ in references):
+        return None
+    ids = _iota(match) if match["dims"] else np.array(_integers(match["ids"] or "") or range(prod(sizes.values())))
+
+    # A reference may name part of an axis: `size` values, below `above` more major ones.
+    along = [(name, int(above or 1), int(size or sizes[name])) for name, above, size in references]
+    parts: list[tuple[str, int, int]] = []
+    for name, length in sizes.items():
+        done = 1
+        for part in sorted(part for part in along if part[0] == name):
+            parts += [(name, -done, part[1] // done), part]
+            done = part[1] * part[2]
+        parts.append((name, -done, length // done))
+    order = [axis for axis, part in enumerate(parts) if part not in along] + [parts.index(part) for part in along]
+    grid = ids.reshape([size for _, _, size in parts]).transpose(order)
+    return _rows(grid.reshape(-1, prod(size for _, _, size in along)))
+
+
+def _iota(match: re.Match[str]) -> np.ndarray:
+    dims = _integers(match["dims"])
+    return np.arange(prod(dims)).reshape(dims).transpose(_integers(match["order"] or "") or range(len(dims))).ravel()
+
+
+def _integers(text: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", text)]
+
+
+def _rows(table: np.ndarray) -> Rows:
+    return tuple(map(tuple, table.tolist()))
