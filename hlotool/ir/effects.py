@@ -74,6 +74,11 @@ def is_pure(node: Node) -> bool:
     return node.effect <= Effect.EXCHANGE
 
 
+def lets_pure_ops_pass(fence: Node) -> bool:
+    """A collective touches only its operands, so pure ops that it does not read may run after it."""
+    return fence.effect is Effect.COLLECTIVE
+
+
 class Spans:
     """Which ops of one block may be combined."""
 

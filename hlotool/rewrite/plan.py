@@ -9,6 +9,7 @@ from hlotool.rewrite.log import Log
 from hlotool.rewrite.merge_exchanges import merge_exchanges
 from hlotool.rewrite.overlap import overlap_exchanges
 from hlotool.rewrite.payload import flatten_payloads
+from hlotool.rewrite.schedule import hoist_collectives
 from hlotool.rewrite.simplify import simplify
 from hlotool.rewrite.tiling import tile
 from hlotool.rewrite.unscale import unscale_inverse_ffts
@@ -51,7 +52,7 @@ def plans_for(platform: str, cache_bytes: int | None, options: Options) -> list[
 
 
 def apply_plan(graph: Graph, plan: Plan, log: Log) -> Graph:
-    graph = collapse_views(graph)
+    graph = collapse_views(hoist_collectives(graph))
     if plan.simplify:
         graph = simplify(graph, log, plan.exact)
     if plan.merged_bytes:

@@ -15,10 +15,11 @@ from hlotool.rewrite.together import replace_together
 _COUNTER = ValueType((), "i32")
 
 
-def replace_run(graph: Graph, run: Run, length: int) -> Graph:
+def replace_run(graph: Graph, run: Run, length: int) -> tuple[Graph, dict[Node, Node]]:
+    """Also returns the map from old nodes to new."""
     reusable = () if run.extent % length else _reusable(graph, run)
     tiling = TileLoop(-(-run.extent // length), length, len(run.inputs), reusable)
-    return replace_together(graph, run.last, run.outputs, partial(_loop, run, tiling))[0]
+    return replace_together(graph, run.last, run.outputs, partial(_loop, run, tiling))
 
 
 def _loop(run: Run, tiling: TileLoop, build: Builder, new: dict[Node, Node]) -> list[Node]:

@@ -10,6 +10,7 @@ from hlotool.rewrite.runs import Run, RunFinder
 from hlotool.rewrite.tile_loop import replace_run
 from hlotool.rewrite.views import collapse_views
 
+_ANCHORS = (Kind.FFT, Kind.EXCHANGE)
 _TILES_IN_CACHE = 2  # a kernel's operand and its result
 _FEWEST_TILES = 4
 _LARGEST_TILE = 64  # times the cache. A tile that overflows it still spares whole arrays of scratch
@@ -30,23 +31,27 @@ def tile_length(extent: int, bytes_per_index: int, cache_bytes: int) -> int:
 
 
 def _tile_block(graph: Graph, log: Log, cache_bytes: int) -> Graph:
-    passed_over = 0  # anchors keep their sequence when the block is rebuilt
-    while True:
-        anchors = [node for node in graph.nodes if node.kind in (Kind.FFT, Kind.EXCHANGE)][passed_over:]
-        large = [node for node in anchors if node.type.bytes * _TILES_IN_CACHE >= _FEWEST_TILES * cache_bytes]
-        if not large:
-            return graph
-        finder = RunFinder(graph)
-        for seed in large:
-            if run := _best_run(finder, seed, cache_bytes):
-                break
+    smallest = _FEWEST_TILES * cache_bytes // _TILES_IN_CACHE
+    seeds = [node for node in _anchors_by_stage(graph) if node.type.bytes >= smallest]
+    finder = None
+    while seeds:
+        seed, finder = seeds.pop(0), finder or RunFinder(graph)
+        if (run := _best_run(finder, seed, cache_bytes)) is None:
             log.decline("tiling", f"no axis of this {seed.kind} gives tiles that save a pass", seed)
-        else:
-            return graph
-        passed_over += sum(node not in run.members for node in anchors[: anchors.index(seed)])
+            continue
         length = tile_length(run.extent, run.bytes_per_index, cache_bytes)
         log.fire("tiling", _describe(run, length), seed)
-        graph = collapse_views(replace_run(graph, run, length))
+        graph, new = replace_run(graph, run, length)
+        seeds, finder = [new[node] for node in seeds if node not in run.members], None
+    return collapse_views(graph)
+
+
+def _anchors_by_stage(graph: Graph) -> list[Node]:
+    """First stages first. A run seeded later would reach back into its siblings, and leave them scraps."""
+    stage = dict.fromkeys(graph.parameters, 0)
+    for node in graph.nodes:
+        stage[node] = max((stage[operand] for operand in node.operands), default=0) + (node.kind in _ANCHORS)
+    return sorted((node for node in graph.nodes if node.kind in _ANCHORS), key=stage.__getitem__)
 
 
 def _best_run(finder: RunFinder, seed: Node, cache_bytes: int) -> Run | None:
