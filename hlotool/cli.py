@@ -49,7 +49,8 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[
-        bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True)
+        bool,
+        typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True),
     ] = False,
 ) -> None:
     pass
@@ -60,7 +61,9 @@ def optimize(
     model: Annotated[Path, typer.Argument(help="StableHLO, as text or bytecode.")],
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="Where to write. Default: MODEL.opt.mlir. A .mlirbc file is bytecode."),
+        typer.Option(
+            "--output", "-o", help="Where to write. Default: MODEL.opt.mlir. A .mlirbc file is bytecode."
+        ),
     ] = None,
     target: TargetOption = None,
     exact: ExactOption = False,
@@ -90,12 +93,18 @@ def optimize(
 def bench(
     workloads: Annotated[list[str] | None, typer.Argument(help="Default: all. See --list.")] = None,
     target: TargetOption = None,
-    size: Annotated[int | None, typer.Option(min=16, help="The grid's edge. Default: each workload's own.")] = None,
+    size: Annotated[
+        int | None, typer.Option(min=16, help="The grid's edge. Default: each workload's own.")
+    ] = None,
     runs: Annotated[int, typer.Option(min=1, help="Timed rounds.")] = 15,
-    share: Annotated[bool, typer.Option("--share", help="Run one device's share, as on a single GPU.")] = False,
+    share: Annotated[
+        bool, typer.Option("--share", help="Run one device's share, as on a single GPU.")
+    ] = False,
     exact: ExactOption = False,
     overlap: OverlapOption = False,
-    output_format: Annotated[Format, typer.Option("--format", help="How to print the results.")] = Format.TABLE,
+    output_format: Annotated[
+        Format, typer.Option("--format", help="How to print the results.")
+    ] = Format.TABLE,
     list_only: Annotated[bool, typer.Option("--list", help="Name the workloads and exit.")] = False,
 ) -> None:
     """Check hlotool's results against jax.jit's, then time both. With h100 or a100, count in place of timing."""

@@ -15,7 +15,14 @@ from hlotool.xla import dispatch
 from hlotool.xla.compiler import LoweredCompiler
 
 
-def jit(fun: Callable[..., Any] | None = None, /, *, exact: bool = False, overlap: bool = False, **jit_options: Any) -> Any:
+def jit(
+    fun: Callable[..., Any] | None = None,
+    /,
+    *,
+    exact: bool = False,
+    overlap: bool = False,
+    **jit_options: Any,
+) -> Any:
     """Like `jax.jit`, and runs the cheapest of the program and its rewrites.
 
     Use it as `@jit`, `@jit(donate_argnums=0)` or `jit(f, ...)`, with any argument of `jax.jit`.
@@ -101,7 +108,10 @@ class _Lowered(_Stage):
     """Its text is the program as traced. Rewrites are chosen by compiling them, so they show in `compile()`."""
 
     def compile(
-        self, compiler_options: Mapping[str, Any] | None = None, *, device_assignment: tuple[Any, ...] | None = None
+        self,
+        compiler_options: Mapping[str, Any] | None = None,
+        *,
+        device_assignment: tuple[Any, ...] | None = None,
     ) -> jax.stages.Compiled:
         return _compile(self._options, self._stage, compiler_options, device_assignment)
 

@@ -4,6 +4,7 @@ from jaxlib.mlir import ir
 
 from hlotool.ir import manual, names, query
 from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.rewrite.unroll import could_unroll
 from hlotool.xla import hlo
 from hlotool.xla.compiler import Compiler
 from hlotool.xla.partition import partition
@@ -20,11 +21,19 @@ def partitioned(module: ir.Module, compiler: Compiler) -> ir.Module:
 
 def has_partitioning_callback(module: ir.Module) -> bool:
     """Such a call holds an address in the process that lowered it."""
-    return any(query.call_target(operation) in _PYTHON_CALLBACKS for operation in query.nested(module.operation))
+    return any(
+        query.call_target(operation) in _PYTHON_CALLBACKS for operation in query.nested(module.operation)
+    )
+
+
+def has_anchor(compiled: hlo.Module) -> bool:
+    return bool(compiled.count("fft") or compiled.count("all-to-all"))
 
 
 def hides_work(graph: Graph, compiled: hlo.Module) -> bool:
     """Whether the partitioned program could show the passes more than this graph does."""
+    if not has_anchor(compiled):
+        return any(node.unpartitioned and could_unroll(node) for node in graph.walk())
     manual_computations = sum(node.detail == "sdy.manual_computation" for node in graph.nodes)
     exchanges = sum(node.kind is Kind.EXCHANGE for node in graph.walk())
     return (

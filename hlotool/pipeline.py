@@ -49,7 +49,9 @@ def optimize_file(path: Path, target_name: str | None, options: Options) -> Outc
     try:
         return optimize(module, ModuleCompiler(target, replicas), options)
     except RuntimeError as error:
-        raise HlotoolError(f"XLA cannot compile {path} for {target.description}: {first_line(error)}") from None
+        raise HlotoolError(
+            f"XLA cannot compile {path} for {target.description}: {first_line(error)}"
+        ) from None
 
 
 def optimize(module: ir.Module, compiler: Compiler, options: Options) -> Outcome:
@@ -77,14 +79,19 @@ class _Source:
 def _source(outcome: Outcome, compiler: Compiler, options: Options) -> _Source | None:
     module, original = outcome.original.module, outcome.original
     replicas, partitions = query.device_counts(module)
-    may_partition = replicas == 1 and partitions > 1 and (original.hlo.count("fft") or original.hlo.count("all-to-all"))
-    if not (may_partition or Inlining(module).has_anchor("main")) or (graph := lift(module)) is None:
+    may_partition = replicas == 1 and partitions > 1
+    has_work = Inlining(module).has_anchor("main") or (
+        may_partition and partitioning.has_anchor(original.hlo)
+    )
+    if not has_work or (graph := lift(module)) is None:
         return None
     if may_partition and partitioning.hides_work(graph, original.hlo):
         with _fallback(outcome, "partition first"):
             log = Log()
             distributed = distribute_ffts(graph, module, log, options.exact)
-            per_device = partitioning.partitioned(emit(distributed, module) if log.fired else module, compiler)
+            per_device = partitioning.partitioned(
+                emit(distributed, module) if log.fired else module, compiler
+            )
             if per_device_graph := lift(per_device):
                 return _Source(per_device, per_device_graph, log)
     return _Source(module, graph, Log())
@@ -115,4 +122,6 @@ def _fallback(outcome: Outcome, stage: str) -> Iterator[None]:
     except Declined as reason:
         outcome.declined.append(Event(stage, str(reason), ""))
     except Exception as error:
-        outcome.failure = outcome.failure or f"{stage} failed with {type(error).__name__}: {first_line(error)}"
+        outcome.failure = (
+            outcome.failure or f"{stage} failed with {type(error).__name__}: {first_line(error)}"
+        )

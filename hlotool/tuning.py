@@ -59,7 +59,9 @@ class Candidate:
         return self.target.platform != "cpu" or not defects.has_unrunnable_fft(self.hlo)
 
 
-def why_it_loses(candidate: Candidate, best: Candidate, original: Candidate, compiler: Compiler) -> str | None:
+def why_it_loses(
+    candidate: Candidate, best: Candidate, original: Candidate, compiler: Compiler
+) -> str | None:
     """None if the candidate should replace the best one so far."""
     if compiler.interface(candidate.executable) != compiler.interface(original.executable):
         return "XLA gave it other shardings or layouts"

@@ -97,12 +97,16 @@ class Program:
             return None
         name, split, join = chosen
         x = exchange(x, name, split, join)
-        inner = self.rng.choice([self.pointwise, self.vector, self.iota, self.combine, self.reverse, self.fft])(x)
+        inner = self.rng.choice(
+            [self.pointwise, self.vector, self.iota, self.combine, self.reverse, self.fft]
+        )(x)
         return exchange(inner, name, join, split) if inner is not None and inner.shape == x.shape else None
 
     def siblings(self, x):
         """Sends variants of a value down one chain, and joins them."""
-        variants = [self.rng.choice([self.vector, self.vector, self.iota, lambda same: same])(x) for _ in range(3)]
+        variants = [
+            self.rng.choice([self.vector, self.vector, self.iota, lambda same: same])(x) for _ in range(3)
+        ]
         steps = self.rng.choices([self.fft, self.fft, self.exchange, self.transpose, self.pointwise], k=3)
         for step in steps:
             state, results = self.rng.getstate(), []
@@ -111,7 +115,9 @@ class Program:
                 results.append(step(variant))
             variants = variants if results[0] is None else results
         a, b, c = variants
-        return self.rng.choice([lambda: a + b - c, lambda: 2 * a - b / 3 + x.mean() * c, lambda: jnp.stack(variants)])()
+        return self.rng.choice(
+            [lambda: a + b - c, lambda: 2 * a - b / 3 + x.mean() * c, lambda: jnp.stack(variants)]
+        )()
 
     def filter(self, x):
         axes = self.rng.sample(range(x.ndim), min(2, x.ndim))
@@ -125,25 +131,45 @@ class Program:
     def reduce(self, x):
         axes = tuple(self.rng.sample(range(x.ndim), self.rng.randint(1, min(2, x.ndim))))
         keepdims = self.rng.random() < 0.5
-        return x.mean(axes, keepdims=keepdims) if self.rng.random() < 0.7 else x.real.max(axes, keepdims=keepdims)
+        return (
+            x.mean(axes, keepdims=keepdims)
+            if self.rng.random() < 0.7
+            else x.real.max(axes, keepdims=keepdims)
+        )
 
     def dot(self, x):
         axis = self.axis(x)
         if x.ndim > 2 and self.rng.random() < 0.3:
             batch = (axis + 1) % x.ndim
-            return lax.dot_general(x, x, (((axis,), (axis,)), ((batch,), (batch,)))) / (1 + jnp.abs(x).max() ** 2)
+            return lax.dot_general(x, x, (((axis,), (axis,)), ((batch,), (batch,)))) / (
+                1 + jnp.abs(x).max() ** 2
+            )
         weights = jnp.sin(jnp.arange(x.shape[axis] * 6.0)).reshape(6, -1)
         return jnp.tensordot(x, weights, (axis, 1))
 
     def slice(self, x):
         axis = self.axis(x)
         start = self.rng.randrange(1 + x.shape[axis] // 2)
-        return lax.slice_in_dim(x, start, x.shape[axis] - self.rng.randrange(2) * (start == 0), self.rng.choice([1, 1, 2]), axis) if x.shape[axis] > 2 else None
+        return (
+            lax.slice_in_dim(
+                x,
+                start,
+                x.shape[axis] - self.rng.randrange(2) * (start == 0),
+                self.rng.choice([1, 1, 2]),
+                axis,
+            )
+            if x.shape[axis] > 2
+            else None
+        )
 
     def window(self, x):
         axis = self.axis(x)
         window = lax.dynamic_slice_in_dim(x, lax.axis_index("y"), (x.shape[axis] + 1) // 2, axis)
-        return window if self.rng.random() < 0.5 else lax.dynamic_update_slice_in_dim(x, jnp.ones_like(window), 1, axis)
+        return (
+            window
+            if self.rng.random() < 0.5
+            else lax.dynamic_update_slice_in_dim(x, jnp.ones_like(window), 1, axis)
+        )
 
     def pad(self, x):
         margins = [(0, 0, 0)] * x.ndim
@@ -181,7 +207,9 @@ class Program:
 
 
 WEIGHTS = {
-    **dict.fromkeys(["iota", "combine", "reduce", "dot", "slice", "window", "pad", "concatenate", "reverse"], 2),
+    **dict.fromkeys(
+        ["iota", "combine", "reduce", "dot", "slice", "window", "pad", "concatenate", "reverse"], 2
+    ),
     **dict.fromkeys(["broadcast", "loop", "fence", "branch", "filter"], 1),
     **dict.fromkeys(["reshape", "vector", "there_and_back", "siblings"], 3),
     **dict.fromkeys(["transpose", "pointwise"], 4),

@@ -131,6 +131,13 @@ class Builder:
         (scaling,) = (name for name, real_op in names.SCALINGS.items() if real_op == f"stablehlo.{op}")
         return self.add(Node(Kind.POINTWISE, (x, factor), x.type, (), scaling))
 
+    def real(self, z: Node) -> Node:
+        return self.pointwise("real", z, element=z.type.real_element)
+
+    def conjugate(self, z: Node) -> Node:
+        imaginary = self.pointwise("negate", self.pointwise("imag", z, element=z.type.real_element))
+        return self.pointwise("complex", self.real(z), imaginary, element=z.type.element)
+
     def is_less(self, left: Node, right: Node) -> Node:
         direction = ("comparison_direction", stablehlo.ComparisonDirectionAttr.get("LT"))
         return self.pointwise("compare", left, right, element="i1", attributes=(direction,))
@@ -148,14 +155,22 @@ class Builder:
         shape = list(x.shape)
         for axis, (low, high, interior) in margins.items():
             shape[axis] += low + high + interior * (shape[axis] - 1)
-        node = Node(Kind.PAD, (x, value), x.type.reshaped(tuple(shape)), tuple(margins), tuple(margins.values()))
+        node = Node(
+            Kind.PAD, (x, value), x.type.reshaped(tuple(shape)), tuple(margins), tuple(margins.values())
+        )
         return self.add(node) if margins else x
 
     def concatenate(self, parts: Sequence[Node], axis: int) -> Node:
+        if len(parts) == 2 and _are_swapped_ends(parts[0], parts[1], axis):
+            return self.roll(parts[0].operands[0], axis, parts[1].shape[axis])
         shape = list(parts[0].shape)
         shape[axis] = sum(part.shape[axis] for part in parts)
         node = Node(Kind.CONCATENATE, tuple(parts), parts[0].type.reshaped(tuple(shape)), (axis,))
         return self.add(node) if len(parts) > 1 else parts[0]
+
+    def roll(self, x: Node, axis: int, first: int) -> Node:
+        first %= x.shape[axis]
+        return self.add(Node(Kind.ROLL, (x,), x.type, (axis,), first)) if first else x
 
     def reverse(self, x: Node, axes: Sequence[int]) -> Node:
         return self.add(Node(Kind.REVERSE, (x,), x.type, tuple(axes))) if axes else x
@@ -178,11 +193,26 @@ class Builder:
             value_type = ValueType((*x.shape[:-1], length), x.type.real_element)
         else:
             value_type = x.type
-        return self.add(Node(Kind.FFT, (x,), value_type, tuple(range(rank - len(transform.lengths), rank)), transform))
+        return self.add(
+            Node(Kind.FFT, (x,), value_type, tuple(range(rank - len(transform.lengths), rank)), transform)
+        )
+
+    def fft_along(self, x: Node, axes: Sequence[int], transform: Transform) -> Node:
+        order = [*(axis for axis in range(len(x.shape)) if axis not in axes), *axes]
+        return self.transpose(self.fft(self.transpose(x, order), transform), views.inverse_permutation(order))
 
     def exchange(self, x: Node, groups: Groups) -> Node:
         """Index i of axis 0 goes to peer i, and what peer i sent takes its place."""
         return self.add(Node(Kind.EXCHANGE, (x,), x.type, (0,), groups, effect=Effect.EXCHANGE))
+
+    def permute(self, x: Node, groups: Groups, places: Sequence[int]) -> Node:
+        """The peer at place i of each group sends the whole value to the one at `places[i]`."""
+        if list(places) == sorted(places):
+            return x
+        attributes = groups.permutation_attributes(places)
+        return self.add(
+            Node(Kind.OPAQUE, (x,), x.type, (), names.PERMUTE, attributes, effect=Effect.EXCHANGE)
+        )
 
     def all_to_all(self, x: Node, groups: Groups, split: int, join: int) -> Node:
         """A general exchange in normal form: pack, exchange along axis 0, unpack."""
@@ -191,6 +221,16 @@ class Builder:
         packed = self.move_axis(self.reshape(x, [*block[:split], groups.peers, *block[split:]]), split, 0)
         block[join] *= groups.peers
         return self.reshape(self.move_axis(self.exchange(packed, groups), 0, join), block)
+
+
+def _are_swapped_ends(tail: Node, head: Node, axis: int) -> bool:
+    if any(part.kind is not Kind.SLICE or part.axes != (axis,) for part in (tail, head)):
+        return False
+    cut, length = head.shape[axis], head.operands[0].shape[axis]
+    return tail.operands == head.operands and (head.detail, tail.detail) == (
+        ((0, cut, 1),),
+        ((cut, length, 1),),
+    )
 
 
 def parameter(value_type: ValueType, overwritable: bool = False) -> Node:
@@ -211,4 +251,6 @@ def rebuild(graph: Graph, rule: Rule) -> Graph:
         replacement = rule(builder, node, new.__getitem__)
         changed |= replacement is not None
         new[node] = replacement or builder.copy(node, [new[operand] for operand in node.operands])
-    return builder.finish(graph.parameters, [new[node] for node in graph.results], graph) if changed else graph
+    return (
+        builder.finish(graph.parameters, [new[node] for node in graph.results], graph) if changed else graph
+    )

@@ -27,7 +27,9 @@ class Classifier:
 
     def _own_effect(self, operation: ir.OpView) -> Effect:
         name = query.name_of(operation)
-        if any(isinstance(value.type, stablehlo.TokenType) for value in (*operation.operands, *operation.results)):
+        if any(
+            isinstance(value.type, stablehlo.TokenType) for value in (*operation.operands, *operation.results)
+        ):
             return Effect.UNKNOWN
         if name in names.PURE:
             return Effect.NONE
@@ -74,9 +76,9 @@ def is_pure(node: Node) -> bool:
     return node.effect <= Effect.EXCHANGE
 
 
-def lets_pure_ops_pass(fence: Node) -> bool:
-    """A collective touches only its operands, so pure ops that it does not read may run after it."""
-    return fence.effect is Effect.COLLECTIVE
+def lets_pure_ops_pass(node: Node) -> bool:
+    """A collective touches only its operands, so pure ops that it does not read may run on either side of it."""
+    return node.effect <= Effect.COLLECTIVE
 
 
 class Spans:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum, auto
 from typing import Any
 
@@ -33,6 +33,7 @@ class Kind(StrEnum):
     PAD = auto()  # axes: padded; detail: (low, high, interior) for each
     CONCATENATE = auto()  # axes: the joined one
     REVERSE = auto()  # axes: reversed
+    ROLL = auto()  # axes: the one rolled; detail: the index that comes first
     READ_WINDOW = auto()  # dynamic_slice. axes: those not taken whole; operands: array, a start for each
     WRITE_WINDOW = auto()  # dynamic_update_slice. Likewise; operands: array, update, starts
     EXCHANGE = auto()  # all_to_all that splits and joins axis 0, of one index per peer. detail: Groups
@@ -43,7 +44,7 @@ class Effect(IntEnum):
     """From harmless to immovable. An op with regions or a callee has the worst effect inside them."""
 
     NONE = auto()
-    EXCHANGE = auto()  # an all_to_all that passes understand
+    EXCHANGE = auto()  # an all_to_all that passes understand, or a permutation that one added
     ANNOTATION = auto()  # computes nothing, but steers the compiler even when unused
     COLLECTIVE = auto()
     BARRIER = auto()
@@ -56,6 +57,11 @@ class Effect(IntEnum):
 class Transform:
     type: str  # FFT, IFFT, RFFT or IRFFT
     lengths: Shape
+    origin: object = field(default_factory=object, compare=False)  # shared by the parts of one transform
+
+    @property
+    def is_inverse(self) -> bool:
+        return self.type.startswith("I")
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,5 +160,7 @@ def with_regions(graph: Graph, regions: dict[Node, tuple[Graph, ...]]) -> Graph:
         operands = tuple(new[operand] for operand in node.operands)
         new[node] = replace(node, operands=operands, regions=regions.get(node, node.regions))
     return replace(
-        graph, nodes=tuple(new[node] for node in graph.nodes), results=tuple(new[node] for node in graph.results)
+        graph,
+        nodes=tuple(new[node] for node in graph.nodes),
+        results=tuple(new[node] for node in graph.results),
     )

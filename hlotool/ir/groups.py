@@ -1,5 +1,6 @@
 """Replica groups: which devices take part in an exchange together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +10,7 @@ from jaxlib.mlir.dialects import stablehlo
 from hlotool.ir.meshes import Mesh
 
 Rows = tuple[tuple[int, ...], ...]
+_DEVICE_TO_DEVICE = 1
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,34 @@ class Groups:
         if self.spelling is not None:
             return self.spelling
         return ir.DenseIntElementsAttr.get(np.array(self.rows, np.int64))
+
+    def channel(self) -> dict[str, ir.Attribute]:
+        """Only a handle's presence has meaning for a collective. JAX gives them all this one."""
+        return (
+            {"channel_handle": stablehlo.ChannelHandle.get(1, _DEVICE_TO_DEVICE)}
+            if self.across_partitions
+            else {}
+        )
+
+    def permutation_attributes(self, places: Sequence[int]) -> tuple[tuple[str, ir.Attribute], ...]:
+        rows = np.array(self.rows, np.int64)
+        pairs = np.stack([rows.ravel(), rows[:, list(places)].ravel()], 1)
+        return (("source_target_pairs", ir.DenseIntElementsAttr.get(pairs)), *self.channel().items())
+
+    def times(self, other: "Groups") -> "Groups | None":
+        """Groups of both, if these are the columns and the others the rows of grids of devices."""
+        row_from = {row[0]: row for row in other.rows}
+        grids = [
+            [row_from[device] for device in column] for column in self.rows if row_from.keys() >= set(column)
+        ]
+        columns = {column for grid in grids for column in zip(*grid, strict=True)}
+        rows = {row for grid in grids for row in grid}
+        if self.across_partitions != other.across_partitions or (columns, rows) != (
+            set(self.rows),
+            set(other.rows),
+        ):
+            return None
+        return Groups(tuple(sum(grid, ()) for grid in grids), self.across_partitions)
 
 
 def read_groups(attributes: dict[str, ir.Attribute], meshes: dict[str, Mesh]) -> Groups | None:

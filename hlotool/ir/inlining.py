@@ -6,8 +6,8 @@ from jaxlib.mlir import ir
 
 from hlotool.ir import query
 
-_ANCHORS = ("stablehlo.fft", "stablehlo.all_to_all")
-_SMALL = 64  # ops; JAX wraps helpers such as `where` in calls, which would otherwise be walls
+_ANCHORS = ("stablehlo.fft", "stablehlo.all_to_all", "stablehlo.while")
+_SMALL = 128  # ops; JAX wraps helpers such as `where` in calls, which would otherwise be walls
 _LARGEST = 200_000  # ops; nested calls can grow exponentially
 _HARMLESS_SIGNATURE = {"jax.result_info", "jax.arg_info", "mhlo.layout_mode"}
 
@@ -24,7 +24,7 @@ class Inlining:
         self._contents: dict[str, _Contents] = {}
 
     def has_anchor(self, function: str) -> bool:
-        """Whether it, or anything it calls, has an FFT or an exchange."""
+        """Whether it, or anything it calls, has an FFT, an exchange or a loop."""
         return self._contents_of(function).has_anchor
 
     def callee_to_inline(self, call: ir.OpView) -> ir.OpView | None:
@@ -58,6 +58,8 @@ def _is_plain(function: ir.OpView) -> bool:
         and set(attributes) <= {"sym_name", "sym_visibility", "function_type"}
         and all(entry.name in _HARMLESS_SIGNATURE for entries in signature for entry in entries)
         and all(
-            entries["mhlo.layout_mode"].value == "default" for entries in signature if "mhlo.layout_mode" in entries
+            entries["mhlo.layout_mode"].value == "default"
+            for entries in signature
+            if "mhlo.layout_mode" in entries
         )
     )

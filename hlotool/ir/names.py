@@ -39,6 +39,10 @@ COLLECTIVES = _in_dialect(
     "stablehlo", "all_gather all_reduce all_to_all collective_broadcast collective_permute reduce_scatter"
 )
 
+GENERATORS = _in_dialect("stablehlo", "broadcast_in_dim constant iota")
+
+PERMUTE = "stablehlo.collective_permute"
+
 CONTROL_FLOW = _in_dialect("stablehlo", "case if while")
 
 ANNOTATIONS = _in_dialect("sdy", "propagation_barrier reshard sharding_constraint sharding_group")

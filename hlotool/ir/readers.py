@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from hlotool.ir import names, query
+from hlotool.ir import constants, names, query
 from hlotool.ir.builder import Builder
 from hlotool.ir.graph import DotAxes, Kind, Node, Transform
 from hlotool.ir.groups import read_groups
@@ -39,9 +39,13 @@ class Source:
 def _pointwise(build: Builder, op: Source) -> Node | None:
     name = query.name_of(op.operation)
     takes_scalars = name in ("stablehlo.select", "stablehlo.clamp")
-    if any(operand.shape != op.type.shape and (operand.shape or not takes_scalars) for operand in op.operands):
+    if any(
+        operand.shape != op.type.shape and (operand.shape or not takes_scalars) for operand in op.operands
+    ):
         return None
-    operands = tuple(x if x.shape == op.type.shape else build.broadcast(x, op.type.shape, ()) for x in op.operands)
+    operands = tuple(
+        x if x.shape == op.type.shape else build.broadcast(x, op.type.shape, ()) for x in op.operands
+    )
     return build.add(Node(Kind.POINTWISE, operands, op.type, (), name, tuple(op.attributes.items())))
 
 
@@ -79,7 +83,9 @@ def _reduce(build: Builder, op: Source) -> Node | None:
         or list(finish.operands) != list(combine.results)
     ):
         return None
-    return build.add(Node(Kind.REDUCE, op.operands, op.type, op.integers("dimensions"), query.name_of(combine)))
+    return build.add(
+        Node(Kind.REDUCE, op.operands, op.type, op.integers("dimensions"), query.name_of(combine))
+    )
 
 
 def _dot(build: Builder, op: Source) -> Node:
@@ -90,6 +96,28 @@ def _dot(build: Builder, op: Source) -> Node:
         tuple(zip(numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions, strict=True)),
     )
     return build.add(Node(Kind.DOT, op.operands, op.type, (), axes, tuple(others.items())))
+
+
+def _scatter(build: Builder, op: Source) -> Node | None:
+    """Only what `x.at[slices].set(y)` gives: one window, at a known place inside the array."""
+    array, indices, update = op.operands
+    numbers = stablehlo.ScatterDimensionNumbers(op.attributes["scatter_dimension_numbers"])
+    block = op.operation.regions[0].blocks[0]
+    sets = len(block.operations) == 1 and list(block.operations[0].operands) == [block.arguments[1]]
+    is_one_window = (
+        len(indices.shape) == 1 and numbers.index_vector_dim == 0 and len(update.shape) == len(array.shape)
+    )
+    place = constants.evaluate(indices) if sets and is_one_window and array.type == op.type else None
+    if place is None or update.type.element != array.type.element:
+        return None
+    starts = dict.fromkeys(range(len(array.shape)), 0)
+    starts.update(zip(numbers.scattered_dims_to_operand_dims, place.tolist(), strict=True))
+    if not all(0 <= start <= array.shape[axis] - update.shape[axis] for axis, start in starts.items()):
+        return None
+    element = indices.type.element
+    return build.write_window(
+        array, update, {axis: build.scalar(start, element) for axis, start in starts.items()}
+    )
 
 
 def transform_of(attributes: dict[str, ir.Attribute]) -> Transform:
@@ -110,7 +138,9 @@ READERS: dict[str, Callable[[Builder, Source], Node | None]] = {
     "stablehlo.broadcast_in_dim": lambda build, op: build.broadcast(
         op.operands[0], op.type.shape, op.integers("broadcast_dimensions")
     ),
-    "stablehlo.concatenate": lambda build, op: build.concatenate(op.operands, op.attributes["dimension"].value),
+    "stablehlo.concatenate": lambda build, op: build.concatenate(
+        op.operands, op.attributes["dimension"].value
+    ),
     "stablehlo.constant": _constant,
     "stablehlo.dot_general": _dot,
     "stablehlo.dynamic_slice": lambda build, op: build.read_window(
@@ -122,11 +152,14 @@ READERS: dict[str, Callable[[Builder, Source], Node | None]] = {
     "stablehlo.fft": lambda build, op: build.fft(op.operands[0], transform_of(op.attributes)),
     "stablehlo.iota": _iota,
     "stablehlo.pad": lambda build, op: build.pad(
-        op.operands[0], op.operands[1], op.windows("edge_padding_low", "edge_padding_high", "interior_padding")
+        op.operands[0],
+        op.operands[1],
+        op.windows("edge_padding_low", "edge_padding_high", "interior_padding"),
     ),
     "stablehlo.reduce": _reduce,
     "stablehlo.reshape": lambda build, op: build.reshape(op.operands[0], op.type.shape),
     "stablehlo.reverse": lambda build, op: build.reverse(op.operands[0], op.integers("dimensions")),
+    "stablehlo.scatter": _scatter,
     "stablehlo.slice": lambda build, op: build.slice(
         op.operands[0], op.windows("start_indices", "limit_indices", "strides")
     ),

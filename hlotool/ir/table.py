@@ -99,6 +99,7 @@ TABLE = {
     Kind.PAD: Entry(),
     Kind.CONCATENATE: Entry(),
     Kind.REVERSE: Entry(linear=True),
+    Kind.ROLL: Entry(linear=True),
     Kind.READ_WINDOW: Entry(),
     Kind.WRITE_WINDOW: Entry(),
     Kind.EXCHANGE: Entry(_exchange, fuses=False, linear=True),

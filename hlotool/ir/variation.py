@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hlotool.ir import effects
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.ir.groups import Groups
+from hlotool.ir.graph import Effect, Graph, Kind, Node
+from hlotool.ir.groups import Groups, read_groups
 
 _DEVICE_IDS = {"stablehlo.partition_id": True, "stablehlo.replica_id": False}
 _ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
@@ -44,9 +43,19 @@ def _uniform_nodes(graph: Graph, groups: Groups) -> set[Node]:
             known[node] = np.broadcast_to(numbers, devices.shape)
         elif _is_function_of_operands(node) and uniform.issuperset(node.operands):
             uniform.add(node)
+        elif gathered := _gathering_groups(node):
+            if gathered == groups or (uniform.issuperset(node.operands) and gathered.times(groups)):
+                uniform.add(node)
         if node in known and _same_bits_in_each_row(known[node]):
             uniform.add(node)
     return uniform
+
+
+def _gathering_groups(node: Node) -> Groups | None:
+    if node.kind is not Kind.OPAQUE or node.detail != "stablehlo.all_gather":
+        return None
+    attributes = dict(node.attributes)
+    return read_groups(attributes, {}) if "use_global_device_ids" in attributes else None
 
 
 def _same_bits_in_each_row(numbers: np.ndarray) -> bool:
@@ -56,7 +65,7 @@ def _same_bits_in_each_row(numbers: np.ndarray) -> bool:
 
 def _is_function_of_operands(node: Node) -> bool:
     may_ask_device = node.regions or node.detail in ("func.call", "stablehlo.composite")
-    return effects.is_pure(node) and node.kind is not Kind.EXCHANGE and not may_ask_device
+    return node.effect is Effect.NONE and not may_ask_device
 
 
 def _evaluate(node: Node, known: dict[Node, np.ndarray]) -> np.ndarray | None:
@@ -77,7 +86,9 @@ def _evaluate(node: Node, known: dict[Node, np.ndarray]) -> np.ndarray | None:
         result = np.array(node.detail)
     elif node.kind is Kind.POINTWISE and node.detail in _ARITHMETIC:
         operands = [numbers.astype(np.int64) for numbers in operands]
-        if not all(map(_is_small, operands)) or (node.detail.endswith(("divide", "remainder")) and not operands[1].all()):
+        if not all(map(_is_small, operands)) or (
+            node.detail.endswith(("divide", "remainder")) and not operands[1].all()
+        ):
             return None
         result = _ARITHMETIC[node.detail](*operands)
     else:

@@ -12,10 +12,11 @@ from hlotool.ir.types import ValueType, to_mlir
 
 Values = Sequence[ir.Value]
 _NUMPY_COMPLEX = {"complex<f32>": np.complex64, "complex<f64>": np.complex128}
-_DEVICE_TO_DEVICE = 1
 
 
-def _create(name: str, node: Node, operands: Values, regions: int = 0, **attributes: ir.Attribute) -> ir.OpView:
+def _create(
+    name: str, node: Node, operands: Values, regions: int = 0, **attributes: ir.Attribute
+) -> ir.OpView:
     all_attributes = {**dict(node.attributes), **attributes}
     return ir.Operation.create(name, [to_mlir(node.type)], list(operands), all_attributes, regions=regions)
 
@@ -47,7 +48,10 @@ def _pointwise(node: Node, operands: Values) -> ir.OpView:
         return _create(node.detail, node, operands)
     value, factor = operands
     parts = (stablehlo.real(value), stablehlo.imag(value))
-    scaled = [ir.Operation.create(names.SCALINGS[node.detail], [factor.type], [part, factor]).result for part in parts]
+    scaled = [
+        ir.Operation.create(names.SCALINGS[node.detail], [factor.type], [part, factor]).result
+        for part in parts
+    ]
     return _create("stablehlo.complex", node, scaled)
 
 
@@ -72,7 +76,9 @@ def _dot(node: Node, operands: Values) -> ir.OpView:
 
 def _fft(node: Node, operands: Values) -> ir.OpView:
     fft_type = stablehlo.FftTypeAttr.get(node.detail.type)
-    return _create("stablehlo.fft", node, operands, fft_type=fft_type, fft_length=_integers(node.detail.lengths))
+    return _create(
+        "stablehlo.fft", node, operands, fft_type=fft_type, fft_length=_integers(node.detail.lengths)
+    )
 
 
 def _columns(node: Node, untouched: Sequence[tuple[int, int, int]]) -> list[ir.Attribute]:
@@ -82,13 +88,31 @@ def _columns(node: Node, untouched: Sequence[tuple[int, int, int]]) -> list[ir.A
 
 def _slice(node: Node, operands: Values) -> ir.OpView:
     starts, limits, strides = _columns(node, [(0, size, 1) for size in node.shape])
-    return _create("stablehlo.slice", node, operands, start_indices=starts, limit_indices=limits, strides=strides)
+    return _create(
+        "stablehlo.slice", node, operands, start_indices=starts, limit_indices=limits, strides=strides
+    )
+
+
+def _roll(node: Node, operands: Values) -> ir.OpView:
+    def part(start: int, limit: int) -> ir.Value:
+        starts, limits = [0] * len(node.shape), list(node.shape)
+        starts[axis], limits[axis] = start, limit
+        return stablehlo.slice(operands[0], starts, limits, [1] * len(starts))
+
+    (axis,) = node.axes
+    parts = [part(node.detail, node.shape[axis]), part(0, node.detail)]
+    return _create("stablehlo.concatenate", node, parts, dimension=_integer(axis))
 
 
 def _pad(node: Node, operands: Values) -> ir.OpView:
     low, high, interior = _columns(node, [(0, 0, 0)] * len(node.shape))
     return _create(
-        "stablehlo.pad", node, operands, edge_padding_low=low, edge_padding_high=high, interior_padding=interior
+        "stablehlo.pad",
+        node,
+        operands,
+        edge_padding_low=low,
+        edge_padding_high=high,
+        interior_padding=interior,
     )
 
 
@@ -105,10 +129,8 @@ def _exchange(node: Node, operands: Values) -> ir.OpView:
         "concat_dimension": _integer(0),
         "split_count": _integer(node.detail.peers),
         "replica_groups": node.detail.attribute(),
+        **node.detail.channel(),
     }
-    if node.detail.across_partitions:
-        # Only a handle's presence has meaning for a collective. JAX gives them all this one.
-        attributes["channel_handle"] = stablehlo.ChannelHandle.get(1, _DEVICE_TO_DEVICE)
     return _create("stablehlo.all_to_all", node, operands, 0, **attributes)
 
 
@@ -134,6 +156,7 @@ WRITERS: dict[Kind, Callable[[Node, Values], ir.OpView]] = {
     Kind.REVERSE: lambda node, operands: _create(
         "stablehlo.reverse", node, operands, dimensions=_integers(sorted(node.axes))
     ),
+    Kind.ROLL: _roll,
     Kind.SLICE: _slice,
     Kind.TRANSPOSE: lambda node, operands: _create(
         "stablehlo.transpose", node, operands, permutation=_integers(node.axes)

@@ -6,7 +6,6 @@ from hlotool.ir import table
 from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.ir.groups import Groups
 from hlotool.layout import digits
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.transport import peer_digit
@@ -27,7 +26,7 @@ def compose_exchanges(graph: Graph, log: Log) -> Graph:
             first, digit = first.operands[0], cuts[0]
         if first.kind is not Kind.EXCHANGE or first in composed or len(users[first]) > 1 or digit.axis == 0:
             return None
-        joint = _product(first.detail, second.detail)
+        joint = first.detail.times(second.detail)
         if not spans.together(first, second) or (joint is None and first.detail != second.detail):
             return None
 
@@ -47,14 +46,3 @@ def compose_exchanges(graph: Graph, log: Log) -> Graph:
         return x
 
     return rebuild(graph, compose)
-
-
-def _product(first: Groups, second: Groups) -> Groups | None:
-    """Groups of both, if they are the columns and the rows of grids of devices."""
-    row_from = {row[0]: row for row in second.rows}
-    grids = [[row_from[device] for device in column] for column in first.rows if row_from.keys() >= set(column)]
-    columns = {column for grid in grids for column in zip(*grid, strict=True)}
-    rows = {row for grid in grids for row in grid}
-    if first.across_partitions != second.across_partitions or (columns, rows) != (set(first.rows), set(second.rows)):
-        return None
-    return Groups(tuple(sum(grid, ()) for grid in grids), first.across_partitions)

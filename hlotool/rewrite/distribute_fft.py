@@ -16,7 +16,7 @@ from hlotool.ir.meshes import Mesh
 from hlotool.ir.readers import transform_of
 from hlotool.layout import decomposition
 from hlotool.layout.decomposition import Problem, Stage
-from hlotool.layout.view import Shape, inverse_permutation
+from hlotool.layout.view import Shape
 from hlotool.rewrite.fft_shardings import FftSharding, global_ffts, in_global_blocks, is_global_fft, propagate
 from hlotool.rewrite.log import Log
 
@@ -37,7 +37,9 @@ def distribute_ffts(graph: Graph, module: ir.Module, log: Log, exact: bool = Fal
             sharding = sharding_of.get(node)
             if mirrored != (sharding is not None):
                 after_outward_fft.add(node)
-            return sharding and _distributed(build, node, new(node.operands[0]), sharding, mirrored, log, exact)
+            return sharding and _distributed(
+                build, node, new(node.operands[0]), sharding, mirrored, log, exact
+            )
 
         return rebuild(block, distribute)
 
@@ -84,7 +86,9 @@ def _local_program(
     for previous, stage in zip([None, *stages], stages, strict=False):
         if previous:
             lengths = tuple(problem.length(axis, done) for axis in range(len(x.shape)))
-            x = _with_lengths(build, _exchange(build, x, previous, stage, mesh), _local_shape(stage, lengths, mesh))
+            x = _with_lengths(
+                build, _exchange(build, x, previous, stage, mesh), _local_shape(stage, lengths, mesh)
+            )
         if stage.transformed:
             x = _transform(build, x, stage.transformed, problem, transform)
             done = done.union(stage.transformed)
@@ -99,7 +103,11 @@ def _exchange(build: Builder, x: Node, before: Stage, after: Stage, mesh: Mesh) 
     x = _with_lengths(build, x, (*x.shape[:split], length, *x.shape[split + 1 :]))
     if arriving != leaving:  # peers are numbered as in `leaving`, so their blocks are put in that sequence
         blocks = build.reshape(x, (*x.shape[:split], *(mesh.sizes[name] for name in arriving), -1))
-        permutation = [*range(split), *(split + arriving.index(name) for name in leaving), split + len(arriving)]
+        permutation = [
+            *range(split),
+            *(split + arriving.index(name) for name in leaving),
+            split + len(arriving),
+        ]
         x = build.reshape(build.transpose(blocks, permutation), x.shape)
     return build.all_to_all(x, Groups(mesh.groups(leaving), across_partitions=True), split, join)
 
@@ -107,9 +115,7 @@ def _exchange(build: Builder, x: Node, before: Stage, after: Stage, mesh: Mesh) 
 def _transform(build: Builder, x: Node, axes: tuple[int, ...], problem: Problem, whole: Transform) -> Node:
     kind = whole.type if problem.axes[-1] in axes else whole.type.replace("RFFT", "FFT")
     lengths = tuple(whole.lengths[problem.axes.index(axis)] for axis in axes)
-    permutation = [*(axis for axis in range(len(x.shape)) if axis not in axes), *axes]
-    result = build.fft(build.transpose(x, permutation), Transform(kind, lengths))
-    return build.transpose(result, inverse_permutation(permutation))
+    return build.fft_along(x, axes, Transform(kind, lengths))
 
 
 def _global_shape(stage: Stage, lengths: Shape) -> Shape:
@@ -117,7 +123,9 @@ def _global_shape(stage: Stage, lengths: Shape) -> Shape:
 
 
 def _local_shape(stage: Stage, lengths: Shape, mesh: Mesh) -> Shape:
-    return tuple(n // mesh.count(names) for n, names in zip(_global_shape(stage, lengths), stage.spec, strict=True))
+    return tuple(
+        n // mesh.count(names) for n, names in zip(_global_shape(stage, lengths), stage.spec, strict=True)
+    )
 
 
 def _with_lengths(build: Builder, x: Node, shape: Shape) -> Node:

@@ -93,7 +93,9 @@ def _overwriting(body: Graph, over: dict[int, int]) -> Graph:
         if (reader := readers.get(node)) is None:
             return None
         _, tile, start = node.operands
-        return build.write_window(reader.operands[0], build.reshape(new(tile), reader.shape), {reader.axes[0]: new(start)})
+        return build.write_window(
+            reader.operands[0], build.reshape(new(tile), reader.shape), {reader.axes[0]: new(start)}
+        )
 
     rebuilt = rebuild(body, write_over)
     source = {read: written for written, read in over.items()}
@@ -101,6 +103,8 @@ def _overwriting(body: Graph, over: dict[int, int]) -> Graph:
         rebuilt,
         parameters=tuple(node for index, node in enumerate(body.parameters) if index not in over),
         results=tuple(
-            rebuilt.results[source.get(index, index)] for index in range(len(body.results)) if index not in over
+            rebuilt.results[source.get(index, index)]
+            for index in range(len(body.results))
+            if index not in over
         ),
     )

@@ -49,7 +49,9 @@ def keep_padding(graph: Graph, log: Log) -> Graph:
             else:
                 parts = build.digit_first(new(node), digit)
                 padded = build.pad(parts, build.scalar(0, node.type.element), {0: (0, high, 0)})
-                result = build.digit_back(padded, digits.resized(node.shape, digit, length), digit._replace(size=length))
+                result = build.digit_back(
+                    padded, digits.resized(node.shape, digit, length), digit._replace(size=length)
+                )
             widened[node, digit] = result
             return result
 

@@ -16,7 +16,9 @@ def merge_exchanges(graph: Graph, log: Log, largest_bytes: int) -> Graph:
 
 
 def _merge_in_block(graph: Graph, log: Log, largest_bytes: int) -> Graph:
-    pending = [node for node in graph.nodes if node.kind is Kind.EXCHANGE and node.type.bytes <= largest_bytes]
+    pending = [
+        node for node in graph.nodes if node.kind is Kind.EXCHANGE and node.type.bytes <= largest_bytes
+    ]
     while len(pending) > 1:
         siblings = _siblings(graph, pending)
         pending = [node for node in pending if node not in siblings]
@@ -33,7 +35,8 @@ def _siblings(graph: Graph, pending: list[Node]) -> list[Node]:
     alike = {
         node
         for node in pending
-        if (node.detail, node.type.element) == (first.detail, first.type.element) and spans.together(node, first)
+        if (node.detail, node.type.element) == (first.detail, first.type.element)
+        and spans.together(node, first)
     }
     siblings, dependent = [], set()
     for node in graph.nodes:

@@ -35,10 +35,14 @@ class Run:
 
     def untiled(self) -> list[Node]:
         """Operands from outside that lack the digit."""
-        cuts = (zip(node.operands, table.backward(node, d) or (), strict=True) for node, d in self.members.items())
+        cuts = (
+            zip(node.operands, table.backward(node, d) or (), strict=True) for node, d in self.members.items()
+        )
         return list(dict.fromkeys(operand for pairs in cuts for operand, cut in pairs if cut is None))
 
-    def on_part(self, build: Builder, windows: list[Node], untiled: dict[Node, Node], length: int) -> list[Node]:
+    def on_part(
+        self, build: Builder, windows: list[Node], untiled: dict[Node, Node], length: int
+    ) -> list[Node]:
         """The outputs for `length` indices of the digit. Both windows and outputs have it as axis 0."""
         parts: dict[Cut, Node] = {}
         for (node, digit), window in zip(self.inputs, windows, strict=True):
@@ -72,7 +76,9 @@ class RunFinder:
         outputs = tuple(node for node in members if any(user not in members for user in self._users[node]))
         self._add_upstream(members, seed)
         ordered = {node: members[node] for node in sorted(members, key=self._position.__getitem__)}
-        inputs = (cut for node in ordered for cut in operand_cuts(node, ordered[node]) if cut[0] not in members)
+        inputs = (
+            cut for node in ordered for cut in operand_cuts(node, ordered[node]) if cut[0] not in members
+        )
         return Run(ordered, tuple(dict.fromkeys(inputs)), outputs)
 
     def _may_join(self, node: Node, seed: Node) -> bool:
@@ -88,7 +94,9 @@ class RunFinder:
             if any(operand in after_run for operand in node.operands):
                 after_run.add(node)
             elif ports:
-                reached = self._may_join(node, seed) and table.forward(node, ports[0], members[node.operands[ports[0]]])
+                reached = self._may_join(node, seed) and table.forward(
+                    node, ports[0], members[node.operands[ports[0]]]
+                )
                 wanted = reached and table.backward(node, reached)
                 if reached and wanted and all(wanted[port] == members[node.operands[port]] for port in ports):
                     members[node] = reached
@@ -142,7 +150,9 @@ class RunFinder:
                     if not exclusive:
                         shared.add(node)
             if node in members:
-                for operand, digit in zip(node.operands, table.backward(node, members[node]) or (), strict=True):
+                for operand, digit in zip(
+                    node.operands, table.backward(node, members[node]) or (), strict=True
+                ):
                     wanted.setdefault(operand, set()).add(digit)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hlotool.ir import names
+from hlotool.ir import constants, names
 from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node, in_every_block
@@ -53,11 +53,17 @@ def drop_added_zeros(graph: Graph) -> Graph:
     spans = Spans(graph)
 
     def drop(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
-        if not (is_op(node, "complex") and is_op(node.operands[0], "add") and is_op(node.operands[1], "imag")):
+        if not (
+            is_op(node, "complex") and is_op(node.operands[0], "add") and is_op(node.operands[1], "imag")
+        ):
             return None
         total, imaginary = node.operands
         for real, zero in (total.operands, total.operands[::-1]):
-            same = is_op(real, "real") and real.operands == imaginary.operands and real.operands[0].type == node.type
+            same = (
+                is_op(real, "real")
+                and real.operands == imaginary.operands
+                and real.operands[0].type == node.type
+            )
             if same and is_zero(zero) and spans.together(real, node) and spans.together(imaginary, node):
                 return new(real.operands[0])
         return None
@@ -74,7 +80,12 @@ class Product:
 
 def products(node: Node) -> list[Product]:
     """The ways to read a node as linear in one operand."""
-    if node.kind is not Kind.POINTWISE or node.attributes or node.detail not in _PRODUCTS or not node.type.is_inexact:
+    if (
+        node.kind is not Kind.POINTWISE
+        or node.attributes
+        or node.detail not in _PRODUCTS
+        or not node.type.is_inexact
+    ):
         return []
     left, right = node.operands
     ways = [Product(_PRODUCTS[node.detail], left, right)]
@@ -105,8 +116,20 @@ class Scale:
     def fits(self, value_type: ValueType) -> bool:
         return self.scalar.type.element in (value_type.element, value_type.real_element)
 
+    @property
+    def is_real(self) -> bool:
+        """JAX spells the factor of norm="ortho" as a complex number."""
+        if not self.scalar.type.is_complex:
+            return True
+        value = constants.evaluate(self.scalar)
+        return value is not None and bool(value.imag == 0)
+
     def apply(self, build: Builder, x: Node, new: Callable[[Node], Node]) -> Node:
-        return build.product(self.op, x, build.broadcast(new(self.scalar), x.shape, ()))
+        """A factor that `is_real` may also be applied to a real array."""
+        scalar = new(self.scalar)
+        if scalar.type.is_complex and not x.type.is_complex:
+            scalar = build.real(scalar)
+        return build.product(self.op, x, build.broadcast(scalar, x.shape, ()))
 
 
 def as_scaled(node: Node) -> tuple[Node, Scale] | None:

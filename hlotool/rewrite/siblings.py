@@ -43,7 +43,9 @@ def share_stages(graph: Graph, log: Log) -> Graph:
     shared: dict[Node, _Sibling] = {}
     for family in families.values():
         first = next(iter(family))
-        members = {a: s for a, s in family.items() if a not in shared and finder.router.spans.together(a, first)}
+        members = {
+            a: s for a, s in family.items() if a not in shared and finder.router.spans.together(a, first)
+        }
         if len(members) > 1:
             shared.update(members)
             log.fire(NAME, f"one {first.kind} serves {len(members)} siblings", first)
@@ -91,7 +93,9 @@ class _Finder:
             if product.factor not in self._generated:
                 continue
             if anchor.kind is Kind.FFT:
-                if all(_is_constant_along(product.factor, part) for part in _before(ops[:-1], acted) or [None]):
+                if all(
+                    _is_constant_along(product.factor, part) for part in _before(ops[:-1], acted) or [None]
+                ):
                     readings.append(_Sibling(product.value, product, tuple(scales), tuple(ops)))
             elif len(parts := _before(ops[:-1], [peer_digit(anchor)]) or ()) == 1:
                 route = self.router.route(product.factor, parts[0], anchor, fused_only=True)

@@ -3,30 +3,48 @@
 from collections.abc import Callable
 
 from hlotool.ir.graph import Graph, in_every_block
+from hlotool.rewrite.cancel_ffts import cancel_ffts
 from hlotool.rewrite.compose_exchanges import compose_exchanges
+from hlotool.rewrite.fft_axes import merge_ffts, split_ffts
+from hlotool.rewrite.hoist import hoist_invariants
 from hlotool.rewrite.keep_padding import keep_padding
 from hlotool.rewrite.linearity import ANCHORS, merge_linear_terms
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.move_exchanges import move_exchanges
+from hlotool.rewrite.prune import prune
+from hlotool.rewrite.real_ffts import halve_spectra
+from hlotool.rewrite.riders import fold_into_copies
+from hlotool.rewrite.rolls import cancel_rolls
 from hlotool.rewrite.scaling import drop_added_zeros, join_scalings
 from hlotool.rewrite.siblings import share_stages
 from hlotool.rewrite.split_axes import split_at_exchanged_axes
+from hlotool.rewrite.unroll import unroll_loops
 from hlotool.rewrite.views import collapse_views
 
 Pass = Callable[[Graph, Log], Graph]
 
-EXACT: tuple[Pass, ...] = (move_exchanges, keep_padding, compose_exchanges)
-REORDERING: tuple[Pass, ...] = (merge_linear_terms, share_stages)
+EXACT: tuple[Pass, ...] = (move_exchanges, keep_padding, cancel_rolls, compose_exchanges)
+ALL: tuple[Pass, ...] = (
+    *(move_exchanges, keep_padding, cancel_rolls),
+    *(cancel_ffts, merge_linear_terms, halve_spectra, prune, share_stages, compose_exchanges),
+)
 
 _MOST_ROUNDS = 100
 
 
 def simplify(graph: Graph, log: Log, exact: bool) -> Graph:
-    return in_every_block(join_scalings(graph), lambda block: _simplify_block(block, log, exact))
+    graph = join_scalings(graph)
+    if not exact:
+        # Merging first gives the axes of all transforms one sequence, however they were written.
+        graph = split_ffts(merge_ffts(unroll_loops(graph, log), log))
+    graph = in_every_block(graph, lambda block: _simplify_block(block, log, exact))
+    if not exact:
+        graph = fold_into_copies(merge_ffts(graph, log), log)
+    return hoist_invariants(graph, log)
 
 
 def _simplify_block(graph: Graph, log: Log, exact: bool) -> Graph:
-    passes = EXACT if exact else EXACT + REORDERING
+    passes = EXACT if exact else ALL
     graph = graph if exact else drop_added_zeros(graph)
     for _ in range(_MOST_ROUNDS):
         if not any(node.kind in ANCHORS for node in graph.nodes):

@@ -13,19 +13,27 @@ from hlotool.rewrite.runs import Run
 from hlotool.rewrite.together import replace_together
 
 _COUNTER = ValueType((), "i32")
+_FILLERS = 256
 
 
 def replace_run(graph: Graph, run: Run, length: int) -> tuple[Graph, dict[Node, Node]]:
     """Also returns the map from old nodes to new."""
     reusable = () if run.extent % length else _reusable(graph, run)
     tiling = TileLoop(-(-run.extent // length), length, len(run.inputs), reusable)
-    return replace_together(graph, run.last, run.outputs, partial(_loop, run, tiling))
+    earlier = sum(len(node.result_types or ()) for node in graph.nodes if node.kind is Kind.WHILE)
+    return replace_together(graph, run.last, run.outputs, partial(_loop, run, tiling, earlier))
 
 
-def _loop(run: Run, tiling: TileLoop, build: Builder, new: dict[Node, Node]) -> list[Node]:
+def _loop(
+    run: Run, tiling: TileLoop, earlier_carries: int, build: Builder, new: dict[Node, Node]
+) -> list[Node]:
     """Arrays enter and leave with the digit as axis 0. How they are stored is chosen later."""
     read = [build.digit_first(new[node], digit) for node, digit in run.inputs]
-    blank = [build.full(0, _with_digit_first(node.type, run.members[node])) for node in run.outputs]
+    # XLA would fill equal blanks once and copy that, so each gets a filler of its own.
+    blank = [
+        build.full(index % _FILLERS * node.type.is_inexact, _with_digit_first(node.type, run.members[node]))
+        for index, node in enumerate(run.outputs, earlier_carries)
+    ]
     carries = (build.scalar(0, _COUNTER.element), *read, *blank)
     types = tuple(carry.type for carry in carries)
     loop = Node(
@@ -50,7 +58,9 @@ def _reusable(graph: Graph, run: Run) -> tuple[int, ...]:
     return tuple(
         index
         for index, node in enumerate(values, 1)
-        if values.count(node) == 1 and spans.may_overwrite(node) and all(user in run.members for user in users[node])
+        if values.count(node) == 1
+        and spans.may_overwrite(node)
+        and all(user in run.members for user in users[node])
     )
 
 

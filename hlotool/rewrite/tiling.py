@@ -27,7 +27,9 @@ def tile(graph: Graph, log: Log, cache_bytes: int) -> Graph:
 def tile_length(extent: int, bytes_per_index: int, cache_bytes: int) -> int:
     """As many indices as fit. A slightly smaller divisor is preferred, since it repeats no work."""
     fitting = max(1, min(cache_bytes // (_TILES_IN_CACHE * bytes_per_index), extent // 2))
-    return next((length for length in range(fitting, (fitting - 1) // 2, -1) if extent % length == 0), fitting)
+    return next(
+        (length for length in range(fitting, (fitting - 1) // 2, -1) if extent % length == 0), fitting
+    )
 
 
 def _tile_block(graph: Graph, log: Log, cache_bytes: int) -> Graph:
@@ -57,7 +59,9 @@ def _anchors_by_stage(graph: Graph) -> list[Node]:
 def _best_run(finder: RunFinder, seed: Node, cache_bytes: int) -> Run | None:
     axes = (axis for axis, size in enumerate(seed.shape) if size > 1)
     runs = filter(None, (finder.grow(seed, digits.whole_axis(seed.shape, axis)) for axis in axes))
-    saving, best = max(((_saving(run, cache_bytes), run) for run in runs), key=lambda pair: pair[0], default=(0, None))
+    saving, best = max(
+        ((_saving(run, cache_bytes), run) for run in runs), key=lambda pair: pair[0], default=(0, None)
+    )
     return best if saving > 0 else None
 
 

@@ -8,7 +8,9 @@ from hlotool.ir.graph import Graph, Node
 Replacement = Callable[[Builder, dict[Node, Node]], Sequence[Node]]
 
 
-def replace_together(graph: Graph, last: Node, outputs: Collection[Node], replacement: Replacement) -> tuple[Graph, dict[Node, Node]]:
+def replace_together(
+    graph: Graph, last: Node, outputs: Collection[Node], replacement: Replacement
+) -> tuple[Graph, dict[Node, Node]]:
     """Builds new values for `outputs` where `last` stood. Their earlier readers move behind that point.
 
     Nothing that the replacement reads may depend on an output. Also returns the map from old nodes to new.

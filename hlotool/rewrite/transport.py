@@ -53,7 +53,9 @@ class Route:
                 value = new(node.operands[0])
             elif way is Way.THROUGH:
                 cuts = zip(node.operands, table.backward(node, digit) or (), strict=True)
-                value = build.copy(node, [built[operand, cut] if cut else new(operand) for operand, cut in cuts])
+                value = build.copy(
+                    node, [built[operand, cut] if cut else new(operand) for operand, cut in cuts]
+                )
             elif way is Way.SPREAD:
                 value = _spread(build, node, new(node.operands[0]), digit, self.groups)
             elif way is Way.PICK:
@@ -78,7 +80,11 @@ class Router:
             if (node, digit) not in best:
                 own = self._own_way(node, digit, exchange)
                 best[node, digit] = _sent(node, own, groups), own
-                if own is not Way.CANCEL and len(best) < _MOST_OPS and self._commutes(node, digit, exchange, fused_only):
+                if (
+                    own is not Way.CANCEL
+                    and len(best) < _MOST_OPS
+                    and self._commutes(node, digit, exchange, fused_only)
+                ):
                     through = sum(choose(*cut) for cut in dict.fromkeys(operand_cuts(node, digit)))
                     if through < best[node, digit][0] or not operand_cuts(node, digit):
                         best[node, digit] = through, Way.THROUGH
@@ -101,7 +107,11 @@ class Router:
             return Way.CANCEL if self.spans.together(node, exchange) else Way.SEND
         if self.variation.is_uniform(node, exchange.detail):
             return Way.PICK
-        spreads = node.kind is Kind.BROADCAST and digit.axis not in node.axes and self.spans.together(node, exchange)
+        spreads = (
+            node.kind is Kind.BROADCAST
+            and digit.axis not in node.axes
+            and self.spans.together(node, exchange)
+        )
         return Way.SPREAD if spreads else Way.SEND
 
     def _commutes(self, node: Node, digit: Digit, exchange: Node, fused_only: bool) -> bool:
@@ -111,7 +121,10 @@ class Router:
         return (
             cuts is not None
             and self.spans.together(node, exchange)
-            and all(cut or self.variation.is_uniform(x, exchange.detail) for x, cut in zip(node.operands, cuts, strict=True))
+            and all(
+                cut or self.variation.is_uniform(x, exchange.detail)
+                for x, cut in zip(node.operands, cuts, strict=True)
+            )
         )
 
 

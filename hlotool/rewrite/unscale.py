@@ -38,7 +38,9 @@ def _unscale_block(graph: Graph, log: Log) -> Graph:
     def carried_before(value: Node, fft: Node) -> bool:
         if len(users[value]) != 1 or not spans.together(value, fft):
             return False
-        return value.kind in _CARRIERS or (value.kind is Kind.RESHAPE and carried_before(value.operands[0], fft))
+        return value.kind in _CARRIERS or (
+            value.kind is Kind.RESHAPE and carried_before(value.operands[0], fft)
+        )
 
     def unscale(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
         if node.kind is not Kind.FFT or node.detail.type != "IFFT":
@@ -74,4 +76,6 @@ def _negate_index(build: Builder, x: Node, axes: list[int]) -> Node:
         return x
     *major, minor = axes
     at_zero = _negate_index(build, build.slice(x, {minor: (0, 1, 1)}), major)
-    return build.concatenate([at_zero, build.reverse(build.slice(x, {minor: (1, x.shape[minor], 1)}), axes)], minor)
+    return build.concatenate(
+        [at_zero, build.reverse(build.slice(x, {minor: (1, x.shape[minor], 1)}), axes)], minor
+    )

@@ -61,7 +61,9 @@ class ModuleCompiler:
         devices = self.target.devices
         backend = devices[0].client
         ids = np.reshape([device.id for device in devices], (self.replicas, -1))
-        options = compiler.get_compile_options(*ids.shape, ids, dict(self.options), detailed_logging=False, backend=backend)
+        options = compiler.get_compile_options(
+            *ids.shape, ids, dict(self.options), detailed_logging=False, backend=backend
+        )
         # As under jax.jit, an argument or result without a sharding takes the one that reaches it.
         options.executable_build_options.allow_spmd_sharding_propagation_to_parameters = [True]
         options.executable_build_options.allow_spmd_sharding_propagation_to_output = [True]

@@ -20,7 +20,13 @@ def is_tracing() -> bool:
 
 def _needs_jax_own_path() -> bool:
     """JAX's debugging modes run or check the traced program, not a compiled one."""
-    modes = (config.disable_jit, config.debug_nans, config.debug_infs, config.debug_key_reuse, config.enable_pgle)
+    modes = (
+        config.disable_jit,
+        config.debug_nans,
+        config.debug_infs,
+        config.debug_key_reuse,
+        config.enable_pgle,
+    )
     return is_tracing() or any(mode.value for mode in modes)
 
 

@@ -9,8 +9,18 @@ from hlotool.xla import hlo
 from hlotool.xla.hlo import Computation, Instruction
 
 _MOVES_NOTHING = frozenset(
-    "add-dependency after-all bitcast constant get-tuple-element opt-barrier parameter partition-id replica-id "
-    "tuple".split()
+    [
+        "add-dependency",
+        "after-all",
+        "bitcast",
+        "constant",
+        "get-tuple-element",
+        "opt-barrier",
+        "parameter",
+        "partition-id",
+        "replica-id",
+        "tuple",
+    ]
 )
 _COLLECTIVE = re.compile(r"(ragged-)?all-|collective-|reduce-scatter|send$|recv$")
 _WINDOW_READS = ("slice", "dynamic-slice")
@@ -58,7 +68,9 @@ class Traffic:
 def count(module: hlo.Module, sizes: Any, platform: str) -> Traffic:
     """`sizes` is an executable's `memory_analysis()`."""
     launches = tuple(_launches(module, module.entry, 1, platform))
-    return Traffic(launches, sizes.argument_size_in_bytes, sizes.output_size_in_bytes, sizes.temp_size_in_bytes)
+    return Traffic(
+        launches, sizes.argument_size_in_bytes, sizes.output_size_in_bytes, sizes.temp_size_in_bytes
+    )
 
 
 def _launches(module: hlo.Module, name: str, repeats: int, platform: str) -> Iterator[Launch]:
@@ -70,7 +82,14 @@ def _launches(module: hlo.Module, name: str, repeats: int, platform: str) -> Ite
         if op.opcode in ("while", "call", "async-start", "conditional"):
             # An unknown trip count is taken as 1, and every branch as taken, before and after alike.
             trips = int(op.find(r'"known_trip_count":\{"n":"(\d+)"') or 1)
-            roles = ("body", "calls", "to_apply", "branch_computations", "true_computation", "false_computation")
+            roles = (
+                "body",
+                "calls",
+                "to_apply",
+                "branch_computations",
+                "true_computation",
+                "false_computation",
+            )
             for callee in op.callees(*roles):
                 yield from _launches(module, callee, repeats * trips, platform)
         elif _COLLECTIVE.match(op.opcode):
@@ -81,7 +100,9 @@ def _launches(module: hlo.Module, name: str, repeats: int, platform: str) -> Ite
             axes = (op.find(r"fft_length=\{([^}]*)") or "").count(",") + 1
             yield Launch("fft", repeats, _whole(*read, op.bytes) * axes)
             if platform == "gpu" and op.find(r"fft_type=(IR?FFT)"):
-                yield Launch("fft-scaling", repeats, _whole(op.bytes, op.bytes))  # a cuBLAS pass that HLO omits
+                yield Launch(
+                    "fft-scaling", repeats, _whole(op.bytes, op.bytes)
+                )  # a cuBLAS pass that HLO omits
         elif op.opcode == "fusion":
             yield Launch("fusion", repeats, _fused_touches(module.computations[op.callees("calls")[0]], op))
         elif op.opcode in _WINDOW_READS:

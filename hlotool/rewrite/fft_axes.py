@@ -1,0 +1,177 @@
+"""Takes FFTs apart into one for each axis, for other rewrites to work on, and joins them where that costs less."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import permutations
+from math import prod
+
+from hlotool.ir import table
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.effects import Spans
+from hlotool.ir.graph import Graph, Kind, Node, Transform, in_every_block
+from hlotool.layout import digits
+from hlotool.layout import view as views
+from hlotool.layout.digits import Digit
+from hlotool.layout.view import Transpose, View
+from hlotool.rewrite.log import Log
+from hlotool.rewrite.scaling import as_scaled
+from hlotool.rewrite.views import collapse_views, seen_through, step_of
+
+MERGE = "merge FFTs"
+SPLIT = "split FFT"
+_MOST_AXES = 3  # of one StableHLO op
+_MAY_FOLLOW = {("FFT", "FFT"), ("RFFT", "FFT"), ("IFFT", "IFFT"), ("IFFT", "IRFFT")}
+
+
+def split_ffts(graph: Graph) -> Graph:
+    """The last axis goes first in a forward transform and last in an inverse one, as real transforms need."""
+
+    def split(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        if node.kind is not Kind.FFT or len(node.axes) == 1:
+            return None
+        whole, x = node.detail, new(node.operands[0])
+        for axis, length in list(zip(node.axes, whole.lengths, strict=True))[
+            :: 1 if whole.is_inverse else -1
+        ]:
+            kind = whole.type if axis == node.axes[-1] else whole.type.replace("RFFT", "FFT")
+            x = build.fft_along(x, (axis,), Transform(kind, (length,), whole.origin))
+        return x
+
+    return collapse_views(in_every_block(graph, lambda block: rebuild(block, split)))
+
+
+def merge_ffts(graph: Graph, log: Log) -> Graph:
+    return collapse_views(in_every_block(graph, lambda block: _merge_in_block(block, log)))
+
+
+@dataclass(frozen=True)
+class _Chain:
+    """FFTs over different axes, with the views and scalar factors between them."""
+
+    ops: tuple[Node, ...]
+    axes: tuple[Digit, ...]  # of each FFT, in the last op's result
+
+    @property
+    def ffts(self) -> list[Node]:
+        return [op for op in self.ops if op.kind is Kind.FFT]
+
+    @property
+    def has_one_origin(self) -> bool:
+        return len({fft.detail.origin for fft in self.ffts}) == 1
+
+    def takes(self, fft: Node) -> bool:
+        shape = fft.operands[0].shape
+        whole = {digits.whole_axis(shape, axis) for axis in range(len(shape) - 1)}
+        last = self.ffts[-1].detail
+        # cuFFT defines an inverse real FFT over several axes only for a symmetric spectrum.
+        is_defined = fft.detail.type != "IRFFT" or (self.has_one_origin and last.origin is fft.detail.origin)
+        fits = len(self.axes) < _MOST_AXES and whole.issuperset(self.axes)
+        fits &= all(scaled[1].fits(fft.type) for scaled in map(as_scaled, self.ops) if scaled)
+        return fits and is_defined and (last.type, fft.detail.type) in _MAY_FOLLOW
+
+
+def _merge_in_block(graph: Graph, log: Log) -> Graph:
+    if sum(node.kind is Kind.FFT for node in graph.nodes) < 2:
+        return graph
+    users = graph.users()
+    chains = _chains(graph, users)
+
+    def merge(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        if (chain := chains.get(node)) is None:
+            return None
+        ffts, x = chain.ffts, _untransformed(build, chain, new)
+        after = _views_after(node, users)
+        copies, axes = min((_merged_copies(x, node, axes, after), axes) for axes in _sequences(chain))
+        if copies > _separate_copies(ffts, after):
+            if chain.has_one_origin:
+                log.fire(SPLIT, f"{len(ffts)} FFTs need fewer copies than one", node)
+            return None
+        if not chain.has_one_origin:
+            log.fire(MERGE, f"one FFT in place of {len(ffts)}", node)
+        length_of = {digit.axis: fft.detail.lengths[0] for digit, fft in zip(chain.axes, ffts, strict=True)}
+        kind = "RFFT" if ffts[0].detail.type == "RFFT" else node.detail.type
+        x = build.fft_along(
+            x, axes, Transform(kind, tuple(length_of[axis] for axis in axes), node.detail.origin)
+        )
+        for op in chain.ops:
+            if scaled := as_scaled(op):
+                x = scaled[1].apply(build, x, new)
+        return x
+
+    return rebuild(graph, merge)
+
+
+def _chains(graph: Graph, users: dict[Node, list[Node | None]]) -> dict[Node, _Chain]:
+    """By their last FFT."""
+    spans = Spans(graph)
+    reaching: dict[Node, _Chain] = {}
+    complete: dict[Node, _Chain] = {}
+    for node in graph.nodes:
+        scaled = as_scaled(node)
+        operand = scaled[0] if scaled else node.operands[0] if node.operands else node
+        chain = reaching.get(operand) if len(users[operand]) == 1 and spans.together(operand, node) else None
+        if node.kind is Kind.FFT and len(node.axes) == 1:
+            own = digits.whole_axis(node.shape, node.axes[0])
+            if chain and chain.takes(node):
+                complete.pop(chain.ffts[-1], None)
+                reaching[node] = complete[node] = _Chain((*chain.ops, node), (*chain.axes, own))
+            elif own.size > 1:
+                reaching[node] = _Chain((node,), (own,))
+        elif chain and (node.is_view or scaled):
+            moved = [
+                digit for old in chain.axes if (digit := table.forward(node, 0, old) if node.is_view else old)
+            ]
+            if len(moved) == len(chain.axes):
+                reaching[node] = _Chain((*chain.ops, node), tuple(moved))
+    return complete
+
+
+def _untransformed(build: Builder, chain: _Chain, new: Callable[[Node], Node]) -> Node:
+    """The first FFT's operand, through the chain's views. A real one is longer than what they saw."""
+    first = chain.ops[0]
+    x, digit = new(first.operands[0]), digits.whole_axis(first.shape, first.axes[0])
+    for view in (op for op in chain.ops if op.is_view):
+        moved = table.forward(view, 0, digit)
+        assert moved is not None
+        digit, shape = moved, digits.resized(view.shape, moved, first.operands[0].shape[-1])
+        x = build.reshape(x, shape) if view.kind is Kind.RESHAPE else build.transpose(x, view.axes)
+    return x
+
+
+def _sequences(chain: _Chain) -> list[tuple[int, ...]]:
+    real = [digit.axis for digit, fft in zip(chain.axes, chain.ffts, strict=True) if "R" in fft.detail.type]
+    return [
+        axes for axes in permutations(digit.axis for digit in chain.axes) if not real or axes[-1] == real[0]
+    ]
+
+
+def _views_after(node: Node, users: dict[Node, list[Node | None]]) -> list[Node]:
+    after = []
+    while len(users[node]) == 1 and (user := users[node][0]) and user.is_view:
+        after.append(node := user)
+    return after
+
+
+def _merged_copies(x: Node, last: Node, axes: tuple[int, ...], after: list[Node]) -> int:
+    order = (*(axis for axis in range(len(x.shape)) if axis not in axes), *axes)
+    given = views.transpose(seen_through(x)[1], order)
+    back = [Transpose(views.inverse_permutation(order)), *map(step_of, after)]
+    taken = views.apply(views.dense([last.shape[axis] for axis in order]), back)
+    return _is_copy(given, prod(x.shape[a] for a in axes)) + _is_copy(
+        taken, prod(last.shape[a] for a in axes)
+    )
+
+
+def _separate_copies(ffts: list[Node], after: list[Node]) -> int:
+    taken = views.apply(views.dense(ffts[-1].shape), map(step_of, after))
+    first = ffts[0].operands[0]
+    between = (len(ffts) - 1) * (2 if ffts[0].detail.is_inverse else 1)  # each inverse has a scaling pass
+    return _is_copy(seen_through(first)[1], first.shape[-1]) + between + _is_copy(taken, ffts[-1].shape[-1])
+
+
+def _is_copy(view: View | None, transformed: int) -> bool:
+    """The batch can be stored in any order, so only the minor elements must stay in place."""
+    if view is None:
+        return True
+    shape, permutation = views.as_transpose(view)
+    return bool(shape) and (permutation[-1] != len(shape) - 1 or shape[-1] % transformed != 0)

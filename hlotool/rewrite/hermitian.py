@@ -1,0 +1,129 @@
+"""Follows the symmetry X[-k] = conj(X[k]) of a real array's spectrum through FFTs, views and exchanges."""
+
+from dataclasses import replace
+
+from hlotool.ir.builder import Builder
+from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.ir.groups import Groups
+from hlotool.ir.types import ValueType
+from hlotool.ir.variation import Variation
+from hlotool.layout import digits
+from hlotool.layout.digits import Digit
+from hlotool.rewrite.scaling import as_scaled, is_op, is_zero
+
+Frequency = tuple[Digit | Groups, ...]
+"""The parts of one index k, major first. Groups stand for the device's place among them."""
+
+Symmetry = frozenset[Frequency]
+"""The indices that are negated together. With none, the array is real."""
+
+_LONGEST = 32
+
+
+def symmetries(graph: Graph) -> dict[Node, Symmetry]:
+    """Of each complex value that is proved to have one."""
+    variation = Variation(graph)
+    found: dict[Node, Symmetry] = {}
+    for node in graph.nodes:
+        if not node.type.is_complex:
+            continue
+        if _real_source(node):
+            found[node] = frozenset()
+        elif (source := linear_operand(node)) in found:
+            if (symmetry := across(node, found[source], variation)) is not None:
+                found[node] = symmetry
+        elif is_op(node, "add", "subtract", "multiply"):
+            left, right = map(found.get, node.operands)
+            if left is not None and left == right:
+                found[node] = left
+    return found
+
+
+def linear_operand(node: Node) -> Node | None:
+    if scaled := as_scaled(node):
+        return scaled[0]
+    return node.operands[0] if node.is_view or node.kind in (Kind.FFT, Kind.EXCHANGE) else None
+
+
+def across(node: Node, symmetry: Symmetry, variation: Variation, backward: bool = False) -> Symmetry | None:
+    """The symmetry on the other side of an op that has a `linear_operand`."""
+    spread = {part for frequency in symmetry for part in frequency if isinstance(part, Groups)}
+    if scaled := as_scaled(node):
+        _, scale = scaled
+        is_even = all(variation.is_uniform(scale.scalar, groups) for groups in spread)
+        return symmetry if is_even and scale.is_real else None
+    if node.kind is Kind.FFT:
+        own = (digits.whole_axis(node.shape, node.axes[0]),)
+        touched = {
+            f for f in symmetry if any(isinstance(part, Digit) and part.axis in node.axes for part in f)
+        }
+        is_plain = len(node.axes) == 1 and node.type == node.operands[0].type and node.shape[-1] > 1
+        return symmetry ^ {own} if is_plain and touched <= {own} else None
+    if node.kind is Kind.EXCHANGE and not all(g == node.detail or g.times(node.detail) for g in spread):
+        return None
+    moved = []
+    for frequency in symmetry:
+        parts = [_moved(node, part, backward) for part in frequency]
+        if not all(parts):
+            return None
+        moved.append(_joined([part for group in parts for part in group or ()]))
+    return frozenset(moved)
+
+
+def _moved(node: Node, part: Digit | Groups, backward: bool) -> list[Digit] | list[Groups] | None:
+    if node.kind is Kind.EXCHANGE:
+        peers = digits.whole_axis(node.shape, 0)
+        if isinstance(part, Groups):
+            return [peers] if part == node.detail else [part]
+        return [node.detail] if part == peers else [part] if part.axis else None
+    if isinstance(part, Groups):
+        return [part]
+    if node.kind is Kind.TRANSPOSE:
+        return [part.on(node.axes[part.axis] if backward else node.axes.index(part.axis))]
+    shapes = (node.operands[0].shape, node.shape)
+    return digits.split_by_reshape(part, *(shapes[::-1] if backward else shapes))
+
+
+def _joined(parts: list[Digit | Groups]) -> Frequency:
+    joined: list[Digit | Groups] = []
+    for part in parts:
+        major = joined[-1] if joined else None
+        if (
+            isinstance(major, Digit)
+            and isinstance(part, Digit)
+            and major[:2] == (part.axis, part.stride * part.size)
+        ):
+            joined[-1] = part._replace(size=major.size * part.size)
+        else:
+            joined.append(part)
+    return tuple(joined)
+
+
+def _real_source(z: Node) -> Node | None:
+    from_real = is_op(z, "convert") and not z.operands[0].type.is_complex
+    return z.operands[0] if from_real or (is_op(z, "complex") and is_zero(z.operands[1])) else None
+
+
+def real_part(build: Builder, z: Node, depth: int = _LONGEST) -> Node:
+    """Takes it from before the array became complex, if only views and real factors came since."""
+    element = z.type.real_element
+    if source := _real_source(z):
+        return (
+            source if source.type.element == element else build.pointwise("convert", source, element=element)
+        )
+    if depth and (scaled := as_scaled(z)) and scaled[1].is_real:
+        return scaled[1].apply(build, real_part(build, scaled[0], depth - 1), lambda same: same)
+    if depth and z.is_view:
+        return build.copy(
+            replace(z, type=ValueType(z.shape, element)), [real_part(build, z.operands[0], depth - 1)]
+        )
+    return build.real(z)
+
+
+def completed(build: Builder, half: Node, length: int, digit_axes: int = 1) -> Node:
+    """The whole last axis from its indices up to the middle. The index k may span several last axes."""
+    last = len(half.shape) - 1
+    inner = build.slice(half, {last: (1, length - half.shape[last] + 1, 1)})
+    return build.concatenate(
+        [half, build.conjugate(build.reverse(inner, range(last + 1 - digit_axes, last + 1)))], last
+    )
