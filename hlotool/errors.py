@@ -5,6 +5,10 @@ class HlotoolError(Exception):
     """Bad input or a missing requirement. The message names the cause and the way out."""
 
 
+class TacticError(HlotoolError):
+    """A tactic file that cannot be followed. This is never answered with a fallback."""
+
+
 class FallbackWarning(UserWarning):
     """A rewrite failed, so the program runs without it."""
 

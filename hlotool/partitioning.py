@@ -21,9 +21,7 @@ def partitioned(module: ir.Module, compiler: Compiler) -> ir.Module:
 
 def has_partitioning_callback(module: ir.Module) -> bool:
     """Such a call holds an address in the process that lowered it."""
-    return any(
-        query.call_target(operation) in _PYTHON_CALLBACKS for operation in query.nested(module.operation)
-    )
+    return any(query.call_target(operation) in _PYTHON_CALLBACKS for operation in query.nested(module.operation))
 
 
 def has_anchor(compiled: hlo.Module) -> bool:

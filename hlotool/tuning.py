@@ -7,7 +7,7 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from hlotool.rewrite import overlap, unscale
-from hlotool.rewrite.log import Log
+from hlotool.rewrite.log import Log, Site
 from hlotool.xla import defects, hlo, traffic
 from hlotool.xla.compiler import Compiler
 from hlotool.xla.targets import Target
@@ -59,9 +59,16 @@ class Candidate:
         return self.target.platform != "cpu" or not defects.has_unrunnable_fft(self.hlo)
 
 
-def why_it_loses(
-    candidate: Candidate, best: Candidate, original: Candidate, compiler: Compiler
-) -> str | None:
+@dataclass(frozen=True)
+class Ranking:
+    """The tactics of one site, with the cost of the whole program under each that was tried."""
+
+    site: Site
+    costs: dict[str, float]  # seconds if timed, else the counted cost
+    timed: bool
+
+
+def why_it_loses(candidate: Candidate, best: Candidate, original: Candidate, compiler: Compiler) -> str | None:
     """None if the candidate should replace the best one so far."""
     if compiler.interface(candidate.executable) != compiler.interface(original.executable):
         return "XLA gave it other shardings or layouts"

@@ -1,4 +1,5 @@
 import importlib.metadata
+import logging
 import os
 
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
@@ -13,6 +14,8 @@ from hypothesis import settings
 
 from hlotool.xla import gpus, targets
 
+# With the CUDA plugin and no GPU, JAX logs a traceback and carries on.
+logging.getLogger("jax._src.xla_bridge").setLevel(logging.CRITICAL)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 jax.config.update("jax_default_device", jax.devices("cpu")[0])

@@ -1,6 +1,7 @@
 """Seeded random per-device programs, for a 3×2 mesh."""
 
 import random
+from functools import partial
 from math import prod
 
 import jax
@@ -10,6 +11,7 @@ from support import exchange
 
 PEERS = {"z": 3, "y": 2, ("z", "y"): 6}
 SHAPES = [(6, 12, 10), (12, 6, 9), (6, 5, 18), (4, 6, 3, 6), (18, 12)]
+FORWARD = (jnp.fft.fft, jnp.fft.ifft)
 LARGEST = 20_000
 
 
@@ -97,16 +99,12 @@ class Program:
             return None
         name, split, join = chosen
         x = exchange(x, name, split, join)
-        inner = self.rng.choice(
-            [self.pointwise, self.vector, self.iota, self.combine, self.reverse, self.fft]
-        )(x)
+        inner = self.rng.choice([self.pointwise, self.vector, self.iota, self.combine, self.reverse, self.fft])(x)
         return exchange(inner, name, join, split) if inner is not None and inner.shape == x.shape else None
 
     def siblings(self, x):
         """Sends variants of a value down one chain, and joins them."""
-        variants = [
-            self.rng.choice([self.vector, self.vector, self.iota, lambda same: same])(x) for _ in range(3)
-        ]
+        variants = [self.rng.choice([self.vector, self.vector, self.iota, lambda same: same])(x) for _ in range(3)]
         steps = self.rng.choices([self.fft, self.fft, self.exchange, self.transpose, self.pointwise], k=3)
         for step in steps:
             state, results = self.rng.getstate(), []
@@ -115,9 +113,7 @@ class Program:
                 results.append(step(variant))
             variants = variants if results[0] is None else results
         a, b, c = variants
-        return self.rng.choice(
-            [lambda: a + b - c, lambda: 2 * a - b / 3 + x.mean() * c, lambda: jnp.stack(variants)]
-        )()
+        return self.rng.choice([lambda: a + b - c, lambda: 2 * a - b / 3 + x.mean() * c, lambda: jnp.stack(variants)])()
 
     def filter(self, x):
         axes = self.rng.sample(range(x.ndim), min(2, x.ndim))
@@ -128,22 +124,70 @@ class Program:
         )
         return None if spectrum is None else jnp.fft.ifftn(spectrum, axes=axes).real
 
+    def spread_filter(self, x):
+        """A real array goes through FFTs and exchanges, meets a multiplier, and comes back."""
+        x, way_back = x.real, []
+        for axis in self.rng.sample(range(x.ndim), self.rng.randint(1, min(3, x.ndim))):
+            norm = self.rng.choice([None, None, "ortho"])
+            there, back = self.rng.sample([jnp.fft.fft, jnp.fft.ifft], 2) if self.rng.random() < 0.3 else FORWARD
+            x = there(x, axis=axis, norm=norm)
+            way_back.append(partial(back, axis=axis, norm=norm))
+            name, join = self.rng.choice(["z", "y"]), self.axis(x)
+            if x.shape[axis] % PEERS[name] == 0 and self.rng.random() < 0.7:
+                x = exchange(x, name, axis, join)
+                way_back.append(partial(exchange, axis=name, split=join, join=axis))
+        for multiply in self.rng.choices(
+            [self.vector, self.iota, self.combine, self.shifted, lambda z: z * (1 + 2j)], k=2
+        ):
+            x = x if (product := multiply(x)) is None else product
+        for step in reversed(way_back):
+            x = step(x)
+        return x.real
+
+    def shifted(self, x):
+        axes = self.rng.sample(range(x.ndim), self.rng.randint(1, x.ndim))
+        inner = self.rng.choice([self.vector, self.fft, self.iota])(jnp.fft.fftshift(x, axes))
+        return jnp.fft.ifftshift(inner, axes) if inner is not None and inner.shape == x.shape else None
+
+    def modes(self, x):
+        """Keeps a few frequencies, as Fourier layers and dealiasing do."""
+        axes = sorted(self.rng.sample(range(x.ndim), min(2, x.ndim)))
+        if any(x.shape[axis] < 5 for axis in axes):
+            return None
+        spectrum = jnp.fft.rfftn(x.real, axes=axes) if (real := self.rng.random() < 0.5) else jnp.fft.fftn(x, axes=axes)
+        kept = jnp.zeros_like(spectrum)
+        for _ in range(self.rng.randint(1, 3)):
+            corner = {axis: self.rng.choice([slice(2), slice(-1, None), slice(1, 3)]) for axis in axes}
+            index = tuple(corner.get(axis, slice(None)) for axis in range(x.ndim))
+            kept = kept.at[index].set(self.vector(spectrum[index]))
+        return (jnp.fft.irfftn if real else jnp.fft.ifftn)(kept, axes=axes)
+
+    def undone(self, x):
+        axes = self.rng.sample(range(x.ndim), min(2, x.ndim))
+        if any(x.shape[axis] < 2 for axis in axes):
+            return None
+        there, back = self.rng.sample(
+            [jnp.fft.rfftn, jnp.fft.irfftn] if self.rng.random() < 0.5 else [jnp.fft.fftn, jnp.fft.ifftn], 2
+        )
+        norm = self.rng.choice([None, "ortho"])
+        middle = there(x.real if there is jnp.fft.rfftn else x, axes=axes, norm=norm)
+        return back(middle * self.rng.choice([1, 0.5]), axes=axes[self.rng.randrange(len(axes)) :], norm=norm)
+
+    def iterate(self, x):
+        trips, axis = self.rng.choice([3, 8, 37]), self.axis(x)
+        fixed = self.rng.choice([lambda: x, lambda: jnp.fft.fft(x, axis=axis).real])
+        return lax.fori_loop(1, 1 + trips, lambda index, carry: carry / 2 + fixed() / index, x)
+
     def reduce(self, x):
         axes = tuple(self.rng.sample(range(x.ndim), self.rng.randint(1, min(2, x.ndim))))
         keepdims = self.rng.random() < 0.5
-        return (
-            x.mean(axes, keepdims=keepdims)
-            if self.rng.random() < 0.7
-            else x.real.max(axes, keepdims=keepdims)
-        )
+        return x.mean(axes, keepdims=keepdims) if self.rng.random() < 0.7 else x.real.max(axes, keepdims=keepdims)
 
     def dot(self, x):
         axis = self.axis(x)
         if x.ndim > 2 and self.rng.random() < 0.3:
             batch = (axis + 1) % x.ndim
-            return lax.dot_general(x, x, (((axis,), (axis,)), ((batch,), (batch,)))) / (
-                1 + jnp.abs(x).max() ** 2
-            )
+            return lax.dot_general(x, x, (((axis,), (axis,)), ((batch,), (batch,)))) / (1 + jnp.abs(x).max() ** 2)
         weights = jnp.sin(jnp.arange(x.shape[axis] * 6.0)).reshape(6, -1)
         return jnp.tensordot(x, weights, (axis, 1))
 
@@ -165,11 +209,7 @@ class Program:
     def window(self, x):
         axis = self.axis(x)
         window = lax.dynamic_slice_in_dim(x, lax.axis_index("y"), (x.shape[axis] + 1) // 2, axis)
-        return (
-            window
-            if self.rng.random() < 0.5
-            else lax.dynamic_update_slice_in_dim(x, jnp.ones_like(window), 1, axis)
-        )
+        return window if self.rng.random() < 0.5 else lax.dynamic_update_slice_in_dim(x, jnp.ones_like(window), 1, axis)
 
     def pad(self, x):
         margins = [(0, 0, 0)] * x.ndim
@@ -208,10 +248,24 @@ class Program:
 
 WEIGHTS = {
     **dict.fromkeys(
-        ["iota", "combine", "reduce", "dot", "slice", "window", "pad", "concatenate", "reverse"], 2
+        [
+            "iota",
+            "combine",
+            "reduce",
+            "dot",
+            "slice",
+            "window",
+            "pad",
+            "concatenate",
+            "reverse",
+            "shifted",
+            "modes",
+            "undone",
+        ],
+        2,
     ),
-    **dict.fromkeys(["broadcast", "loop", "fence", "branch", "filter"], 1),
-    **dict.fromkeys(["reshape", "vector", "there_and_back", "siblings"], 3),
+    **dict.fromkeys(["broadcast", "loop", "fence", "branch", "filter", "iterate"], 1),
+    **dict.fromkeys(["reshape", "vector", "there_and_back", "siblings", "spread_filter"], 3),
     **dict.fromkeys(["transpose", "pointwise"], 4),
     **dict.fromkeys(["fft", "exchange"], 9),
 }

@@ -59,9 +59,7 @@ def assert_close(actual, expected, tolerance=2e-5):
             np.testing.assert_array_equal(got, wanted)
         else:
             assert np.isfinite(wanted).all()
-            np.testing.assert_allclose(
-                got, wanted, rtol=0, atol=tolerance * np.abs(wanted).max(initial=1e-30)
-            )
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * np.abs(wanted).max(initial=1e-30))
 
 
 @dataclass

@@ -44,9 +44,7 @@ def numbered(shape):
 
 def with_numpy(array, steps):
     for step in steps:
-        array = (
-            array.transpose(step.permutation) if isinstance(step, Transpose) else array.reshape(step.after)
-        )
+        array = array.transpose(step.permutation) if isinstance(step, Transpose) else array.reshape(step.after)
     return array
 
 
@@ -103,9 +101,7 @@ def test_a_digit_keeps_its_value_through_a_reshape(primes, data):
         for stride, size in product(range(1, length + 1), range(2, length + 1)):
             digit = Digit(axis, stride, size)
             if length % (stride * size) == 0 and (moved := digits.through_reshape(digit, before, after)):
-                np.testing.assert_array_equal(
-                    coordinate(before, digit).reshape(after), coordinate(after, moved)
-                )
+                np.testing.assert_array_equal(coordinate(before, digit).reshape(after), coordinate(after, moved))
 
 
 def test_composition_is_partial():
@@ -121,9 +117,7 @@ def test_a_digit_that_a_reshape_splits_is_lost():
 def test_the_search_is_exact_on_trees_and_rings(seed, ring):
     rng = np.random.default_rng(seed)
     single = [rng.random(options) for options in rng.integers(1, 4, 6)]
-    edges = (
-        [((node + 1) % 6, node) for node in range(6)] if ring else [(n, rng.integers(n)) for n in range(1, 6)]
-    )
+    edges = [((node + 1) % 6, node) for node in range(6)] if ring else [(n, rng.integers(n)) for n in range(1, 6)]
     pairwise = [(a, b, rng.random((len(single[a]), len(single[b])))) for a, b in edges]
 
     def total(choice):

@@ -44,9 +44,16 @@ class Builder:
         return node
 
     def copy(self, node: Node, operands: Sequence[Node]) -> Node:
+        """A view may also be applied to another element type."""
         if node.kind is Kind.RESHAPE:
             return self.reshape(operands[0], node.shape)
+        if node.kind is Kind.TRANSPOSE:
+            return self.transpose(operands[0], node.axes)
         return self.add(replace(node, operands=tuple(operands)))
+
+    def keep(self, node: Node, operands: tuple[Node, ...]) -> Node:
+        """Like `copy`, for a node of the block that is being rebuilt."""
+        return self.add(node) if operands == node.operands else self.copy(node, operands)
 
     def finish(self, parameters: Sequence[Node], results: Sequence[Node], like: Graph | None = None) -> Graph:
         live = set(results)
@@ -155,9 +162,7 @@ class Builder:
         shape = list(x.shape)
         for axis, (low, high, interior) in margins.items():
             shape[axis] += low + high + interior * (shape[axis] - 1)
-        node = Node(
-            Kind.PAD, (x, value), x.type.reshaped(tuple(shape)), tuple(margins), tuple(margins.values())
-        )
+        node = Node(Kind.PAD, (x, value), x.type.reshaped(tuple(shape)), tuple(margins), tuple(margins.values()))
         return self.add(node) if margins else x
 
     def concatenate(self, parts: Sequence[Node], axis: int) -> Node:
@@ -193,9 +198,7 @@ class Builder:
             value_type = ValueType((*x.shape[:-1], length), x.type.real_element)
         else:
             value_type = x.type
-        return self.add(
-            Node(Kind.FFT, (x,), value_type, tuple(range(rank - len(transform.lengths), rank)), transform)
-        )
+        return self.add(Node(Kind.FFT, (x,), value_type, tuple(range(rank - len(transform.lengths), rank)), transform))
 
     def fft_along(self, x: Node, axes: Sequence[int], transform: Transform) -> Node:
         order = [*(axis for axis in range(len(x.shape)) if axis not in axes), *axes]
@@ -210,9 +213,7 @@ class Builder:
         if list(places) == sorted(places):
             return x
         attributes = groups.permutation_attributes(places)
-        return self.add(
-            Node(Kind.OPAQUE, (x,), x.type, (), names.PERMUTE, attributes, effect=Effect.EXCHANGE)
-        )
+        return self.add(Node(Kind.OPAQUE, (x,), x.type, (), names.PERMUTE, attributes, effect=Effect.EXCHANGE))
 
     def all_to_all(self, x: Node, groups: Groups, split: int, join: int) -> Node:
         """A general exchange in normal form: pack, exchange along axis 0, unpack."""
@@ -249,8 +250,8 @@ def rebuild(graph: Graph, rule: Rule) -> Graph:
     for node in graph.nodes:
         builder.location = node.location
         replacement = rule(builder, node, new.__getitem__)
-        changed |= replacement is not None
-        new[node] = replacement or builder.copy(node, [new[operand] for operand in node.operands])
-    return (
-        builder.finish(graph.parameters, [new[node] for node in graph.results], graph) if changed else graph
-    )
+        if replacement is not None:
+            assert replacement.type == node.type or node.result_types is not None, f"{node} became {replacement}"
+            changed = True
+        new[node] = replacement or builder.keep(node, tuple(map(new.__getitem__, node.operands)))
+    return builder.finish(graph.parameters, [new[node] for node in graph.results], graph) if changed else graph

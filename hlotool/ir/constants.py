@@ -32,12 +32,7 @@ def evaluate(node: Node, bound: Mapping[Node, Node] | None = None) -> np.ndarray
         node = (bound or {}).get(node, node)
         if node not in seen:
             seen[node] = None
-            if (
-                depth
-                and node.type.element in _DTYPES
-                and node.type.size <= _LARGEST
-                and (step := _step(node))
-            ):
+            if depth and node.type.element in _DTYPES and node.type.size <= _LARGEST and (step := _step(node)):
                 operands = [value(operand, depth - 1) for operand in node.operands]
                 if all(operand is not None for operand in operands):
                     seen[node] = np.asarray(step(*operands)).astype(_DTYPES[node.type.element])
@@ -72,8 +67,6 @@ def _step(node: Node) -> Callable[..., np.ndarray] | None:
         return None
     if node.detail == "stablehlo.convert":
         source = node.operands[0].type
-        keeps_value = node.type.is_complex or not (
-            source.is_complex or (source.is_inexact > node.type.is_inexact)
-        )
+        keeps_value = node.type.is_complex or not (source.is_complex or (source.is_inexact > node.type.is_inexact))
         return np.asarray if keeps_value else None
     return _ARITHMETIC.get(node.detail) or (_INEXACT.get(node.detail) if node.type.is_inexact else None)

@@ -27,9 +27,7 @@ class Classifier:
 
     def _own_effect(self, operation: ir.OpView) -> Effect:
         name = query.name_of(operation)
-        if any(
-            isinstance(value.type, stablehlo.TokenType) for value in (*operation.operands, *operation.results)
-        ):
+        if any(isinstance(value.type, stablehlo.TokenType) for value in (*operation.operands, *operation.results)):
             return Effect.UNKNOWN
         if name in names.PURE:
             return Effect.NONE
@@ -96,6 +94,9 @@ class Spans:
                 span += 1
             self._span[node] = span
         self._outlives_span.update(result for result in graph.results if self._span[result] != span)
+
+    def index(self, node: Node) -> int:
+        return self._span[node]
 
     def together(self, first: Node, second: Node) -> bool:
         """Whether both ops are pure, with no fence between them."""

@@ -43,9 +43,7 @@ def write_region(
 ) -> None:
     own = graph.parameters[: len(graph.parameters) - graph.captures]
     block = region.blocks.append(*(to_mlir(node.type) for node in own), arg_locs=locations)
-    values = {
-        node: [value] for node, value in zip(graph.parameters, [*block.arguments, *captured], strict=True)
-    }
+    values = {node: [value] for node, value in zip(graph.parameters, [*block.arguments, *captured], strict=True)}
     with ir.InsertionPoint(block):
         for node in graph.nodes:
             if node.kind is Kind.RESULT:

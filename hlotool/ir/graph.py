@@ -138,6 +138,13 @@ class Graph:
             for region in node.regions:
                 yield from region.walk()
 
+    def stages(self, *kinds: Kind) -> dict[Node, int]:
+        """The most ops of these kinds on any path up to each node. Two of them in one stage are independent."""
+        stage = dict.fromkeys(self.parameters, 0)
+        for node in self.nodes:
+            stage[node] = max(map(stage.__getitem__, node.operands), default=0) + (node.kind in kinds)
+        return stage
+
     def has(self, *kinds: Kind) -> bool:
         return any(node.kind in kinds for node in self.walk())
 

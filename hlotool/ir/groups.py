@@ -32,11 +32,7 @@ class Groups:
 
     def channel(self) -> dict[str, ir.Attribute]:
         """Only a handle's presence has meaning for a collective. JAX gives them all this one."""
-        return (
-            {"channel_handle": stablehlo.ChannelHandle.get(1, _DEVICE_TO_DEVICE)}
-            if self.across_partitions
-            else {}
-        )
+        return {"channel_handle": stablehlo.ChannelHandle.get(1, _DEVICE_TO_DEVICE)} if self.across_partitions else {}
 
     def permutation_attributes(self, places: Sequence[int]) -> tuple[tuple[str, ir.Attribute], ...]:
         rows = np.array(self.rows, np.int64)
@@ -46,9 +42,7 @@ class Groups:
     def times(self, other: "Groups") -> "Groups | None":
         """Groups of both, if these are the columns and the others the rows of grids of devices."""
         row_from = {row[0]: row for row in other.rows}
-        grids = [
-            [row_from[device] for device in column] for column in self.rows if row_from.keys() >= set(column)
-        ]
+        grids = [[row_from[device] for device in column] for column in self.rows if row_from.keys() >= set(column)]
         columns = {column for grid in grids for column in zip(*grid, strict=True)}
         rows = {row for grid in grids for row in grid}
         if self.across_partitions != other.across_partitions or (columns, rows) != (

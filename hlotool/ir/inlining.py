@@ -58,8 +58,6 @@ def _is_plain(function: ir.OpView) -> bool:
         and set(attributes) <= {"sym_name", "sym_visibility", "function_type"}
         and all(entry.name in _HARMLESS_SIGNATURE for entries in signature for entry in entries)
         and all(
-            entries["mhlo.layout_mode"].value == "default"
-            for entries in signature
-            if "mhlo.layout_mode" in entries
+            entries["mhlo.layout_mode"].value == "default" for entries in signature if "mhlo.layout_mode" in entries
         )
     )

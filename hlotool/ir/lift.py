@@ -88,11 +88,7 @@ class _Lifter:
             location = ir.Location.callsite(location, [scope.caller])
         scope.builder.location = location
 
-        if (
-            name == "func.call"
-            and not scope.frozen
-            and (callee := self._inlining.callee_to_inline(operation))
-        ):
+        if name == "func.call" and not scope.frozen and (callee := self._inlining.callee_to_inline(operation)):
             body = callee.regions[0].blocks[0]
             arguments = dict(zip(body.arguments, operands, strict=True))
             return self._block(body, replace(scope, values=arguments, outer=None, caller=location))
@@ -105,9 +101,7 @@ class _Lifter:
             or any("." in attribute for attribute in attributes)
             or any(operand in self._unpartitioned for operand in operands)
         )
-        plain = len(result_types) == 1 and all(
-            t.is_plain for t in (*result_types, *(x.type for x in operands))
-        )
+        plain = len(result_types) == 1 and all(t.is_plain for t in (*result_types, *(x.type for x in operands)))
         if understood and plain and name in READERS:
             source = Source(operation, attributes, operands, result_types[0], self._meshes)
             if (node := READERS[name](scope.builder, source)) is not None:
@@ -152,9 +146,7 @@ class _Lifter:
         for region in operation.regions:
             (block,) = region.blocks
             overwritable = node.detail == "stablehlo.while"
-            parameters = [
-                parameter(types.from_mlir(argument.type), overwritable) for argument in block.arguments
-            ]
+            parameters = [parameter(types.from_mlir(argument.type), overwritable) for argument in block.arguments]
             if is_manual:
                 for inside, outside in zip(parameters, node.operands, strict=True):
                     inside.detail = outside.kind is not Kind.PARAMETER or outside.detail
@@ -166,9 +158,7 @@ class _Lifter:
             read.append((inner.builder, parameters, self._block(block, inner), terminator))
         node.operands += tuple(captured)
         node.regions = tuple(
-            replace(
-                builder.finish([*own, *captured.values()], results), captures=len(captured), terminator=name
-            )
+            replace(builder.finish([*own, *captured.values()], results), captures=len(captured), terminator=name)
             for builder, own, results, name in read
         )
         scope.builder.location = node.location

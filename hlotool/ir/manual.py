@@ -31,19 +31,13 @@ def check_groups(imported: ir.Module, expected: frozenset[tuple[str, tuple[tuple
             groups = operation.attributes["replica_groups"]
             if not isinstance(groups, ir.DenseIntElementsAttr):
                 raise Declined("the import did not keep the replica groups as a table")
-            rows = (
-                tuple(tuple(int(id_) for id_ in row if id_ >= 0) for row in np.array(groups))
-                if len(groups)
-                else ()
-            )
+            rows = tuple(tuple(int(id_) for id_ in row if id_ >= 0) for row in np.array(groups)) if len(groups) else ()
             found.add((query.name_of(operation).partition(".")[2].replace("_", "-"), rows))
     if found != expected:
         raise Declined("the import changed the replica groups")
 
 
-def wrap(
-    imported: ir.Module, original: ir.Module, inputs: Sequence[Tiling], outputs: Sequence[Tiling]
-) -> ir.Module:
+def wrap(imported: ir.Module, original: ir.Module, inputs: Sequence[Tiling], outputs: Sequence[Tiling]) -> ir.Module:
     main = query.entry_function(original)
     assert main is not None
     signature = main.attributes["function_type"].value
@@ -115,9 +109,7 @@ def _call_with_shardy(
         specs = [spec for tiling, rank in tilings if (spec := mesh.spec_of(tiling.tiles, rank)) is not None]
         if len(specs) == len(tilings):
             attributes = mesh.manual_attributes(specs[: len(inputs)], specs[len(inputs) :])
-            computation = ir.Operation.create(
-                "sdy.manual_computation", result_types, arguments, attributes, regions=1
-            )
+            computation = ir.Operation.create("sdy.manual_computation", result_types, arguments, attributes, regions=1)
             block = computation.regions[0].blocks.append(*local.inputs)
             with ir.InsertionPoint(block):
                 ir.Operation.create("sdy.return", operands=_call_body(list(block.arguments), local))
@@ -141,14 +133,10 @@ def _call_with_gspmd(
         return ir.Operation.create("stablehlo.custom_call", [value_type], [value], attributes).result
 
     blocks = [
-        annotate(
-            names.ENTER_MANUAL, annotate("Sharding", value, value.type, tiling.gspmd), block_type, "{manual}"
-        )
+        annotate(names.ENTER_MANUAL, annotate("Sharding", value, value.type, tiling.gspmd), block_type, "{manual}")
         for value, tiling, block_type in zip(arguments, inputs, local.inputs, strict=True)
     ]
     return [
-        annotate(
-            names.LEAVE_MANUAL, annotate("Sharding", value, value.type, "{manual}"), whole_type, tiling.gspmd
-        )
+        annotate(names.LEAVE_MANUAL, annotate("Sharding", value, value.type, "{manual}"), whole_type, tiling.gspmd)
         for value, tiling, whole_type in zip(_call_body(blocks, local), outputs, result_types, strict=True)
     ]

@@ -26,9 +26,7 @@ class Mesh:
     def groups(self, axes: Sequence[str]) -> tuple[tuple[int, ...], ...]:
         along = [list(self.sizes).index(axis) for axis in axes]
         across = [axis for axis in range(len(self.sizes)) if axis not in along]
-        return tuple(
-            map(tuple, self.devices.transpose(across + along).reshape(-1, self.count(axes)).tolist())
-        )
+        return tuple(map(tuple, self.devices.transpose(across + along).reshape(-1, self.count(axes)).tolist()))
 
     def spec_of(self, tiles: np.ndarray, rank: int) -> Spec | None:
         """The spec under which each device holds the tile that `tiles[device]` names, if there is one."""
@@ -55,10 +53,7 @@ class Mesh:
         }
 
     def _sharding(self, spec: Spec) -> ir.Attribute:
-        axes = [
-            sdy.DimensionShardingAttr.get([sdy.AxisRefAttr.get(name) for name in names], True)
-            for names in spec
-        ]
+        axes = [sdy.DimensionShardingAttr.get([sdy.AxisRefAttr.get(name) for name in names], True) for names in spec]
         return sdy.TensorShardingAttr.get(self.name, axes)
 
 

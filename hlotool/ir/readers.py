@@ -39,13 +39,9 @@ class Source:
 def _pointwise(build: Builder, op: Source) -> Node | None:
     name = query.name_of(op.operation)
     takes_scalars = name in ("stablehlo.select", "stablehlo.clamp")
-    if any(
-        operand.shape != op.type.shape and (operand.shape or not takes_scalars) for operand in op.operands
-    ):
+    if any(operand.shape != op.type.shape and (operand.shape or not takes_scalars) for operand in op.operands):
         return None
-    operands = tuple(
-        x if x.shape == op.type.shape else build.broadcast(x, op.type.shape, ()) for x in op.operands
-    )
+    operands = tuple(x if x.shape == op.type.shape else build.broadcast(x, op.type.shape, ()) for x in op.operands)
     return build.add(Node(Kind.POINTWISE, operands, op.type, (), name, tuple(op.attributes.items())))
 
 
@@ -83,9 +79,7 @@ def _reduce(build: Builder, op: Source) -> Node | None:
         or list(finish.operands) != list(combine.results)
     ):
         return None
-    return build.add(
-        Node(Kind.REDUCE, op.operands, op.type, op.integers("dimensions"), query.name_of(combine))
-    )
+    return build.add(Node(Kind.REDUCE, op.operands, op.type, op.integers("dimensions"), query.name_of(combine)))
 
 
 def _dot(build: Builder, op: Source) -> Node:
@@ -104,9 +98,7 @@ def _scatter(build: Builder, op: Source) -> Node | None:
     numbers = stablehlo.ScatterDimensionNumbers(op.attributes["scatter_dimension_numbers"])
     block = op.operation.regions[0].blocks[0]
     sets = len(block.operations) == 1 and list(block.operations[0].operands) == [block.arguments[1]]
-    is_one_window = (
-        len(indices.shape) == 1 and numbers.index_vector_dim == 0 and len(update.shape) == len(array.shape)
-    )
+    is_one_window = len(indices.shape) == 1 and numbers.index_vector_dim == 0 and len(update.shape) == len(array.shape)
     place = constants.evaluate(indices) if sets and is_one_window and array.type == op.type else None
     if place is None or update.type.element != array.type.element:
         return None
@@ -115,9 +107,7 @@ def _scatter(build: Builder, op: Source) -> Node | None:
     if not all(0 <= start <= array.shape[axis] - update.shape[axis] for axis, start in starts.items()):
         return None
     element = indices.type.element
-    return build.write_window(
-        array, update, {axis: build.scalar(start, element) for axis, start in starts.items()}
-    )
+    return build.write_window(array, update, {axis: build.scalar(start, element) for axis, start in starts.items()})
 
 
 def transform_of(attributes: dict[str, ir.Attribute]) -> Transform:
@@ -138,9 +128,7 @@ READERS: dict[str, Callable[[Builder, Source], Node | None]] = {
     "stablehlo.broadcast_in_dim": lambda build, op: build.broadcast(
         op.operands[0], op.type.shape, op.integers("broadcast_dimensions")
     ),
-    "stablehlo.concatenate": lambda build, op: build.concatenate(
-        op.operands, op.attributes["dimension"].value
-    ),
+    "stablehlo.concatenate": lambda build, op: build.concatenate(op.operands, op.attributes["dimension"].value),
     "stablehlo.constant": _constant,
     "stablehlo.dot_general": _dot,
     "stablehlo.dynamic_slice": lambda build, op: build.read_window(

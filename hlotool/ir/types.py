@@ -53,11 +53,7 @@ class ValueType:
 
 
 def from_mlir(mlir_type: ir.Type) -> ValueType:
-    if (
-        isinstance(mlir_type, ir.RankedTensorType)
-        and mlir_type.has_static_shape
-        and mlir_type.encoding is None
-    ):
+    if isinstance(mlir_type, ir.RankedTensorType) and mlir_type.has_static_shape and mlir_type.encoding is None:
         element = str(mlir_type.element_type)
         if _ELEMENT.fullmatch(element):
             return ValueType(tuple(mlir_type.shape), element)

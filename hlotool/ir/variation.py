@@ -41,11 +41,11 @@ def _uniform_nodes(graph: Graph, groups: Groups) -> set[Node]:
                 known[node] = devices
         elif (numbers := _evaluate(node, known)) is not None:
             known[node] = np.broadcast_to(numbers, devices.shape)
-        elif _is_function_of_operands(node) and uniform.issuperset(node.operands):
+        elif (_is_function_of_operands(node) and uniform.issuperset(node.operands)) or (
+            (gathered := _gathering_groups(node))
+            and (gathered == groups or (uniform.issuperset(node.operands) and gathered.times(groups)))
+        ):
             uniform.add(node)
-        elif gathered := _gathering_groups(node):
-            if gathered == groups or (uniform.issuperset(node.operands) and gathered.times(groups)):
-                uniform.add(node)
         if node in known and _same_bits_in_each_row(known[node]):
             uniform.add(node)
     return uniform

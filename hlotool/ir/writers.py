@@ -14,9 +14,7 @@ Values = Sequence[ir.Value]
 _NUMPY_COMPLEX = {"complex<f32>": np.complex64, "complex<f64>": np.complex128}
 
 
-def _create(
-    name: str, node: Node, operands: Values, regions: int = 0, **attributes: ir.Attribute
-) -> ir.OpView:
+def _create(name: str, node: Node, operands: Values, regions: int = 0, **attributes: ir.Attribute) -> ir.OpView:
     all_attributes = {**dict(node.attributes), **attributes}
     return ir.Operation.create(name, [to_mlir(node.type)], list(operands), all_attributes, regions=regions)
 
@@ -48,10 +46,7 @@ def _pointwise(node: Node, operands: Values) -> ir.OpView:
         return _create(node.detail, node, operands)
     value, factor = operands
     parts = (stablehlo.real(value), stablehlo.imag(value))
-    scaled = [
-        ir.Operation.create(names.SCALINGS[node.detail], [factor.type], [part, factor]).result
-        for part in parts
-    ]
+    scaled = [ir.Operation.create(names.SCALINGS[node.detail], [factor.type], [part, factor]).result for part in parts]
     return _create("stablehlo.complex", node, scaled)
 
 
@@ -76,9 +71,7 @@ def _dot(node: Node, operands: Values) -> ir.OpView:
 
 def _fft(node: Node, operands: Values) -> ir.OpView:
     fft_type = stablehlo.FftTypeAttr.get(node.detail.type)
-    return _create(
-        "stablehlo.fft", node, operands, fft_type=fft_type, fft_length=_integers(node.detail.lengths)
-    )
+    return _create("stablehlo.fft", node, operands, fft_type=fft_type, fft_length=_integers(node.detail.lengths))
 
 
 def _columns(node: Node, untouched: Sequence[tuple[int, int, int]]) -> list[ir.Attribute]:
@@ -88,9 +81,7 @@ def _columns(node: Node, untouched: Sequence[tuple[int, int, int]]) -> list[ir.A
 
 def _slice(node: Node, operands: Values) -> ir.OpView:
     starts, limits, strides = _columns(node, [(0, size, 1) for size in node.shape])
-    return _create(
-        "stablehlo.slice", node, operands, start_indices=starts, limit_indices=limits, strides=strides
-    )
+    return _create("stablehlo.slice", node, operands, start_indices=starts, limit_indices=limits, strides=strides)
 
 
 def _roll(node: Node, operands: Values) -> ir.OpView:

@@ -59,12 +59,10 @@ def plan_mirrored(problem: Problem) -> list[Stage] | None:
 def plan(problem: Problem) -> list[Stage] | None:
     """None when no sequence of exchanges does it, as for an array with a single axis."""
     shards = map(problem.shards, problem.source)
-    padded = tuple(
-        _round_up(length, n) if n > 1 else 0 for length, n in zip(problem.before, shards, strict=True)
-    )
+    padded = tuple(_round_up(length, n) if n > 1 else 0 for length, n in zip(problem.before, shards, strict=True))
     sequence = count()
     queue = [(0.0, next(sequence), [_arrive(problem, Stage(problem.source, padded), frozenset())])]
-    seen = set()
+    seen: set[tuple[Spec, Shape, frozenset[int]]] = set()
     while queue and len(seen) < _MOST_STATES:
         cost, _, stages = heapq.heappop(queue)
         here, done = stages[-1], frozenset(axis for stage in stages for axis in stage.transformed)
@@ -77,9 +75,7 @@ def plan(problem: Problem) -> list[Stage] | None:
         is_real = (problem.real_input and not done) or (problem.real_output and finished)
         weight = (0.5 if is_real else 1.0) * (1.0 if finished else _BEFORE_LAST_TRANSFORM)
         for there in _exchanges(problem, here, done):
-            lengths = (
-                max(here.padded[a], there.padded[a], problem.length(a, done)) for a in range(len(padded))
-            )
+            lengths = (max(here.padded[a], there.padded[a], problem.length(a, done)) for a in range(len(padded)))
             path = [*stages, _arrive(problem, there, done)]
             heapq.heappush(queue, (cost + weight * prod(lengths), next(sequence), path))
     return None

@@ -50,13 +50,7 @@ def split_by_reshape(digit: Digit, before: Shape, after: Shape) -> list[Digit] |
     for axis, stride in enumerate(views.strides_of(after)):
         start, end = max(low, stride), min(low * digit.size, stride * after[axis])
         if start < end:
-            if (
-                start % low
-                or start % stride
-                or end % start
-                or (stride * after[axis]) % end
-                or (low * digit.size) % end
-            ):
+            if start % low or start % stride or end % start or (stride * after[axis]) % end or (low * digit.size) % end:
                 return None
             parts.append(Digit(axis, start // stride, end // start))
     return parts

@@ -35,10 +35,7 @@ def _parts(outcome: Outcome) -> Iterator[RenderableType]:
         yield from (Text(f"  {plan}: {reason}") for plan, reason in outcome.lost)
     yield _counts(outcome)
     yield Text("Per device. Counted from the compiled programs, not timed.", "dim")
-    if (
-        outcome.chosen.traffic.kernels > outcome.original.traffic.kernels
-        and outcome.chosen.target.platform == "cpu"
-    ):
+    if outcome.chosen.traffic.kernels > outcome.original.traffic.kernels and outcome.chosen.target.platform == "cpu":
         yield Text(_CPU_NOTE, "dim")
 
 

@@ -93,9 +93,7 @@ class _Rebuilder:
             stored[node] = self._node(build, node, [stored[operand] for operand in node.operands])
             if spans.outlives_span(node):
                 stored[node] = _Stored.as_written(stored[node].written_order(build))
-        results = self._ports(
-            build, [stored[node] for node in graph.results], carries if returns_carries else []
-        )
+        results = self._ports(build, [stored[node] for node in graph.results], carries if returns_carries else [])
         return build.finish(parameters, results, graph)
 
     def _node(self, build: Builder, node: Node, operands: list[_Stored]) -> _Stored:
@@ -103,9 +101,7 @@ class _Rebuilder:
             return operands[0].seen_as(build, node)
         if node in self._stated.reordered:
             site = self._stated.site_of[node]
-            inputs = tuple(
-                value.in_order(build, self._order(site, port)) for port, value in enumerate(operands)
-            )
+            inputs = tuple(value.in_order(build, self._order(site, port)) for port, value in enumerate(operands))
             if node.kind is Kind.EXCHANGE:
                 self._log.fire("axis order", f"exchange among {node.detail.peers} sent peers first", node)
             elif node.kind is Kind.FFT and self._chosen[site] != site.candidates[0]:

@@ -19,6 +19,8 @@ _LONGEST = 64
 
 
 def cancel_ffts(graph: Graph, log: Log) -> Graph:
+    if sum(node.kind is Kind.FFT for node in graph.nodes) < 2:
+        return graph
     spans, users = Spans(graph), graph.users()
     used_up: set[Node] = set()
 
@@ -34,10 +36,7 @@ def cancel_ffts(graph: Graph, log: Log) -> Graph:
         while not (node.kind is Kind.FFT and digit.axis in node.axes):
             is_shared |= len(users[node]) > 1
             cuts = table.backward(node, digit)
-            if (
-                not (cuts and spans.together(node, second) and _commutes(node, is_real))
-                or len(between) > _LONGEST
-            ):
+            if not (cuts and spans.together(node, second) and _commutes(node, is_real)) or len(between) > _LONGEST:
                 return None
             if node in used_up or (is_shared and node.kind in ANCHORS):
                 return None

@@ -20,7 +20,7 @@ def compose_exchanges(graph: Graph, log: Log) -> Graph:
     def compose(build: Builder, second: Node, new: Callable[[Node], Node]) -> Node | None:
         if second.kind is not Kind.EXCHANGE:
             return None
-        views, first, digit = [], second.operands[0], peer_digit(second)
+        views, first, digit = list[Node](), second.operands[0], peer_digit(second)
         while first.is_view and len(users[first]) == 1 and (cuts := table.backward(first, digit)) and cuts[0]:
             views.insert(0, first)
             first, digit = first.operands[0], cuts[0]

@@ -37,9 +37,9 @@ def distribute_ffts(graph: Graph, module: ir.Module, log: Log, exact: bool = Fal
             sharding = sharding_of.get(node)
             if mirrored != (sharding is not None):
                 after_outward_fft.add(node)
-            return sharding and _distributed(
-                build, node, new(node.operands[0]), sharding, mirrored, log, exact
-            )
+            if sharding is None:
+                return None
+            return _distributed(build, node, new(node.operands[0]), sharding, mirrored, log, exact)
 
         return rebuild(block, distribute)
 
@@ -86,9 +86,7 @@ def _local_program(
     for previous, stage in zip([None, *stages], stages, strict=False):
         if previous:
             lengths = tuple(problem.length(axis, done) for axis in range(len(x.shape)))
-            x = _with_lengths(
-                build, _exchange(build, x, previous, stage, mesh), _local_shape(stage, lengths, mesh)
-            )
+            x = _with_lengths(build, _exchange(build, x, previous, stage, mesh), _local_shape(stage, lengths, mesh))
         if stage.transformed:
             x = _transform(build, x, stage.transformed, problem, transform)
             done = done.union(stage.transformed)
@@ -123,9 +121,7 @@ def _global_shape(stage: Stage, lengths: Shape) -> Shape:
 
 
 def _local_shape(stage: Stage, lengths: Shape, mesh: Mesh) -> Shape:
-    return tuple(
-        n // mesh.count(names) for n, names in zip(_global_shape(stage, lengths), stage.spec, strict=True)
-    )
+    return tuple(n // mesh.count(names) for n, names in zip(_global_shape(stage, lengths), stage.spec, strict=True))
 
 
 def _with_lengths(build: Builder, x: Node, shape: Shape) -> Node:

@@ -13,7 +13,7 @@ from hlotool.layout import digits
 from hlotool.layout import view as views
 from hlotool.layout.digits import Digit
 from hlotool.layout.view import Transpose, View
-from hlotool.rewrite.log import Log
+from hlotool.rewrite.log import LEAVE, Log
 from hlotool.rewrite.scaling import as_scaled
 from hlotool.rewrite.views import collapse_views, seen_through, step_of
 
@@ -30,9 +30,7 @@ def split_ffts(graph: Graph) -> Graph:
         if node.kind is not Kind.FFT or len(node.axes) == 1:
             return None
         whole, x = node.detail, new(node.operands[0])
-        for axis, length in list(zip(node.axes, whole.lengths, strict=True))[
-            :: 1 if whole.is_inverse else -1
-        ]:
+        for axis, length in list(zip(node.axes, whole.lengths, strict=True))[:: 1 if whole.is_inverse else -1]:
             kind = whole.type if axis == node.axes[-1] else whole.type.replace("RFFT", "FFT")
             x = build.fft_along(x, (axis,), Transform(kind, (length,), whole.origin))
         return x
@@ -40,8 +38,9 @@ def split_ffts(graph: Graph) -> Graph:
     return collapse_views(in_every_block(graph, lambda block: rebuild(block, split)))
 
 
-def merge_ffts(graph: Graph, log: Log) -> Graph:
-    return collapse_views(in_every_block(graph, lambda block: _merge_in_block(block, log)))
+def merge_ffts(graph: Graph, log: Log, separate_origins: bool) -> Graph:
+    """Joins the parts of one transform again, or with `separate_origins` also FFTs that were written apart."""
+    return collapse_views(in_every_block(graph, lambda block: _merge_in_block(block, log, separate_origins)))
 
 
 @dataclass(frozen=True)
@@ -70,11 +69,11 @@ class _Chain:
         return fits and is_defined and (last.type, fft.detail.type) in _MAY_FOLLOW
 
 
-def _merge_in_block(graph: Graph, log: Log) -> Graph:
+def _merge_in_block(graph: Graph, log: Log, separate_origins: bool) -> Graph:
     if sum(node.kind is Kind.FFT for node in graph.nodes) < 2:
         return graph
     users = graph.users()
-    chains = _chains(graph, users)
+    chains = _chains(graph, users, separate_origins)
 
     def merge(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
         if (chain := chains.get(node)) is None:
@@ -82,17 +81,19 @@ def _merge_in_block(graph: Graph, log: Log) -> Graph:
         ffts, x = chain.ffts, _untransformed(build, chain, new)
         after = _views_after(node, users)
         copies, axes = min((_merged_copies(x, node, axes, after), axes) for axes in _sequences(chain))
-        if copies > _separate_copies(ffts, after):
-            if chain.has_one_origin:
-                log.fire(SPLIT, f"{len(ffts)} FFTs need fewer copies than one", node)
+        is_cheaper = copies <= _separate_copies(ffts, after)
+        what = f"FFTs of lengths {sorted(fft.detail.lengths[0] for fft in ffts)}"
+        if chain.has_one_origin:
+            if log.choose(SPLIT, what, node, ["split"], LEAVE if is_cheaper else "split") != LEAVE:
+                log.fire(SPLIT, f"{len(ffts)} FFTs in place of one", node)
+                return None
+        elif log.choose(MERGE, what, node, ["merge"], "merge" if is_cheaper else LEAVE) == LEAVE:
             return None
-        if not chain.has_one_origin:
+        else:
             log.fire(MERGE, f"one FFT in place of {len(ffts)}", node)
         length_of = {digit.axis: fft.detail.lengths[0] for digit, fft in zip(chain.axes, ffts, strict=True)}
         kind = "RFFT" if ffts[0].detail.type == "RFFT" else node.detail.type
-        x = build.fft_along(
-            x, axes, Transform(kind, tuple(length_of[axis] for axis in axes), node.detail.origin)
-        )
+        x = build.fft_along(x, axes, Transform(kind, tuple(length_of[axis] for axis in axes), node.detail.origin))
         for op in chain.ops:
             if scaled := as_scaled(op):
                 x = scaled[1].apply(build, x, new)
@@ -101,7 +102,7 @@ def _merge_in_block(graph: Graph, log: Log) -> Graph:
     return rebuild(graph, merge)
 
 
-def _chains(graph: Graph, users: dict[Node, list[Node | None]]) -> dict[Node, _Chain]:
+def _chains(graph: Graph, users: dict[Node, list[Node | None]], separate_origins: bool) -> dict[Node, _Chain]:
     """By their last FFT."""
     spans = Spans(graph)
     reaching: dict[Node, _Chain] = {}
@@ -112,15 +113,13 @@ def _chains(graph: Graph, users: dict[Node, list[Node | None]]) -> dict[Node, _C
         chain = reaching.get(operand) if len(users[operand]) == 1 and spans.together(operand, node) else None
         if node.kind is Kind.FFT and len(node.axes) == 1:
             own = digits.whole_axis(node.shape, node.axes[0])
-            if chain and chain.takes(node):
+            if chain and chain.takes(node) and (separate_origins or chain.ops[0].detail.origin is node.detail.origin):
                 complete.pop(chain.ffts[-1], None)
                 reaching[node] = complete[node] = _Chain((*chain.ops, node), (*chain.axes, own))
             elif own.size > 1:
                 reaching[node] = _Chain((node,), (own,))
         elif chain and (node.is_view or scaled):
-            moved = [
-                digit for old in chain.axes if (digit := table.forward(node, 0, old) if node.is_view else old)
-            ]
+            moved = [digit for old in chain.axes if (digit := table.forward(node, 0, old) if node.is_view else old)]
             if len(moved) == len(chain.axes):
                 reaching[node] = _Chain((*chain.ops, node), tuple(moved))
     return complete
@@ -140,9 +139,7 @@ def _untransformed(build: Builder, chain: _Chain, new: Callable[[Node], Node]) -
 
 def _sequences(chain: _Chain) -> list[tuple[int, ...]]:
     real = [digit.axis for digit, fft in zip(chain.axes, chain.ffts, strict=True) if "R" in fft.detail.type]
-    return [
-        axes for axes in permutations(digit.axis for digit in chain.axes) if not real or axes[-1] == real[0]
-    ]
+    return [axes for axes in permutations(digit.axis for digit in chain.axes) if not real or axes[-1] == real[0]]
 
 
 def _views_after(node: Node, users: dict[Node, list[Node | None]]) -> list[Node]:
@@ -157,9 +154,7 @@ def _merged_copies(x: Node, last: Node, axes: tuple[int, ...], after: list[Node]
     given = views.transpose(seen_through(x)[1], order)
     back = [Transpose(views.inverse_permutation(order)), *map(step_of, after)]
     taken = views.apply(views.dense([last.shape[axis] for axis in order]), back)
-    return _is_copy(given, prod(x.shape[a] for a in axes)) + _is_copy(
-        taken, prod(last.shape[a] for a in axes)
-    )
+    return _is_copy(given, prod(x.shape[a] for a in axes)) + _is_copy(taken, prod(last.shape[a] for a in axes))
 
 
 def _separate_copies(ffts: list[Node], after: list[Node]) -> int:

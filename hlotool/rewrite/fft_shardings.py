@@ -75,9 +75,7 @@ def propagate(graph: Graph, module: ir.Module) -> list[FftSharding | None]:
         if not is_global_fft(node):
             return None
         value, last = tagged(build, new(node.operands[0])), len(node.shape) - 1
-        value = build.pointwise(
-            "convert" if node.type.is_complex else "real", value, element=node.type.element
-        )
+        value = build.pointwise("convert" if node.type.is_complex else "real", value, element=node.type.element)
         growth = node.shape[last] - value.shape[last]
         return tagged(build, build.pad(value, build.scalar(0, node.type.element), {last: (0, growth, 0)}))
 
@@ -88,9 +86,7 @@ def propagate(graph: Graph, module: ir.Module) -> list[FftSharding | None]:
         if _TAG in operation.attributes and "sdy.sharding" in operation.attributes:
             (sharding,) = sdy.TensorShardingPerValueAttr(operation.attributes["sdy.sharding"]).shardings
             found[operation.attributes[_TAG].value] = read_sharding(sharding, meshes)
-    return [
-        _joined(found.get(index), found.get(index + 1), meshes_of(module)) for index in range(0, probes, 2)
-    ]
+    return [_joined(found.get(index), found.get(index + 1), meshes_of(module)) for index in range(0, probes, 2)]
 
 
 def _joined(

@@ -1,11 +1,8 @@
 """Follows the symmetry X[-k] = conj(X[k]) of a real array's spectrum through FFTs, views and exchanges."""
 
-from dataclasses import replace
-
 from hlotool.ir.builder import Builder
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.ir.groups import Groups
-from hlotool.ir.types import ValueType
 from hlotool.ir.variation import Variation
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
@@ -54,9 +51,7 @@ def across(node: Node, symmetry: Symmetry, variation: Variation, backward: bool 
         return symmetry if is_even and scale.is_real else None
     if node.kind is Kind.FFT:
         own = (digits.whole_axis(node.shape, node.axes[0]),)
-        touched = {
-            f for f in symmetry if any(isinstance(part, Digit) and part.axis in node.axes for part in f)
-        }
+        touched = {f for f in symmetry if any(isinstance(part, Digit) and part.axis in node.axes for part in f)}
         is_plain = len(node.axes) == 1 and node.type == node.operands[0].type and node.shape[-1] > 1
         return symmetry ^ {own} if is_plain and touched <= {own} else None
     if node.kind is Kind.EXCHANGE and not all(g == node.detail or g.times(node.detail) for g in spread):
@@ -88,11 +83,7 @@ def _joined(parts: list[Digit | Groups]) -> Frequency:
     joined: list[Digit | Groups] = []
     for part in parts:
         major = joined[-1] if joined else None
-        if (
-            isinstance(major, Digit)
-            and isinstance(part, Digit)
-            and major[:2] == (part.axis, part.stride * part.size)
-        ):
+        if isinstance(major, Digit) and isinstance(part, Digit) and major[:2] == (part.axis, part.stride * part.size):
             joined[-1] = part._replace(size=major.size * part.size)
         else:
             joined.append(part)
@@ -108,15 +99,11 @@ def real_part(build: Builder, z: Node, depth: int = _LONGEST) -> Node:
     """Takes it from before the array became complex, if only views and real factors came since."""
     element = z.type.real_element
     if source := _real_source(z):
-        return (
-            source if source.type.element == element else build.pointwise("convert", source, element=element)
-        )
+        return source if source.type.element == element else build.pointwise("convert", source, element=element)
     if depth and (scaled := as_scaled(z)) and scaled[1].is_real:
         return scaled[1].apply(build, real_part(build, scaled[0], depth - 1), lambda same: same)
     if depth and z.is_view:
-        return build.copy(
-            replace(z, type=ValueType(z.shape, element)), [real_part(build, z.operands[0], depth - 1)]
-        )
+        return build.copy(z, [real_part(build, z.operands[0], depth - 1)])
     return build.real(z)
 
 

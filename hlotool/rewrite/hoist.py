@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from hlotool.ir import effects
 from hlotool.ir.builder import Builder, parameter, rebuild
@@ -15,7 +16,7 @@ _SMALLEST_BYTES = 1 << 12
 
 
 def hoist_invariants(graph: Graph, log: Log) -> Graph:
-    return in_every_block(graph, lambda block: rebuild(block, lambda *step: _hoist(*step, log)))
+    return in_every_block(graph, lambda block: rebuild(block, partial(_hoist, log=log)))
 
 
 def _hoist(build: Builder, loop: Node, new: Callable[[Node], Node], log: Log) -> Node | None:

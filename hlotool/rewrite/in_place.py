@@ -28,6 +28,8 @@ def reuse_buffers(graph: Graph, log: Log) -> Graph:
 
 
 def _reuse_in_block(graph: Graph, log: Log) -> Graph:
+    if not any(node.kind is Kind.WHILE for node in graph.nodes):
+        return graph
     moved: dict[Node, dict[int, int]] = {}  # by loop: where each written carry is now
 
     def reuse(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
@@ -103,8 +105,6 @@ def _overwriting(body: Graph, over: dict[int, int]) -> Graph:
         rebuilt,
         parameters=tuple(node for index, node in enumerate(body.parameters) if index not in over),
         results=tuple(
-            rebuilt.results[source.get(index, index)]
-            for index in range(len(body.results))
-            if index not in over
+            rebuilt.results[source.get(index, index)] for index in range(len(body.results)) if index not in over
         ),
     )

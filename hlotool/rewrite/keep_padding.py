@@ -20,6 +20,8 @@ _MOST_OPS = 120
 
 
 def keep_padding(graph: Graph, log: Log) -> Graph:
+    if not any(node.kind is Kind.PAD for node in graph.nodes):
+        return graph
     spans = Spans(graph)
     sent = {seen_through(node.operands[0])[0] for node in graph.nodes if node.kind is Kind.EXCHANGE}
 

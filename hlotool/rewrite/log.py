@@ -1,9 +1,16 @@
-"""The record of which rewrites fired, and which declined."""
+"""The record of one rewriting: what fired, what declined, and which tactic each site took."""
 
-from dataclasses import dataclass, field
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from hlotool.errors import TacticError
 from hlotool.ir import query
-from hlotool.ir.graph import Node
+from hlotool.ir.graph import Graph, Node
+
+LEAVE = "none"
 
 
 @dataclass(frozen=True)
@@ -13,10 +20,24 @@ class Event:
     source: str
 
 
+@dataclass(frozen=True)
+class Site:
+    """A place with alternatives."""
+
+    key: str  # stable across processes, checkouts and shifted lines
+    name: str
+    source: str
+    tactics: tuple[str, ...]  # simplest first, which is LEAVE
+    chosen: str
+
+
 @dataclass
 class Log:
+    pins: Mapping[str, str] = field(default_factory=dict)  # a tactic by site key
     fired: list[Event] = field(default_factory=list)
     declined: list[Event] = field(default_factory=list)
+    sites: dict[str, Site] = field(default_factory=dict)
+    _alike: Counter[str] = field(default_factory=Counter)
 
     def fire(self, rewrite: str, text: str, at: Node) -> None:
         self.fired.append(Event(rewrite, text, query.source_line(at.location)))
@@ -27,5 +48,44 @@ class Log:
     def has(self, rewrite: str) -> bool:
         return any(event.rewrite == rewrite for event in self.fired)
 
-    def copy(self) -> "Log":
-        return Log(list(self.fired), list(self.declined))
+    def choose(self, rewrite: str, what: str, at: Node, tactics: Sequence[str], default: str) -> str:
+        """Declares a site. `what` must not depend on the tactics of other sites; equal ones are numbered."""
+        stem = f"{_slug(rewrite)}-{hashlib.sha256(what.encode()).hexdigest()[:6]}"
+        self._alike[stem] += 1
+        key = f"{stem}-{self._alike[stem]}"
+        return self._decide(Site(key, what, query.source_line(at.location), (LEAVE, *tactics), default))
+
+    def switch(self, rewrite: str, source: str = "", default: bool = True) -> bool:
+        """A site that turns one rewrite on or off in the whole program."""
+        site = Site(_slug(rewrite), f"{rewrite}, everywhere", source, (LEAVE, "on"), "on" if default else LEAVE)
+        return self._decide(site) != LEAVE
+
+    def switched(self, rewrite: Callable[[Graph, "Log"], Graph], graph: Graph) -> Graph:
+        """Applies a pass that has no sites of its own, under a switch named after what it fires."""
+        trial = Log()
+        rewritten = rewrite(graph, trial)
+        self.declined += trial.declined
+        allowed = [self.switch(event.rewrite, event.source) for event in trial.fired]
+        if not all(allowed):
+            return graph
+        self.fired += trial.fired
+        return rewritten
+
+    def fork(self, pins: Mapping[str, str]) -> "Log":
+        return Log(pins, list(self.fired), list(self.declined), dict(self.sites), self._alike.copy())
+
+    def _decide(self, site: Site) -> str:
+        chosen = self.pins.get(site.key, site.chosen)
+        if chosen not in site.tactics:
+            raise TacticError(
+                f'{site.key} = "{chosen}" is no tactic of that site. Choose from: {", ".join(site.tactics)}'
+            )
+        return self.sites.setdefault(site.key, replace(site, chosen=chosen)).chosen
+
+
+def described(node: Node) -> str:
+    return f"{node.kind} of {node.type.element}{list(node.shape)}"
+
+
+def _slug(rewrite: str) -> str:
+    return re.sub(r"\W+", "-", rewrite.lower())

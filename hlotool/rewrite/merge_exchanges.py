@@ -1,12 +1,14 @@
 """Sends small, independent exchanges among the same devices as one, to pay the latency once."""
 
+from collections import defaultdict
+from collections.abc import Hashable
 from functools import partial
 
 from hlotool.ir.builder import Builder
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node, in_every_block
-from hlotool.rewrite.log import Log
-from hlotool.rewrite.together import replace_together
+from hlotool.rewrite.log import LEAVE, Log, described
+from hlotool.rewrite.together import Replacement, replace_together
 
 NAME = "merge exchanges"
 
@@ -16,40 +18,28 @@ def merge_exchanges(graph: Graph, log: Log, largest_bytes: int) -> Graph:
 
 
 def _merge_in_block(graph: Graph, log: Log, largest_bytes: int) -> Graph:
-    pending = [
-        node for node in graph.nodes if node.kind is Kind.EXCHANGE and node.type.bytes <= largest_bytes
-    ]
-    while len(pending) > 1:
-        siblings = _siblings(graph, pending)
-        pending = [node for node in pending if node not in siblings]
-        if len(siblings) > 1:
-            log.fire(NAME, f"{len(siblings)} exchanges sent as one", siblings[0])
-            graph, new = replace_together(graph, siblings[-1], siblings, partial(_merged, siblings))
-            kept = {new[node] for node in pending}
-            pending = [node for node in graph.nodes if node in kept]
-    return graph
-
-
-def _siblings(graph: Graph, pending: list[Node]) -> list[Node]:
-    first, spans = pending[0], Spans(graph)
-    alike = {
-        node
-        for node in pending
-        if (node.detail, node.type.element) == (first.detail, first.type.element)
-        and spans.together(node, first)
-    }
-    siblings, dependent = [], set()
+    if sum(node.kind is Kind.EXCHANGE for node in graph.nodes) < 2:
+        return graph
+    spans, stage = Spans(graph), graph.stages(Kind.EXCHANGE)
+    families: defaultdict[Hashable, list[Node]] = defaultdict(list)
     for node in graph.nodes:
-        if not dependent.isdisjoint(node.operands):
-            dependent.add(node)
-        elif node in alike:
-            siblings.append(node)
-            dependent.add(node)
-    return siblings
+        if node.kind is Kind.EXCHANGE:
+            is_small = node.type.bytes <= largest_bytes
+            families[spans.index(node), stage[node], node.detail, node.type.element, is_small].append(node)
+    replacements = []
+    for first, *others in families.values():
+        default = "merge" if first.type.bytes <= largest_bytes else LEAVE
+        what = f"{described(first)} and {len(others)} beside it"
+        if others and log.choose(NAME, what, first, ["merge"], default) != LEAVE:
+            siblings = (first, *others)
+            needs = tuple(node.operands[0] for node in siblings)
+            replacements.append(Replacement(needs, siblings, siblings[-1], partial(_merged, siblings, log)))
+    return replace_together(graph, replacements)
 
 
-def _merged(siblings: list[Node], build: Builder, new: dict[Node, Node]) -> list[Node]:
+def _merged(siblings: tuple[Node, ...], log: Log, build: Builder, new: dict[Node, Node]) -> list[Node]:
     """Concatenates, because export loses the axes of an all_to_all with several operands."""
+    log.fire(NAME, f"{len(siblings)} exchanges sent as one", siblings[0])
     groups = siblings[0].detail
     rows = [build.reshape(new[node.operands[0]], (groups.peers, -1)) for node in siblings]
     received = build.exchange(build.concatenate(rows, 1), groups)

@@ -65,16 +65,12 @@ class _Sweep:
                 return None
             if (route := self._gaining_route(node, reached, exchange, node, -node.type.bytes)) is None:
                 return None
-            self._log.fire(
-                LATER, "operands are combined first" if joins else f"{node.kind} comes first", node
-            )
+            self._log.fire(LATER, "operands are combined first" if joins else f"{node.kind} comes first", node)
             return send(build, route.build(build, new), reached, exchange.detail)
 
         return rebuild(self._graph, move)
 
-    def _gaining_route(
-        self, value: Node, digit: Digit, exchange: Node, root: Node, gain: int
-    ) -> Route | None:
+    def _gaining_route(self, value: Node, digit: Digit, exchange: Node, root: Node, gain: int) -> Route | None:
         for fused_only in (False, True):
             route = self._router.route(value, digit, exchange, fused_only)
             involved = {root, *route.nodes(Way.CANCEL, Way.THROUGH)}
@@ -83,10 +79,7 @@ class _Sweep:
             unused = self._unused(root, reversed(route.nodes(Way.CANCEL, Way.THROUGH)))
             if any(is_own_kernel(node) and node not in unused for node in route.nodes(Way.THROUGH)):
                 continue
-            if (
-                gain + sum(node.type.bytes for node in unused.intersection(route.nodes(Way.CANCEL)))
-                <= route.sent
-            ):
+            if gain + sum(node.type.bytes for node in unused.intersection(route.nodes(Way.CANCEL))) <= route.sent:
                 return None
             self._replaced |= involved & unused
             return route

@@ -37,9 +37,7 @@ def resolve_slices(graph: Graph) -> Graph:
 
 
 class _Narrower:
-    def __init__(
-        self, build: Builder, new: Callable[[Node], Node], may_repeat: Callable[[Node], bool]
-    ) -> None:
+    def __init__(self, build: Builder, new: Callable[[Node], Node], may_repeat: Callable[[Node], bool]) -> None:
         self._build, self._new, self._may_repeat = build, new, may_repeat
         self._parts: dict[tuple[Node, Digit, int, int], Node] = {}
         self.met_pieces = False
@@ -89,8 +87,6 @@ def _laid_out(build: Builder, like: Node, pieces: list[Piece], axis: int, length
         return background if background.shape else build.broadcast(background, shape, ())
     ((part, starts),) = covering
     if like.kind is Kind.PAD:
-        return build.pad(
-            part, background, {a: (low, shape[a] - low - part.shape[a], 0) for a, low in starts.items()}
-        )
+        return build.pad(part, background, {a: (low, shape[a] - low - part.shape[a], 0) for a, low in starts.items()})
     element = like.operands[-1].type.element
     return build.write_window(background, part, {a: build.scalar(low, element) for a, low in starts.items()})

@@ -25,9 +25,7 @@ class OrderProblem:
         self._reorder_sums = reorder_sums
         self._add_block(graph, [], 1)
 
-    def _add_block(
-        self, graph: Graph, carries: list[Site], repeats: int, returns_carries: bool = False
-    ) -> None:
+    def _add_block(self, graph: Graph, carries: list[Site], repeats: int, returns_carries: bool = False) -> None:
         spans = Spans(graph)
         origins: dict[Node, tuple[Node, tuple[Step, ...]]] = {}
 
@@ -41,9 +39,7 @@ class OrderProblem:
             link(value, self._stored(value, fixed=True), RESULT)
 
         for index, parameter in enumerate(graph.parameters):
-            self.site_of[parameter] = (
-                carries[index] if index < len(carries) else self._stored(parameter, True)
-            )
+            self.site_of[parameter] = carries[index] if index < len(carries) else self._stored(parameter, True)
         for node in graph.nodes:
             if node.is_view:
                 origin, steps = origins.get(node.operands[0], (node.operands[0], ()))
@@ -101,7 +97,5 @@ class OrderProblem:
                 tiles = Tiles(site, tiling.length, value.type.element_bytes, value.type.bytes * repeats)
                 self.problem.tiles.append(tiles)
             for read, written in reusable_pairs(loop):
-                self.problem.reuses.append(
-                    Reuse(sites[read], sites[written], initial[read].type.bytes * repeats)
-                )
+                self.problem.reuses.append(Reuse(sites[read], sites[written], initial[read].type.bytes * repeats))
         return sites

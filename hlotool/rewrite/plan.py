@@ -1,18 +1,16 @@
-"""A plan is a choice of tactics. This applies one to a graph."""
+"""A plan says which tactics a target has, and which of them its sites take unless they are pinned."""
 
 from dataclasses import dataclass, replace
 
 from hlotool.ir.graph import Graph
-from hlotool.rewrite.axis_order import choose_axis_orders
+from hlotool.rewrite import axis_order, overlap, tiling, unscale
+from hlotool.rewrite.fuse_reductions import fuse_reductions
 from hlotool.rewrite.in_place import reuse_buffers
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.merge_exchanges import merge_exchanges
-from hlotool.rewrite.overlap import overlap_exchanges
 from hlotool.rewrite.payload import flatten_payloads
 from hlotool.rewrite.schedule import hoist_collectives
 from hlotool.rewrite.simplify import simplify
-from hlotool.rewrite.tiling import tile
-from hlotool.rewrite.unscale import unscale_inverse_ffts
 from hlotool.rewrite.views import collapse_views
 
 # Up to these sizes, copying an exchange twice more costs less than launching it.
@@ -38,17 +36,21 @@ class Plan:
     overlap: bool = False
     unscale: bool = False
     flat_payloads: bool = False
+    fuse_sums: bool = False
+    idle: frozenset[str] = frozenset()  # rewrites whose sites are left alone unless pinned
 
 
 def plans_for(platform: str, cache_bytes: int | None, options: Options) -> list[Plan]:
-    """Simplest first."""
+    """Simplest first. All have the same sites."""
     if platform not in _MERGED_BYTES:
         return []
-    on_gpu = platform == "gpu"
-    base = Plan(options.exact, simplify=True, merged_bytes=_MERGED_BYTES[platform], flat_payloads=on_gpu)
-    base = replace(base, overlap=options.overlap and on_gpu)
-    tactic = replace(base, unscale=not options.exact) if on_gpu else replace(base, cache_bytes=cache_bytes)
-    return list(dict.fromkeys([base, tactic]))
+    plan = Plan(options.exact, simplify=True, merged_bytes=_MERGED_BYTES[platform])
+    if platform == "gpu":
+        idle = frozenset(() if options.overlap else [overlap.NAME])
+        plan = replace(plan, overlap=True, unscale=not options.exact, flat_payloads=True, idle=idle)
+    else:
+        plan = replace(plan, cache_bytes=cache_bytes, fuse_sums=not options.exact)
+    return [replace(plan, idle=plan.idle | {tiling.NAME, unscale.NAME}), plan]
 
 
 def apply_plan(graph: Graph, plan: Plan, log: Log) -> Graph:
@@ -58,10 +60,13 @@ def apply_plan(graph: Graph, plan: Plan, log: Log) -> Graph:
     if plan.merged_bytes:
         graph = collapse_views(merge_exchanges(graph, log, plan.merged_bytes))
     if plan.overlap:
-        graph = overlap_exchanges(graph, log, through_sums=not plan.exact)
+        graph = overlap.overlap_exchanges(graph, log, not plan.exact, overlap.NAME not in plan.idle)
     if plan.cache_bytes:
-        graph = tile(graph, log, plan.cache_bytes)
-    graph = reuse_buffers(choose_axis_orders(graph, log, reorder_sums=not plan.exact), log)
+        graph = tiling.tile(graph, log, plan.cache_bytes, tiling.NAME not in plan.idle)
+    graph = log.switched(lambda graph, log: axis_order.choose_axis_orders(graph, log, not plan.exact), graph)
+    graph = reuse_buffers(graph, log)
     if plan.unscale:
-        graph = unscale_inverse_ffts(graph, log)
+        graph = unscale.unscale_inverse_ffts(graph, log, unscale.NAME not in plan.idle)
+    if plan.fuse_sums:
+        graph = log.switched(fuse_reductions, graph)
     return flatten_payloads(graph) if plan.flat_payloads else graph

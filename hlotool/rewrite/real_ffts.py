@@ -49,11 +49,7 @@ def halve_spectra(graph: Graph, log: Log) -> Graph:
     def inverse_before(real: Node) -> _Inverse:
         node, ops = real.operands[0], list[Node]()
         symmetry: Symmetry = frozenset()
-        while (
-            len(users[node]) == 1
-            and spans.together(node, real)
-            and (source := hermitian.linear_operand(node))
-        ):
+        while len(users[node]) == 1 and spans.together(node, real) and (source := hermitian.linear_operand(node)):
             earlier = hermitian.across(node, symmetry, variation, backward=True)
             if earlier is None or len(earlier) < len(symmetry):
                 break
@@ -67,11 +63,7 @@ def halve_spectra(graph: Graph, log: Log) -> Graph:
             node = pending.pop(0)
             if symmetry_of.get(node) == inverse.symmetry:
                 spectra.add(node)
-            elif (
-                node not in opened
-                and node.kind in (Kind.POINTWISE, Kind.BROADCAST)
-                and spans.together(node, real)
-            ):
+            elif node not in opened and node.kind in (Kind.POINTWISE, Kind.BROADCAST) and spans.together(node, real):
                 opened.add(node)
                 pending += node.operands if node.kind is Kind.POINTWISE else ()
         return opened, spectra
@@ -82,9 +74,7 @@ def halve_spectra(graph: Graph, log: Log) -> Graph:
         opened, spectra = expression(inverse, real)
         if not spectra:
             return None
-        axes = [
-            axis for frequency in inverse.symmetry if (axis := _as_axis(frequency, inverse.spectrum.shape))
-        ]
+        axes = [axis for frequency in inverse.symmetry if (axis := _as_axis(frequency, inverse.spectrum.shape))]
         axes.sort(key=lambda axis: axis.position or 0)
         long_enough = [axis for axis in axes if axis.length // 2 + 1 <= MOST_KEPT * axis.length]
         if len(axes) < len(inverse.symmetry) or not long_enough:
@@ -96,9 +86,7 @@ def halve_spectra(graph: Graph, log: Log) -> Graph:
         reflector = Reflector(build, new, variation, opened, spectra)
         half = reflector.half(inverse.spectrum, wanted, reflected=False)
         if inverse.spectrum not in spectra:
-            both = build.pointwise(
-                "add", half, build.conjugate(reflector.half(inverse.spectrum, wanted, True))
-            )
+            both = build.pointwise("add", half, build.conjugate(reflector.half(inverse.spectrum, wanted, True)))
             half = build.product("multiply", both, build.full(0.5, ValueType(both.shape, real.type.element)))
         log.fire(NAME, f"{kept} of {halved.length} frequencies are enough for a real result", real)
         return hermitian.real_part(build, _inverted(build, inverse, half, _digit(halved), new))

@@ -56,9 +56,7 @@ class Reflector:
             places: dict[int | None, int] = {position: index for index, position in enumerate(node.axes)}
             inner = tuple(replace(axis, position=places.get(axis.position)) for axis in axes)
             small, gained = self._half(node.operands[0], inner, reflected)
-            positions = [
-                outer.position or 0 for outer, axis in zip(axes, inner, strict=True) if axis in gained
-            ]
+            positions = [outer.position or 0 for outer, axis in zip(axes, inner, strict=True) if axis in gained]
             return self.build.broadcast(small, shape, [*positions, *node.axes]), ()
         return self._reflected(node, axes) if reflected else (self._sliced(node, shape), ())
 

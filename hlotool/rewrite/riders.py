@@ -36,9 +36,7 @@ class _Sweep:
         self._spans, self._users = Spans(graph), graph.users()
 
     def run(self) -> Graph:
-        moves: dict[
-            Node, tuple[Node, list[Node], bool]
-        ] = {}  # by the last op: the FFT, its riders, and their side
+        moves: dict[Node, tuple[Node, list[Node], bool]] = {}  # by the last op: the FFT, its riders, and their side
         taken: set[Node] = set()
         for fft in (node for node in self._graph.nodes if node.kind is Kind.FFT):
             before, after = self._riders_before(fft), self._riders_after(fft)
@@ -57,9 +55,7 @@ class _Sweep:
             x = build.copy(fft, [new(_source(riders[0]))]) if were_before else new(fft.operands[0])
             for rider in riders:
                 x = _on_other_side(build, rider, fft, x, new)
-            self._log.fire(
-                NAME, f"shift or scale joins the kernel {'after' if were_before else 'before'} it", fft
-            )
+            self._log.fire(NAME, f"shift or scale joins the kernel {'after' if were_before else 'before'} it", fft)
             return x if were_before else build.copy(fft, [x])
 
         return rebuild(self._graph, move)

@@ -1,5 +1,6 @@
 """Finds runs: connected ops that all leave one digit alone, so that they can work on part of it at a time."""
 
+import heapq
 from dataclasses import dataclass
 
 from hlotool.ir import table
@@ -10,6 +11,7 @@ from hlotool.layout import digits
 from hlotool.layout.digits import Digit
 
 _MOVES = (Kind.EXCHANGE, Kind.TRANSPOSE)
+_HORIZON = 400  # ops to look past the last member, which keeps the search linear
 
 Cut = tuple[Node, Digit]
 """A value, and where the run's digit lies in it."""
@@ -35,14 +37,14 @@ class Run:
 
     def untiled(self) -> list[Node]:
         """Operands from outside that lack the digit."""
-        cuts = (
-            zip(node.operands, table.backward(node, d) or (), strict=True) for node, d in self.members.items()
-        )
+        cuts = (zip(node.operands, table.backward(node, d) or (), strict=True) for node, d in self.members.items())
         return list(dict.fromkeys(operand for pairs in cuts for operand, cut in pairs if cut is None))
 
-    def on_part(
-        self, build: Builder, windows: list[Node], untiled: dict[Node, Node], length: int
-    ) -> list[Node]:
+    @property
+    def needs(self) -> tuple[Node, ...]:
+        return (*(node for node, _ in self.inputs), *self.untiled())
+
+    def on_part(self, build: Builder, windows: list[Node], untiled: dict[Node, Node], length: int) -> list[Node]:
         """The outputs for `length` indices of the digit. Both windows and outputs have it as axis 0."""
         parts: dict[Cut, Node] = {}
         for (node, digit), window in zip(self.inputs, windows, strict=True):
@@ -64,6 +66,17 @@ class RunFinder:
         self._users = graph.users()
         self._position = {node: index for index, node in enumerate(graph.nodes)}
         self._generated = generated_values(graph)
+        self._taken: set[Node] = set()
+
+    def take(self, run: Run) -> None:
+        """Keeps its ops out of later runs, but for those that cost nothing to repeat."""
+        self._taken.update(run.members)
+
+    def is_taken(self, node: Node) -> bool:
+        return node in self._taken
+
+    def may_overwrite(self, value: Node, run: Run) -> bool:
+        return self._spans.may_overwrite(value) and all(user in run.members for user in self._users[value])
 
     def grow(self, seed: Node, digit: Digit) -> Run | None:
         """The largest run around `seed` that no other path leaves and enters again."""
@@ -76,9 +89,7 @@ class RunFinder:
         outputs = tuple(node for node in members if any(user not in members for user in self._users[node]))
         self._add_upstream(members, seed)
         ordered = {node: members[node] for node in sorted(members, key=self._position.__getitem__)}
-        inputs = (
-            cut for node in ordered for cut in operand_cuts(node, ordered[node]) if cut[0] not in members
-        )
+        inputs = (cut for node in ordered for cut in operand_cuts(node, ordered[node]) if cut[0] not in members)
         return Run(ordered, tuple(dict.fromkeys(inputs)), outputs)
 
     def _may_join(self, node: Node, seed: Node) -> bool:
@@ -89,17 +100,21 @@ class RunFinder:
     def _downstream(self, seed: Node, digit: Digit) -> dict[Node, Digit]:
         members = {seed: digit}
         after_run: set[Node] = set()
-        for node in self._graph.nodes[self._position[seed] + 1 :]:
+        unvisited = set(filter(None, self._users[seed]))
+        position = latest = self._position[seed]
+        while unvisited and position < latest + _HORIZON:
+            node = self._graph.nodes[position := position + 1]
+            unvisited.discard(node)
             ports = [port for port, operand in enumerate(node.operands) if operand in members]
-            if any(operand in after_run for operand in node.operands):
+            if not after_run.isdisjoint(node.operands):
                 after_run.add(node)
             elif ports:
-                reached = self._may_join(node, seed) and table.forward(
-                    node, ports[0], members[node.operands[ports[0]]]
-                )
+                is_free = node not in self._taken and self._may_join(node, seed)
+                reached = is_free and table.forward(node, ports[0], members[node.operands[ports[0]]])
                 wanted = reached and table.backward(node, reached)
                 if reached and wanted and all(wanted[port] == members[node.operands[port]] for port in ports):
-                    members[node] = reached
+                    members[node], latest = reached, position
+                    unvisited.update(filter(None, self._users[node]))
                 else:
                     after_run.add(node)
         return members
@@ -139,20 +154,24 @@ class RunFinder:
     def _add_upstream(self, members: dict[Node, Digit], seed: Node) -> None:
         wanted: dict[Node, set[Digit | None]] = {}
         shared: set[Node] = set()
-        for node in reversed(self._graph.nodes[: max(map(self._position.__getitem__, members)) + 1]):
-            if node not in members and len(wanted.get(node, ())) == 1 and self._may_join(node, seed):
+        latest_first = sorted(-self._position[node] for node in members)
+        while latest_first:
+            node = self._graph.nodes[-heapq.heappop(latest_first)]
+            if node not in members and len(wanted[node]) == 1 and self._may_join(node, seed):
                 (digit,) = wanted[node]
                 # Others keep their own copy of a view or a generated value, which costs nothing.
-                repeatable = node.is_view or node in self._generated
-                exclusive = all(user in members and user not in shared for user in self._users[node])
+                repeatable = node in self._generated or (node.is_view and node not in self._taken)
+                exclusive = node not in self._taken and all(
+                    user in members and user not in shared for user in self._users[node]
+                )
                 if digit and (repeatable or exclusive) and table.backward(node, digit) is not None:
                     members[node] = digit
                     if not exclusive:
                         shared.add(node)
             if node in members:
-                for operand, digit in zip(
-                    node.operands, table.backward(node, members[node]) or (), strict=True
-                ):
+                for operand, digit in zip(node.operands, table.backward(node, members[node]) or (), strict=True):
+                    if operand not in wanted and operand not in members and operand in self._position:
+                        heapq.heappush(latest_first, -self._position[operand])
                     wanted.setdefault(operand, set()).add(digit)
 
 

@@ -53,17 +53,11 @@ def drop_added_zeros(graph: Graph) -> Graph:
     spans = Spans(graph)
 
     def drop(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
-        if not (
-            is_op(node, "complex") and is_op(node.operands[0], "add") and is_op(node.operands[1], "imag")
-        ):
+        if not (is_op(node, "complex") and is_op(node.operands[0], "add") and is_op(node.operands[1], "imag")):
             return None
         total, imaginary = node.operands
         for real, zero in (total.operands, total.operands[::-1]):
-            same = (
-                is_op(real, "real")
-                and real.operands == imaginary.operands
-                and real.operands[0].type == node.type
-            )
+            same = is_op(real, "real") and real.operands == imaginary.operands and real.operands[0].type == node.type
             if same and is_zero(zero) and spans.together(real, node) and spans.together(imaginary, node):
                 return new(real.operands[0])
         return None
@@ -80,12 +74,7 @@ class Product:
 
 def products(node: Node) -> list[Product]:
     """The ways to read a node as linear in one operand."""
-    if (
-        node.kind is not Kind.POINTWISE
-        or node.attributes
-        or node.detail not in _PRODUCTS
-        or not node.type.is_inexact
-    ):
+    if node.kind is not Kind.POINTWISE or node.attributes or node.detail not in _PRODUCTS or not node.type.is_inexact:
         return []
     left, right = node.operands
     ways = [Product(_PRODUCTS[node.detail], left, right)]

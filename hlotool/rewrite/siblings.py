@@ -19,6 +19,7 @@ from hlotool.rewrite.scaling import Product, Scale, as_scaled, products
 from hlotool.rewrite.transport import Route, Router, peer_digit
 
 NAME = "shared stages"
+_UNKNOWN: list[Digit | None] = [None]
 _SMALL_SHARE = 4  # an exchanged multiplier must be this many times smaller than the array
 
 
@@ -43,9 +44,7 @@ def share_stages(graph: Graph, log: Log) -> Graph:
     shared: dict[Node, _Sibling] = {}
     for family in families.values():
         first = next(iter(family))
-        members = {
-            a: s for a, s in family.items() if a not in shared and finder.router.spans.together(a, first)
-        }
+        members = {a: s for a, s in family.items() if a not in shared and finder.router.spans.together(a, first)}
         if len(members) > 1:
             shared.update(members)
             log.fire(NAME, f"one {first.kind} serves {len(members)} siblings", first)
@@ -93,11 +92,9 @@ class _Finder:
             if product.factor not in self._generated:
                 continue
             if anchor.kind is Kind.FFT:
-                if all(
-                    _is_constant_along(product.factor, part) for part in _before(ops[:-1], acted) or [None]
-                ):
+                if all(_is_constant_along(product.factor, part) for part in _before(ops[:-1], acted) or _UNKNOWN):
                     readings.append(_Sibling(product.value, product, tuple(scales), tuple(ops)))
-            elif len(parts := _before(ops[:-1], [peer_digit(anchor)]) or ()) == 1:
+            elif len(parts := _before(ops[:-1], [peer_digit(anchor)]) or []) == 1:
                 route = self.router.route(product.factor, parts[0], anchor, fused_only=True)
                 if route.sent * _SMALL_SHARE <= anchor.type.bytes:
                     readings.append(_Sibling(product.value, product, tuple(scales), tuple(ops), route))
@@ -129,7 +126,7 @@ def _is_constant_along(generated: Node, digit: Digit | None) -> bool:
             continue
         seen.add(cut)
         if node.is_view:
-            pending += [(node.operands[0], part) for part in _before([node], [digit]) or [None]]
+            pending += [(node.operands[0], part) for part in _before([node], [digit]) or _UNKNOWN]
         elif node.kind in (Kind.POINTWISE, Kind.BROADCAST):
             cuts = zip(node.operands, table.backward(node, digit) or (), strict=True)
             pending += [(operand, part) for operand, part in cuts if part]

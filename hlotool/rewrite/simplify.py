@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from hlotool.ir.graph import Graph, in_every_block
+from hlotool.ir.graph import Graph, Kind, in_every_block
 from hlotool.rewrite.cancel_ffts import cancel_ffts
 from hlotool.rewrite.compose_exchanges import compose_exchanges
 from hlotool.rewrite.fft_axes import merge_ffts, split_ffts
@@ -33,14 +33,18 @@ _MOST_ROUNDS = 100
 
 
 def simplify(graph: Graph, log: Log, exact: bool) -> Graph:
-    graph = join_scalings(graph)
     if not exact:
-        # Merging first gives the axes of all transforms one sequence, however they were written.
-        graph = split_ffts(merge_ffts(unroll_loops(graph, log), log))
-    graph = in_every_block(graph, lambda block: _simplify_block(block, log, exact))
-    if not exact:
-        graph = fold_into_copies(merge_ffts(graph, log), log)
-    return hoist_invariants(graph, log)
+        graph = unroll_loops(graph, log)
+    if graph.has(*ANCHORS):
+        regroups_ffts = graph.has(Kind.FFT) and not exact
+        graph = join_scalings(graph)
+        if regroups_ffts:
+            # Merging first gives the axes of all transforms one sequence, however they were written.
+            graph = split_ffts(merge_ffts(graph, log, separate_origins=True))
+        graph = in_every_block(graph, lambda block: _simplify_block(block, log, exact))
+        if regroups_ffts:
+            graph = log.switched(fold_into_copies, merge_ffts(graph, log, separate_origins=False))
+    return log.switched(hoist_invariants, graph) if graph.has(Kind.WHILE) else graph
 
 
 def _simplify_block(graph: Graph, log: Log, exact: bool) -> Graph:
@@ -52,7 +56,7 @@ def _simplify_block(graph: Graph, log: Log, exact: bool) -> Graph:
         before = graph = split_at_exchanged_axes(graph, reorder_sums=not exact)
         # After any change the earlier passes go first again: what they remove, later ones need not share.
         for rewrite in passes:
-            if (graph := rewrite(graph, log)) is not before:
+            if (graph := log.switched(rewrite, graph)) is not before:
                 break
         else:
             break

@@ -20,18 +20,9 @@ def split_at_exchanged_axes(graph: Graph, reorder_sums: bool) -> Graph:
 
     def split(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
         found = (
-            to_send.get(node)
-            if node.kind is Kind.PAD
-            else received.get(node.operands[0])
-            if node.operands
-            else None
+            to_send.get(node) if node.kind is Kind.PAD else received.get(node.operands[0]) if node.operands else None
         )
-        if (
-            found is None
-            or len(node.axes) < 2
-            or found[1].axis not in node.axes
-            or not spans.together(node, found[0])
-        ):
+        if found is None or len(node.axes) < 2 or found[1].axis not in node.axes or not spans.together(node, found[0]):
             return None
         axis, x = found[1].axis, new(node.operands[0])
         if node.kind is Kind.SLICE:
@@ -84,9 +75,7 @@ def _digits_to_send(graph: Graph) -> dict[Node, tuple[Node, Digit]]:
         if node.kind is Kind.EXCHANGE:
             found[node.operands[0]] = node, peer_digit(node)
         elif node in found and (node.is_view or node.kind is Kind.POINTWISE):
-            for operand, digit in zip(
-                node.operands, table.backward(node, found[node][1]) or (), strict=False
-            ):
+            for operand, digit in zip(node.operands, table.backward(node, found[node][1]) or (), strict=False):
                 if digit:
                     found[operand] = found[node][0], digit
     return found

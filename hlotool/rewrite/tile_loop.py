@@ -1,38 +1,29 @@
 """Replaces a run by a loop that does it one tile at a time."""
 
 from dataclasses import replace
-from functools import partial
 
 from hlotool.ir.builder import Builder, parameter
-from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node, TileLoop
 from hlotool.ir.types import ValueType
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
-from hlotool.rewrite.runs import Run
-from hlotool.rewrite.together import replace_together
+from hlotool.rewrite.runs import Run, RunFinder
 
 _COUNTER = ValueType((), "i32")
 _FILLERS = 256
 
 
-def replace_run(graph: Graph, run: Run, length: int) -> tuple[Graph, dict[Node, Node]]:
-    """Also returns the map from old nodes to new."""
-    reusable = () if run.extent % length else _reusable(graph, run)
-    tiling = TileLoop(-(-run.extent // length), length, len(run.inputs), reusable)
-    earlier = sum(len(node.result_types or ()) for node in graph.nodes if node.kind is Kind.WHILE)
-    return replace_together(graph, run.last, run.outputs, partial(_loop, run, tiling, earlier))
-
-
-def _loop(
-    run: Run, tiling: TileLoop, earlier_carries: int, build: Builder, new: dict[Node, Node]
+def tile_loop(
+    run: Run, length: int, finder: RunFinder, first_filler: int, build: Builder, new: dict[Node, Node]
 ) -> list[Node]:
     """Arrays enter and leave with the digit as axis 0. How they are stored is chosen later."""
+    reusable = () if run.extent % length else _reusable(finder, run)
+    tiling = TileLoop(-(-run.extent // length), length, len(run.inputs), reusable)
     read = [build.digit_first(new[node], digit) for node, digit in run.inputs]
     # XLA would fill equal blanks once and copy that, so each gets a filler of its own.
     blank = [
         build.full(index % _FILLERS * node.type.is_inexact, _with_digit_first(node.type, run.members[node]))
-        for index, node in enumerate(run.outputs, earlier_carries)
+        for index, node in enumerate(run.outputs, first_filler)
     ]
     carries = (build.scalar(0, _COUNTER.element), *read, *blank)
     types = tuple(carry.type for carry in carries)
@@ -52,15 +43,10 @@ def _loop(
     ]
 
 
-def _reusable(graph: Graph, run: Run) -> tuple[int, ...]:
-    spans, users = Spans(graph), graph.users()
+def _reusable(finder: RunFinder, run: Run) -> tuple[int, ...]:
     values = [node for node, _ in run.inputs]
     return tuple(
-        index
-        for index, node in enumerate(values, 1)
-        if values.count(node) == 1
-        and spans.may_overwrite(node)
-        and all(user in run.members for user in users[node])
+        index for index, node in enumerate(values, 1) if values.count(node) == 1 and finder.may_overwrite(node, run)
     )
 
 

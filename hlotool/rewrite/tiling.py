@@ -1,15 +1,19 @@
 """Runs chains of FFTs, exchanges, views and pointwise ops tile by tile, so that their passes stay in cache."""
 
 from collections import Counter
+from functools import partial
 
+from hlotool.ir.builder import Builder
 from hlotool.ir.graph import Graph, Kind, Node, in_every_block
 from hlotool.layout import digits
 from hlotool.layout.assignment import short_run_penalty
-from hlotool.rewrite.log import Log
+from hlotool.rewrite.log import LEAVE, Log, described
 from hlotool.rewrite.runs import Run, RunFinder
-from hlotool.rewrite.tile_loop import replace_run
+from hlotool.rewrite.tile_loop import tile_loop
+from hlotool.rewrite.together import Replacement, replace_together
 from hlotool.rewrite.views import collapse_views
 
+NAME = "tiling"
 _ANCHORS = (Kind.FFT, Kind.EXCHANGE)
 _TILES_IN_CACHE = 2  # a kernel's operand and its result
 _FEWEST_TILES = 4
@@ -20,52 +24,62 @@ _PASSES = {Kind.FFT: 1.0, Kind.EXCHANGE: 3.0, Kind.TRANSPOSE: 0.5, Kind.RESHAPE:
 _FUSED_PASS = 0.25
 
 
-def tile(graph: Graph, log: Log, cache_bytes: int) -> Graph:
-    return in_every_block(graph, lambda block: _tile_block(block, log, cache_bytes))
+def tile(graph: Graph, log: Log, cache_bytes: int, by_default: bool = True) -> Graph:
+    return collapse_views(in_every_block(graph, lambda block: _tile_block(block, log, cache_bytes, by_default)))
 
 
 def tile_length(extent: int, bytes_per_index: int, cache_bytes: int) -> int:
     """As many indices as fit. A slightly smaller divisor is preferred, since it repeats no work."""
     fitting = max(1, min(cache_bytes // (_TILES_IN_CACHE * bytes_per_index), extent // 2))
-    return next(
-        (length for length in range(fitting, (fitting - 1) // 2, -1) if extent % length == 0), fitting
-    )
+    return next((length for length in range(fitting, (fitting - 1) // 2, -1) if extent % length == 0), fitting)
 
 
-def _tile_block(graph: Graph, log: Log, cache_bytes: int) -> Graph:
+def _tile_block(graph: Graph, log: Log, cache_bytes: int, by_default: bool) -> Graph:
     smallest = _FEWEST_TILES * cache_bytes // _TILES_IN_CACHE
-    seeds = [node for node in _anchors_by_stage(graph) if node.type.bytes >= smallest]
-    finder = None
-    while seeds:
-        seed, finder = seeds.pop(0), finder or RunFinder(graph)
-        if (run := _best_run(finder, seed, cache_bytes)) is None:
-            log.decline("tiling", f"no axis of this {seed.kind} gives tiles that save a pass", seed)
+    seeds = [node for node in graph.nodes if node.kind in _ANCHORS and node.type.bytes >= smallest]
+    if not seeds:
+        return graph
+    finder, replacements, blanks = RunFinder(graph), [], 0
+
+    def tiled(run: Run, seed: Node, length: int, blanks: int, build: Builder, new: dict[Node, Node]) -> list[Node]:
+        kibibytes = -(-length * run.bytes_per_index // 1024)
+        log.fire(NAME, f"{_describe(run)} in {-(-run.extent // length)} tiles of {kibibytes} KiB", seed)
+        return tile_loop(run, length, finder, blanks, build, new)
+
+    # First stages first. A run seeded later would reach back into its siblings, and leave them scraps.
+    for seed in sorted(seeds, key=graph.stages(*_ANCHORS).__getitem__):
+        if finder.is_taken(seed):
             continue
-        length = tile_length(run.extent, run.bytes_per_index, cache_bytes)
-        log.fire("tiling", _describe(run, length), seed)
-        graph, new = replace_run(graph, run, length)
-        seeds, finder = [new[node] for node in seeds if node not in run.members], None
-    return collapse_views(graph)
+        if (run := _best_run(finder, seed, cache_bytes)) is None:
+            log.decline(NAME, f"no axis of this {seed.kind} gives tiles that save a pass", seed)
+            continue
+        finder.take(run)
+        lengths = {f"tile-{n}": n for n in _lengths(run, cache_bytes)}
+        default = f"tile-{tile_length(run.extent, run.bytes_per_index, cache_bytes)}" if by_default else LEAVE
+        what = f"{_describe(run)} from {described(seed)}"
+        if (tactic := log.choose(NAME, what, seed, list(lengths), default)) != LEAVE:
+            replacements.append(
+                Replacement(run.needs, run.outputs, run.last, partial(tiled, run, seed, lengths[tactic], blanks))
+            )
+        blanks += len(run.outputs)
+    return replace_together(graph, replacements)
 
 
-def _anchors_by_stage(graph: Graph) -> list[Node]:
-    """First stages first. A run seeded later would reach back into its siblings, and leave them scraps."""
-    stage = dict.fromkeys(graph.parameters, 0)
-    for node in graph.nodes:
-        stage[node] = max((stage[operand] for operand in node.operands), default=0) + (node.kind in _ANCHORS)
-    return sorted((node for node in graph.nodes if node.kind in _ANCHORS), key=stage.__getitem__)
+def _lengths(run: Run, cache_bytes: int) -> list[int]:
+    """Longest first, around the length that fits the cache."""
+    caches = (4 * cache_bytes, 2 * cache_bytes, cache_bytes, cache_bytes // 2)
+    return list(dict.fromkeys(tile_length(run.extent, run.bytes_per_index, cache) for cache in caches))
 
 
 def _best_run(finder: RunFinder, seed: Node, cache_bytes: int) -> Run | None:
     axes = (axis for axis, size in enumerate(seed.shape) if size > 1)
     runs = filter(None, (finder.grow(seed, digits.whole_axis(seed.shape, axis)) for axis in axes))
-    saving, best = max(
-        ((_saving(run, cache_bytes), run) for run in runs), key=lambda pair: pair[0], default=(0, None)
-    )
+    savings = [(_saving(finder, run, cache_bytes), run) for run in runs]
+    saving, best = max(savings, key=lambda pair: pair[0], default=(0, None))
     return best if saving > 0 else None
 
 
-def _saving(run: Run, cache_bytes: int) -> float:
+def _saving(finder: RunFinder, run: Run, cache_bytes: int) -> float:
     """Bytes that no longer go to memory and back, less what cutting and joining the tiles costs."""
     length = tile_length(run.extent, run.bytes_per_index, cache_bytes)
     overflow = length * run.bytes_per_index / cache_bytes
@@ -78,17 +92,16 @@ def _saving(run: Run, cache_bytes: int) -> float:
     tiled = 0.0
     for node, digit in edges:
         contiguous = digits.flat_stride(node.shape, digit) * length * node.type.element_bytes
-        order_is_free = node.kind is Kind.RESULT and node.operands[0].kind is Kind.WHILE
+        order_is_free = finder.is_taken(node)  # an earlier loop writes it
         tiled += node.type.bytes * (0.5 + (0 if order_is_free else short_run_penalty(contiguous)))
     return (untiled - tiled) / max(1.0, overflow)
 
 
-def _describe(run: Run, length: int) -> str:
+def _describe(run: Run) -> str:
     counts = Counter(node.kind for node in run.members)
     parts = [
         f"{counts[kind]} {name}{'s' * (counts[kind] > 1)}"
         for kind, name in ((Kind.FFT, "FFT"), (Kind.EXCHANGE, "exchange"))
         if counts[kind]
     ]
-    kibibytes = -(-length * run.bytes_per_index // 1024)
-    return f"{' and '.join(parts)} in {-(-run.extent // length)} tiles of {kibibytes} KiB"
+    return " and ".join(parts)

@@ -53,9 +53,7 @@ class Route:
                 value = new(node.operands[0])
             elif way is Way.THROUGH:
                 cuts = zip(node.operands, table.backward(node, digit) or (), strict=True)
-                value = build.copy(
-                    node, [built[operand, cut] if cut else new(operand) for operand, cut in cuts]
-                )
+                value = build.copy(node, [built[operand, cut] if cut else new(operand) for operand, cut in cuts])
             elif way is Way.SPREAD:
                 value = _spread(build, node, new(node.operands[0]), digit, self.groups)
             elif way is Way.PICK:
@@ -107,11 +105,7 @@ class Router:
             return Way.CANCEL if self.spans.together(node, exchange) else Way.SEND
         if self.variation.is_uniform(node, exchange.detail):
             return Way.PICK
-        spreads = (
-            node.kind is Kind.BROADCAST
-            and digit.axis not in node.axes
-            and self.spans.together(node, exchange)
-        )
+        spreads = node.kind is Kind.BROADCAST and digit.axis not in node.axes and self.spans.together(node, exchange)
         return Way.SPREAD if spreads else Way.SEND
 
     def _commutes(self, node: Node, digit: Digit, exchange: Node, fused_only: bool) -> bool:
@@ -122,8 +116,7 @@ class Router:
             cuts is not None
             and self.spans.together(node, exchange)
             and all(
-                cut or self.variation.is_uniform(x, exchange.detail)
-                for x, cut in zip(node.operands, cuts, strict=True)
+                cut or self.variation.is_uniform(x, exchange.detail) for x, cut in zip(node.operands, cuts, strict=True)
             )
         )
 

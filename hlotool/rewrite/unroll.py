@@ -6,7 +6,7 @@ from dataclasses import replace
 from hlotool.ir import effects, names
 from hlotool.ir.builder import Builder, parameter, rebuild
 from hlotool.ir.graph import Graph, Kind, Node, in_every_block
-from hlotool.rewrite.log import Log
+from hlotool.rewrite.log import LEAVE, Log
 from hlotool.rewrite.loops import Count, count_of, inlined, is_users_loop
 
 NAME = "unroll"
@@ -31,6 +31,8 @@ def could_unroll(loop: Node) -> bool:
 
 
 def _unroll_in_block(graph: Graph, log: Log) -> Graph:
+    if not any(map(is_users_loop, graph.nodes)):
+        return graph
     results: dict[Node, list[Node]] = {}
 
     def unroll(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
@@ -45,10 +47,14 @@ def _unroll_in_block(graph: Graph, log: Log) -> Graph:
         most = min(_MOST_TRIPS, _BUDGET // sum(op.kind is Kind.POINTWISE for op in body.nodes))
         if most < 2 or count.trips < 2:
             return None
+        factors = _factors(count.trips, most)
+        what = f"loop of {count.trips} trips and {len(body.nodes)} ops"
+        if (tactic := log.choose(NAME, what, node, list(factors), list(factors)[-1])) == LEAVE:
+            return None
+        factor = factors[tactic]
         values = [new(operand) for operand in node.operands]
         carries, captured, done = values[: len(body.results)], values[len(body.results) :], 0
-        if count.trips > most:
-            factor = next((n for n in range(most, most // 2, -1) if count.trips % n == 0), most)
+        if factor < count.trips:
             done = count.trips // factor * factor
             loop = build.add(_with_longer_trips(node, values, count, factor))
             carries = [build.result(loop, index) for index in range(len(carries))]
@@ -56,14 +62,18 @@ def _unroll_in_block(graph: Graph, log: Log) -> Graph:
         else:
             log.fire(NAME, f"all {count.trips} trips", node)
         for trip in range(done, count.trips):
-            carries[count.carry] = build.scalar(
-                count.start + trip * count.step, carries[count.carry].type.element
-            )
+            carries[count.carry] = build.scalar(count.start + trip * count.step, carries[count.carry].type.element)
             carries = inlined(build, body, [*carries, *captured])
         results[node] = carries
         return carries[0]  # only its results read a loop
 
     return rebuild(graph, unroll)
+
+
+def _factors(trips: int, most: int) -> dict[str, int]:
+    """Trips per body, rising. A divisor is preferred, since it leaves none over."""
+    largest = trips if trips <= most else next((n for n in range(most, most // 2, -1) if trips % n == 0), most)
+    return {f"by-{factor}": factor for factor in (largest // 4, largest // 2, largest) if factor > 1}
 
 
 def _is_pointwise(loop: Node) -> bool:

@@ -13,18 +13,20 @@ from hlotool.ir.graph import Graph, Kind, Node, Transform, in_every_block
 from hlotool.layout import digits
 from hlotool.layout import view as views
 from hlotool.layout.view import View
-from hlotool.rewrite.log import Log
+from hlotool.rewrite.log import LEAVE, Log
 from hlotool.rewrite.views import seen_through
 
 NAME = "unscaled inverse FFT"
 _CARRIERS = (Kind.TRANSPOSE, Kind.POINTWISE)
 
 
-def unscale_inverse_ffts(graph: Graph, log: Log) -> Graph:
-    return in_every_block(graph, lambda block: _unscale_block(block, log))
+def unscale_inverse_ffts(graph: Graph, log: Log, by_default: bool = True) -> Graph:
+    return in_every_block(graph, lambda block: _unscale_block(block, log, by_default))
 
 
-def _unscale_block(graph: Graph, log: Log) -> Graph:
+def _unscale_block(graph: Graph, log: Log, by_default: bool) -> Graph:
+    if not any(node.kind is Kind.FFT for node in graph.nodes):
+        return graph
     spans, users = Spans(graph), graph.users()
 
     def carried_after(value: Node, fft: Node) -> bool:
@@ -38,22 +40,24 @@ def _unscale_block(graph: Graph, log: Log) -> Graph:
     def carried_before(value: Node, fft: Node) -> bool:
         if len(users[value]) != 1 or not spans.together(value, fft):
             return False
-        return value.kind in _CARRIERS or (
-            value.kind is Kind.RESHAPE and carried_before(value.operands[0], fft)
-        )
+        return value.kind in _CARRIERS or (value.kind is Kind.RESHAPE and carried_before(value.operands[0], fft))
 
     def unscale(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
         if node.kind is not Kind.FFT or node.detail.type != "IFFT":
             return None
+        carriers = {"before": carried_before(node.operands[0], node), "after": carried_after(node, node)}
+        sides = [side for side, carries in carriers.items() if carries]
+        if not sides:
+            log.decline(NAME, "no neighbouring kernel can carry the reversal", node)
+            return None
+        what = f"inverse FFT of lengths {list(node.detail.lengths)}"
+        if (side := log.choose(NAME, what, node, sides, sides[-1] if by_default else LEAVE)) == LEAVE:
+            return None
+        log.fire(NAME, f"reversal and scale ride on the kernel {side} it", node)
         forward, x = Transform("FFT", node.detail.lengths), new(node.operands[0])
-        if carried_after(node, node):
-            log.fire(NAME, "reversal and scale ride on the kernel after it", node)
+        if side == "after":
             return _reversed_and_scaled(build, build.fft(x, forward), views.dense(node.shape), node.axes)
-        if carried_before(node.operands[0], node):
-            log.fire(NAME, "reversal and scale ride on the kernel before it", node)
-            return build.fft(_reversed_and_scaled(build, *seen_through(x), node.axes), forward)
-        log.decline(NAME, "no neighbouring kernel can carry the reversal", node)
-        return None
+        return build.fft(_reversed_and_scaled(build, *seen_through(x), node.axes), forward)
 
     return rebuild(graph, unscale)
 
@@ -76,6 +80,4 @@ def _negate_index(build: Builder, x: Node, axes: list[int]) -> Node:
         return x
     *major, minor = axes
     at_zero = _negate_index(build, build.slice(x, {minor: (0, 1, 1)}), major)
-    return build.concatenate(
-        [at_zero, build.reverse(build.slice(x, {minor: (1, x.shape[minor], 1)}), axes)], minor
-    )
+    return build.concatenate([at_zero, build.reverse(build.slice(x, {minor: (1, x.shape[minor], 1)}), axes)], minor)

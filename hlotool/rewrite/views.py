@@ -10,9 +10,7 @@ from hlotool.layout.view import Reshape, Step, Transpose, View
 
 
 def step_of(node: Node) -> Step:
-    return (
-        Transpose(node.axes) if node.kind is Kind.TRANSPOSE else Reshape(node.operands[0].shape, node.shape)
-    )
+    return Transpose(node.axes) if node.kind is Kind.TRANSPOSE else Reshape(node.operands[0].shape, node.shape)
 
 
 def seen_through(node: Node) -> tuple[Node, View]:

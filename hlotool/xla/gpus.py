@@ -76,9 +76,7 @@ def compile_only_devices(target: str, count: int) -> list[Any]:
     require_cuda_plugin(target)
     try:
         description = GPUS[target].description()
-        topology = topologies.get_topology_desc(
-            platform="cuda", target_config=description, topology=f"1x1x{count}"
-        )
+        topology = topologies.get_topology_desc(platform="cuda", target_config=description, topology=f"1x1x{count}")
     except RuntimeError as error:
         raise HlotoolError(f"the CUDA plugin cannot compile for {target}: {first_line(error)}") from None
     return list(topology.devices)

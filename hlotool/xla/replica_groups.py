@@ -35,11 +35,7 @@ def _along_mesh_axes(match: re.Match[str]) -> Rows | None:
         return None
     if any(name not in sizes for name, _, _ in references):
         return None
-    ids = (
-        _iota(match)
-        if match["dims"]
-        else np.array(_integers(match["ids"] or "") or range(prod(sizes.values())))
-    )
+    ids = _iota(match) if match["dims"] else np.array(_integers(match["ids"] or "") or range(prod(sizes.values())))
 
     # A reference may name part of an axis: `size` values, below `above` more major ones.
     along = [(name, int(above or 1), int(size or sizes[name])) for name, above, size in references]
@@ -50,21 +46,14 @@ def _along_mesh_axes(match: re.Match[str]) -> Rows | None:
             parts += [(name, -done, part[1] // done), part]
             done = part[1] * part[2]
         parts.append((name, -done, length // done))
-    order = [axis for axis, part in enumerate(parts) if part not in along] + [
-        parts.index(part) for part in along
-    ]
+    order = [axis for axis, part in enumerate(parts) if part not in along] + [parts.index(part) for part in along]
     grid = ids.reshape([size for _, _, size in parts]).transpose(order)
     return _rows(grid.reshape(-1, prod(size for _, _, size in along)))
 
 
 def _iota(match: re.Match[str]) -> np.ndarray:
     dims = _integers(match["dims"])
-    return (
-        np.arange(prod(dims))
-        .reshape(dims)
-        .transpose(_integers(match["order"] or "") or range(len(dims)))
-        .ravel()
-    )
+    return np.arange(prod(dims)).reshape(dims).transpose(_integers(match["order"] or "") or range(len(dims))).ravel()
 
 
 def _integers(text: str) -> list[int]:

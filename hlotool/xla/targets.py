@@ -68,9 +68,7 @@ def by_name(name: str | None, count: int) -> Target:
     devices = attached(name)
     if len(devices) < count:
         advice = " Use --target h100 or a100 to compile without them." if name == "gpu" else ""
-        raise HlotoolError(
-            f"{count} {name.upper()} devices are needed, and JAX finds {len(devices)}.{advice}"
-        )
+        raise HlotoolError(f"{count} {name.upper()} devices are needed, and JAX finds {len(devices)}.{advice}")
     return Target(tuple(devices[:count]))
 
 

@@ -68,9 +68,7 @@ class Traffic:
 def count(module: hlo.Module, sizes: Any, platform: str) -> Traffic:
     """`sizes` is an executable's `memory_analysis()`."""
     launches = tuple(_launches(module, module.entry, 1, platform))
-    return Traffic(
-        launches, sizes.argument_size_in_bytes, sizes.output_size_in_bytes, sizes.temp_size_in_bytes
-    )
+    return Traffic(launches, sizes.argument_size_in_bytes, sizes.output_size_in_bytes, sizes.temp_size_in_bytes)
 
 
 def _launches(module: hlo.Module, name: str, repeats: int, platform: str) -> Iterator[Launch]:
@@ -100,9 +98,7 @@ def _launches(module: hlo.Module, name: str, repeats: int, platform: str) -> Ite
             axes = (op.find(r"fft_length=\{([^}]*)") or "").count(",") + 1
             yield Launch("fft", repeats, _whole(*read, op.bytes) * axes)
             if platform == "gpu" and op.find(r"fft_type=(IR?FFT)"):
-                yield Launch(
-                    "fft-scaling", repeats, _whole(op.bytes, op.bytes)
-                )  # a cuBLAS pass that HLO omits
+                yield Launch("fft-scaling", repeats, _whole(op.bytes, op.bytes))  # a cuBLAS pass that HLO omits
         elif op.opcode == "fusion":
             yield Launch("fusion", repeats, _fused_touches(module.computations[op.callees("calls")[0]], op))
         elif op.opcode in _WINDOW_READS:
