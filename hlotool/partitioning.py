@@ -24,11 +24,11 @@ def has_partitioning_callback(module: ir.Module) -> bool:
     return any(query.call_target(operation) in _PYTHON_CALLBACKS for operation in query.nested(module.operation))
 
 
-def has_anchor(compiled: hlo.Module) -> bool:
-    return bool(compiled.count("fft") or compiled.count("all-to-all"))
+def has_anchor(compiled: str) -> bool:
+    return bool(hlo.count_in_text(compiled, "fft") or hlo.count_in_text(compiled, "all-to-all"))
 
 
-def hides_work(graph: Graph, compiled: hlo.Module) -> bool:
+def hides_work(graph: Graph, compiled: str) -> bool:
     """Whether the partitioned program could show the passes more than this graph does."""
     if not has_anchor(compiled):
         return any(node.unpartitioned and could_unroll(node) for node in graph.walk())
@@ -37,7 +37,7 @@ def hides_work(graph: Graph, compiled: hlo.Module) -> bool:
     return (
         any(map(_computes_on_whole_arrays, graph.nodes))
         or manual_computations > 1
-        or compiled.count("all-to-all") > exchanges
+        or hlo.count_in_text(compiled, "all-to-all") > exchanges
     )
 
 

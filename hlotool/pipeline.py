@@ -70,14 +70,16 @@ def _source(outcome: Outcome, compiler: Compiler, options: Options) -> _Source |
     original = outcome.original
     replicas, partitions = query.device_counts(original.module)
     may_partition = replicas == 1 and partitions > 1
-    has_work = Inlining(original.module).has_anchor("main") or (may_partition and partitioning.has_anchor(original.hlo))
+    has_work = Inlining(original.module).has_anchor("main") or (
+        may_partition and partitioning.has_anchor(original.text)
+    )
     if not (has_work or _sums_complex_data(original)):
         return None
     module = irfft.without_symmetrizing(original.module)
     stripped = module is not original.module
     if (graph := lift(module)) is None:
         return None
-    if may_partition and partitioning.hides_work(graph, original.hlo):
+    if may_partition and partitioning.hides_work(graph, original.text):
         with _fallback(outcome, "partition first"):
             log = Log()
             distributed = distribute_ffts(graph, module, log, options.exact)
@@ -88,9 +90,11 @@ def _source(outcome: Outcome, compiler: Compiler, options: Options) -> _Source |
 
 
 def _sums_complex_data(original: Candidate) -> bool:
-    ops = [op for body in original.hlo.computations.values() for op in body.values()]
+    if original.target.platform != "cpu" or not ("c64[" in original.text or "c128[" in original.text):
+        return False
+    ops = (op for body in original.hlo.computations.values() for op in body.values())
     is_large = any(op.shape.startswith("c") and op.bytes >= fuse_reductions.SMALLEST_BYTES for op in ops)
-    return original.target.platform == "cpu" and is_large and any(op.opcode == "reduce" for op in ops)
+    return is_large and bool(original.hlo.count("reduce"))
 
 
 def _try_plans(source: _Source, outcome: Outcome, compiler: Compiler, options: Options) -> None:

@@ -40,8 +40,12 @@ class Candidate:
         return " + ".join(dict.fromkeys(event.rewrite for event in self.log.fired)) or "the original"
 
     @cached_property
+    def text(self) -> str:
+        return self.executable.as_text()
+
+    @cached_property
     def hlo(self) -> hlo.Module:
-        return hlo.parse(self.executable.as_text())
+        return hlo.parse(self.text)
 
     @cached_property
     def traffic(self) -> Traffic:

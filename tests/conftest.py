@@ -3,6 +3,7 @@ import logging
 import os
 
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
+os.environ["HLOTOOL_CACHE"] = "0"  # tests of the cache turn it on, in a folder of their own
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 if importlib.metadata.version("jaxlib").startswith("0.11."):

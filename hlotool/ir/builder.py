@@ -251,7 +251,7 @@ def rebuild(graph: Graph, rule: Rule) -> Graph:
         builder.location = node.location
         replacement = rule(builder, node, new.__getitem__)
         if replacement is not None:
-            assert replacement.type == node.type or node.result_types is not None, f"{node} became {replacement}"
+            assert replacement.type.element == node.type.element or node.result_types, f"{node} became {replacement}"
             changed = True
         new[node] = replacement or builder.keep(node, tuple(map(new.__getitem__, node.operands)))
     return builder.finish(graph.parameters, [new[node] for node in graph.results], graph) if changed else graph

@@ -41,21 +41,19 @@ def _uniform_nodes(graph: Graph, groups: Groups) -> set[Node]:
                 known[node] = devices
         elif (numbers := _evaluate(node, known)) is not None:
             known[node] = np.broadcast_to(numbers, devices.shape)
-        elif (_is_function_of_operands(node) and uniform.issuperset(node.operands)) or (
-            (gathered := _gathering_groups(node))
-            and (gathered == groups or (uniform.issuperset(node.operands) and gathered.times(groups)))
-        ):
+        elif _stays_uniform(node, groups, uniform.issuperset(node.operands)):
             uniform.add(node)
         if node in known and _same_bits_in_each_row(known[node]):
             uniform.add(node)
     return uniform
 
 
-def _gathering_groups(node: Node) -> Groups | None:
+def _stays_uniform(node: Node, groups: Groups, has_uniform_operands: bool) -> bool:
     if node.kind is not Kind.OPAQUE or node.detail != "stablehlo.all_gather":
-        return None
+        return has_uniform_operands and _is_function_of_operands(node)
     attributes = dict(node.attributes)
-    return read_groups(attributes, {}) if "use_global_device_ids" in attributes else None
+    gathered = read_groups(attributes, {}) if "use_global_device_ids" in attributes else None
+    return gathered is not None and (gathered == groups or (has_uniform_operands and bool(gathered.times(groups))))
 
 
 def _same_bits_in_each_row(numbers: np.ndarray) -> bool:

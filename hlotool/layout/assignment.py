@@ -1,6 +1,7 @@
 """Chooses a storage order for every op of a program, so that the copies between them move the fewest bytes."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from hlotool.layout.relation import RESULT, LabelOrder, Relation
 from hlotool.layout.view import Shape, Step, View
 
 MOST_CANDIDATES = 16
+_CACHED = 4096
 
 # Costs are per byte, with a plain copy at 1.
 FUSED_COPY = 0.3  # a copy that rides on a kernel that runs anyway
@@ -43,13 +45,23 @@ class Site:
         return relations.port_order(self.relation, order, port, self.shapes[port])
 
     def view_at(self, port: int, order: LabelOrder) -> View:
-        return digits.view_of(len(self.shapes[port]), self.order_at(port, order))
+        return self.port(port).view(order)
 
-    def offer(self, port: int, order: Order) -> None:
-        if not self.fixed and len(self.candidates) < MOST_CANDIDATES:
-            adopted = relations.adopt(self.relation, self.candidates[0], port, order)
-            if adopted not in self.candidates:
-                self.candidates.append(adopted)
+    def port(self, port: int) -> "_Port":
+        return _Port(self.relation, port, self.shapes[port], tuple(self.candidates), self.fuses)
+
+
+class _Port(NamedTuple):
+    """One operand or result of a site, as a value. Layers repeat, so what is computed from it is cached."""
+
+    relation: Relation
+    number: int
+    shape: Shape
+    candidates: tuple[LabelOrder, ...]
+    fuses: bool
+
+    def view(self, order: LabelOrder) -> View:
+        return digits.view_of(len(self.shape), relations.port_order(self.relation, order, self.number, self.shape))
 
 
 def stored_value(shape: Shape, fixed: bool, tiled_axis: int | None = None) -> Site:
@@ -121,30 +133,44 @@ def _propagate(problem: Problem) -> None:
 
 
 def _spread(origin: Site, origin_port: int, steps: tuple[Step, ...], site: Site, port: int) -> None:
-    if not site.fixed:
-        for candidate in list(origin.candidates):
-            if (view := views.apply(origin.view_at(origin_port, candidate), steps)) is not None:
-                site.offer(port, digits.order_of(view))
+    if not site.fixed and len(site.candidates) < MOST_CANDIDATES:
+        site.candidates = list(_with_offers(origin.port(origin_port), steps, site.port(port)))
+
+
+@lru_cache(_CACHED)
+def _with_offers(origin: _Port, steps: tuple[Step, ...], port: _Port) -> tuple[LabelOrder, ...]:
+    seen = (views.apply(origin.view(candidate), steps) for candidate in origin.candidates)
+    return _adopted(port, [digits.order_of(view) for view in seen if view is not None])
+
+
+def _adopted(port: _Port, orders: list[Order]) -> tuple[LabelOrder, ...]:
+    offers = (relations.adopt(port.relation, port.candidates[0], port.number, order) for order in orders)
+    return tuple(dict.fromkeys([*port.candidates, *offers]))[:MOST_CANDIDATES]
 
 
 def _offer_tile_positions(site: Site) -> None:
     written = site.order_at(RESULT, site.candidates[0])
     tiled = [digit for digit in written if digit.axis == site.tiled_axis]
     others = [digit for digit in written if digit.axis != site.tiled_axis]
-    for position in range(len(others)):
-        site.offer(RESULT, (*others[:position], *tiled, *others[position:]))
+    orders = [(*others[:position], *tiled, *others[position:]) for position in range(len(others))]
+    site.candidates = list(_adopted(site.port(RESULT), orders))
 
 
 def _copy_costs(link: Link) -> search.Costs:
     source, steps, destination, port, size = link
-    costs = np.zeros((len(source.candidates), len(destination.candidates)))
     if not size:
-        return costs
+        return np.zeros((len(source.candidates), len(destination.candidates)))
+    return size * _costs_per_byte(source.port(RESULT), steps, destination.port(port))
+
+
+@lru_cache(_CACHED)
+def _costs_per_byte(source: _Port, steps: tuple[Step, ...], destination: _Port) -> search.Costs:
+    costs = np.zeros((len(source.candidates), len(destination.candidates)))
     copy = FUSED_COPY if source.fuses or destination.fuses else 1.0
     transposing = NEW_MINOR_AXIS + (NEW_MINOR_AXIS_IN_PACK if destination.relation.first else 0.0)
-    wanted = [digits.order_of(destination.view_at(port, order)) for order in destination.candidates]
+    wanted = [digits.order_of(destination.view(order)) for order in destination.candidates]
     for row, candidate in enumerate(source.candidates):
-        view = views.apply(source.view_at(RESULT, candidate), steps)
+        view = views.apply(source.view(candidate), steps)
         if view is None:
             costs[row] = 1 + copy + transposing
             continue
@@ -153,7 +179,7 @@ def _copy_costs(link: Link) -> search.Costs:
             if order != given:
                 same_minor = (order[-1].axis, order[-1].stride) == (given[-1].axis, given[-1].stride)
                 costs[row, column] = copy if same_minor else copy + transposing
-    return costs * size
+    return costs
 
 
 def _elements_after_tiled_axis(site: Site) -> list[int]:

@@ -1,6 +1,7 @@
 """How the axes of an op's operands and result correspond, and which storage orders that allows."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from hlotool.layout.digits import Digit, Order
 from hlotool.layout.view import Shape
@@ -34,6 +35,7 @@ class Relation:
         return digit.on(labels.index(label)) if label in labels else None
 
 
+@lru_cache(1024)
 def written_order(relation: Relation, shapes: tuple[Shape, ...]) -> LabelOrder:
     """The order closest to the op as it is written."""
     widest_first = sorted(zip(relation.ports, shapes, strict=True), key=lambda port: -len(port[0]))
@@ -67,6 +69,7 @@ def at_port(relation: Relation, order: LabelOrder, port: int) -> LabelOrder:
     return tuple(digit for digit in order if digit.axis in relation.ports[port])
 
 
+@lru_cache(4096)
 def port_order(relation: Relation, order: LabelOrder, port: int, shape: Shape) -> Order:
     digits = (digit.on(relation.ports[port].index(digit.axis)) for digit in at_port(relation, order, port))
     return tuple(Digit(axis, stride, shape[axis] if size == _ALL else size) for axis, stride, size in digits)

@@ -10,7 +10,9 @@ from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.ir.variation import Variation
 from hlotool.rewrite.log import Log
-from hlotool.rewrite.scaling import Scale, as_scaled, is_op, is_zero
+from hlotool.rewrite.multipliers import Multiplier
+from hlotool.rewrite.runs import generated_values
+from hlotool.rewrite.scaling import Product, Scale, as_scaled, is_op, is_zero, products
 
 NAME = "linearity"
 ANCHORS = (Kind.FFT, Kind.EXCHANGE)
@@ -31,6 +33,7 @@ def signature(ops: tuple[Node, ...]) -> Hashable:
 class _Term:
     negative: bool
     scales: tuple[Scale, ...]
+    multipliers: tuple[Multiplier, ...]
     ops: tuple[Node, ...]  # the anchor first
     whole: Signed
 
@@ -43,6 +46,7 @@ class _Sweep:
     def __init__(self, graph: Graph, log: Log) -> None:
         self._graph, self._log = graph, log
         self._spans, self._users, self._variation = Spans(graph), graph.users(), Variation(graph)
+        self._generated = generated_values(graph)
 
     def run(self) -> Graph:
         return rebuild(self._graph, self._merge)
@@ -75,6 +79,8 @@ class _Sweep:
             x = new(term.ops[0].operands[0])
             for scale in () if shared else term.scales:
                 x = scale.apply(build, x, new)
+            for multiplier in term.multipliers:
+                x = multiplier.apply(build, x, new)
             inputs.append((term.negative, x))
         x = _total(build, inputs)
         for op in first.ops:
@@ -102,16 +108,22 @@ class _Sweep:
         negative, node = signed
         scales: list[Scale] = []
         ops: list[Node] = []
+        arrays: list[tuple[Product, int]] = []  # each with how many of `ops` come after it
         while self._is_only_for(node, root):
             if scaled := as_scaled(node):
                 node, scale = scaled
                 scales.insert(0, scale)
+            elif product := next((way for way in products(node) if way.factor in self._generated), None):
+                arrays.append((product, len(ops)))
+                node = product.value
             elif is_op(node, "negate"):
                 negative, node = not negative, node.operands[0]
             elif is_linear(node):
                 ops.insert(0, node)
                 if node.kind in ANCHORS:
-                    return _Term(negative, tuple(scales), tuple(ops), signed)
+                    multipliers = tuple(Multiplier(way, tuple(ops[1 : len(ops) - later])) for way, later in arrays)
+                    may_enter = all(multiplier.may_precede(node) for multiplier in multipliers)
+                    return _Term(negative, tuple(scales), multipliers, tuple(ops), signed) if may_enter else None
                 node = node.operands[0]
             else:
                 break

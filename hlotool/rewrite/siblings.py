@@ -7,19 +7,17 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from hlotool.ir import table
 from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import digits
-from hlotool.layout.digits import Digit
 from hlotool.rewrite.linearity import ANCHORS, signature
 from hlotool.rewrite.log import Log
+from hlotool.rewrite.multipliers import digits_before, is_constant_along
 from hlotool.rewrite.runs import generated_values
 from hlotool.rewrite.scaling import Product, Scale, as_scaled, products
 from hlotool.rewrite.transport import Route, Router, peer_digit
 
 NAME = "shared stages"
-_UNKNOWN: list[Digit | None] = [None]
 _SMALL_SHARE = 4  # an exchanged multiplier must be this many times smaller than the array
 
 
@@ -92,44 +90,11 @@ class _Finder:
             if product.factor not in self._generated:
                 continue
             if anchor.kind is Kind.FFT:
-                if all(_is_constant_along(product.factor, part) for part in _before(ops[:-1], acted) or _UNKNOWN):
+                parts = digits_before(ops[:-1], acted)
+                if parts and all(is_constant_along(product.factor, part) for part in parts):
                     readings.append(_Sibling(product.value, product, tuple(scales), tuple(ops)))
-            elif len(parts := _before(ops[:-1], [peer_digit(anchor)]) or []) == 1:
+            elif len(parts := digits_before(ops[:-1], [peer_digit(anchor)]) or []) == 1:
                 route = self.router.route(product.factor, parts[0], anchor, fused_only=True)
                 if route.sent * _SMALL_SHARE <= anchor.type.bytes:
                     readings.append(_Sibling(product.value, product, tuple(scales), tuple(ops), route))
         return readings
-
-
-def _before(views: list[Node], after: list[Digit]) -> list[Digit] | None:
-    """The digits of a chain's operand that become these digits of its result."""
-    for view in reversed(views):
-        before: list[Digit] = []
-        for digit in after:
-            if view.kind is Kind.TRANSPOSE:
-                before.append(digit.on(view.axes[digit.axis]))
-            elif (parts := digits.split_by_reshape(digit, view.shape, view.operands[0].shape)) is not None:
-                before += parts
-            else:
-                return None
-        after = before
-    return after
-
-
-def _is_constant_along(generated: Node, digit: Digit | None) -> bool:
-    pending, seen = [(generated, digit)], set()
-    while pending:
-        node, digit = cut = pending.pop()
-        if digit is None:
-            return False
-        if cut in seen:
-            continue
-        seen.add(cut)
-        if node.is_view:
-            pending += [(node.operands[0], part) for part in _before([node], [digit]) or _UNKNOWN]
-        elif node.kind in (Kind.POINTWISE, Kind.BROADCAST):
-            cuts = zip(node.operands, table.backward(node, digit) or (), strict=True)
-            pending += [(operand, part) for operand, part in cuts if part]
-        else:
-            return False
-    return True

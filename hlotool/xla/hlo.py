@@ -57,6 +57,11 @@ class Module:
         return sum(found in (opcode, f"{opcode}-start") for found in opcodes)
 
 
+def count_in_text(text: str, opcode: str) -> int:
+    """Like `Module.count`, and far quicker than parsing."""
+    return text.count(f" {opcode}(") + text.count(f" {opcode}-start(")
+
+
 def parse(text: str) -> Module:
     computations: dict[str, Computation] = {}
     current: Computation | None = None
