@@ -1,0 +1,47 @@
+"""Seeded inputs, and the comparison of results. Both go shard by shard, so no host holds a whole array twice."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from hlotool.bench.workload import Job
+
+_TOLERANCES = {"bfloat16": 2e-2, "float32": 1e-4, "complex64": 1e-4, "float64": 1e-11, "complex128": 1e-11}
+_CHUNK = 1 << 20
+
+
+def random_inputs(job: Job, shapes: Sequence[jax.ShapeDtypeStruct]) -> list[jax.Array]:
+    return [_random(shape, job.arguments[seed].scale, seed) for seed, shape in enumerate(shapes)]
+
+
+def _random(like: jax.ShapeDtypeStruct, scale: float, seed: int) -> jax.Array:
+    def shard(index: tuple[slice, ...] | None) -> np.ndarray:
+        generator = np.random.default_rng([seed, *(part.start or 0 for part in index or ())])
+        parts = 2 if like.dtype.kind == "c" else 1
+        values = generator.standard_normal((*like.sharding.shard_shape(like.shape), parts), np.float32)
+        values *= scale
+        return (values.view(np.complex64) if parts == 2 else values)[..., 0].astype(like.dtype, copy=False)
+
+    return jax.make_array_from_callback(like.shape, like.sharding, shard)
+
+
+def relative_error(actual: jax.Array, expected: jax.Array) -> float:
+    """In the 2-norm. It is infinite for another shape or type, or for a value that is not finite."""
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return np.inf
+    shards = {shard.device: shard.data for shard in jax.device_put(actual, expected.sharding).addressable_shards}
+    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+    difference = total = 0.0
+    for shard in expected.addressable_shards:
+        got, wanted = np.ravel(np.asarray(shards[shard.device])), np.ravel(np.asarray(shard.data))
+        for start in range(0, wanted.size, _CHUNK):
+            reference = wanted[start : start + _CHUNK].astype(wide)
+            difference += float(np.sum(np.abs(got[start : start + _CHUNK].astype(wide) - reference) ** 2))
+            total += float(np.sum(np.abs(reference) ** 2))
+    error = (difference / (total or 1.0)) ** 0.5
+    return error if np.isfinite(error) else np.inf
+
+
+def tolerance(expected: jax.Array) -> float:
+    return _TOLERANCES[expected.dtype.name]

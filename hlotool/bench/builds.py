@@ -1,0 +1,93 @@
+"""Compiles a job for each contender, cold, and as a whole or as one device's share."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+from jaxlib.mlir import ir
+
+import hlotool
+from hlotool import pipeline
+from hlotool.bench.results import Counts
+from hlotool.bench.settings import Settings
+from hlotool.bench.share import share_of
+from hlotool.bench.workload import Job
+from hlotool.rewrite.plan import Options
+from hlotool.xla import hlo, traffic
+from hlotool.xla.compiler import LoweredCompiler, ModuleCompiler
+from hlotool.xla.targets import Target
+
+
+@dataclass(frozen=True)
+class Build:
+    executable: Any
+    seconds: float  # to trace, lower and compile
+    compiler: LoweredCompiler
+    module: ir.Module | None = None
+    outcome: pipeline.Outcome | None = None
+
+    def counts(self) -> Counts:
+        compiled = hlo.parse(self.executable.as_text())
+        found = traffic.count(compiled, self.executable.memory_analysis(), self.compiler.target.platform)
+        return Counts(
+            found.kernels, found.collectives, found.memory, found.wire, found.arguments, found.outputs, found.scratch
+        )
+
+    def as_share(self, device: Any) -> "Build":
+        share = share_of(self.module, self.compiler)
+        return replace(self, executable=ModuleCompiler(Target((device,))).compile(share), module=share)
+
+
+def with_jax(job: Job, decorator: Callable[[Any], Any] = lambda function: function) -> Build:
+    start = _cold_start()
+    compiler = LoweredCompiler(jax.jit(decorator(job.function)).lower(*job.shapes))
+    executable = compiler.compile(compiler.module)
+    return Build(executable, time.perf_counter() - start, compiler, compiler.module)
+
+
+def with_hlotool(job: Job, options: Options) -> Build:
+    """What `hlotool.jit` does on a miss, with the outcome kept."""
+    start = _cold_start()
+    compiler = LoweredCompiler(jax.jit(job.function).lower(*job.shapes))
+    outcome = pipeline.optimize(compiler.module, compiler, options)
+    return Build(outcome.chosen.executable, time.perf_counter() - start, compiler, outcome.chosen.module, outcome)
+
+
+def with_tuning(job: Job, settings: Settings) -> Build:
+    options, start = settings.options, _cold_start()
+    lowered = hlotool.jit(
+        job.function,
+        exact=options.exact,
+        overlap=options.overlap,
+        cache=False,
+        tune=True,
+        tune_budget=settings.tune_budget,
+    ).lower(*job.shapes)
+    return Build(lowered.compile(), time.perf_counter() - start, LoweredCompiler(lowered))
+
+
+@contextmanager
+def cold_compiles(device: Any) -> Iterator[None]:
+    """Turns JAX's disk cache off, and starts the compiler so that the first contender does not pay for that."""
+    was_enabled = jax.config.jax_enable_compilation_cache
+    _enable_disk_cache(False)
+    try:
+        shape = jax.ShapeDtypeStruct((8,), "complex64", sharding=jax.sharding.SingleDeviceSharding(device))
+        jax.jit(lambda x: jax.numpy.fft.fft(x * x)).lower(shape).compile()
+        yield
+    finally:
+        _enable_disk_cache(was_enabled)
+
+
+def _enable_disk_cache(enabled: bool) -> None:
+    jax.config.update("jax_enable_compilation_cache", enabled)
+    compilation_cache.reset_cache()  # JAX reads the setting once
+
+
+def _cold_start() -> float:
+    jax.clear_caches()
+    return time.perf_counter()

@@ -1,0 +1,101 @@
+"""What hlotool itself costs on a large program, and how that grows with the number of ops."""
+
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from hlotool import pipeline
+from hlotool.bench import transformer
+from hlotool.bench.isolation import in_fresh_process
+from hlotool.bench.machine import Machine
+from hlotool.bench.progress import Progress
+from hlotool.bench.results import Row
+from hlotool.bench.settings import Settings
+from hlotool.bench.timing import seconds_of
+from hlotool.ir import files, query
+from hlotool.ir.emit import emit
+from hlotool.ir.lift import lift
+from hlotool.rewrite.log import Log
+from hlotool.rewrite.plan import Plan, apply_plan, plans_for
+from hlotool.xla import meter
+from hlotool.xla.compiler import LoweredCompiler, new_context
+
+GROWTH = 10
+
+
+def measure(machine: Machine, settings: Settings, progress: Progress) -> list[Row]:
+    variants = {"plain": machine.devices[:1], "all_to_all": machine.planning_devices(8)}
+    return [
+        _row(name, devices, settings, Progress(f"{progress.subject}, {name}")) for name, devices in variants.items()
+    ]
+
+
+def _row(name: str, devices: Sequence[Any], settings: Settings, progress: Progress) -> Row:
+    progress.step("compiling with hlotool")
+    jax.clear_caches()
+    start = time.perf_counter()
+    compiler = _lowered(settings.layers, devices)
+    lowering = time.perf_counter() - start
+    with meter.compilations() as compiles:
+        optimizing = seconds_of(lambda: pipeline.optimize(compiler.module, compiler, settings.options))
+
+    plan = plans_for(compiler.target.platform, compiler.target.cache_bytes, settings.options)[-1]
+    progress.step("running the passes alone")
+    ops, seconds, memory = _passes_alone(compiler, plan)
+    progress.step(f"running the passes alone on {GROWTH * settings.layers} layers")
+    large_ops, large_seconds, large_memory = _passes_alone(_lowered(GROWTH * settings.layers, devices), plan)
+    timed = {
+        "own_seconds": optimizing - sum(compiles),
+        "xla_seconds": sum(compiles),
+        # hlotool's first compilation is of the untouched module, which is all that jax.jit compiles.
+        "jax_cold_seconds": lowering + compiles[0],
+        "hlotool_cold_seconds": lowering + optimizing,
+        "passes_seconds": seconds,
+        "large_passes_seconds": large_seconds,
+    }
+    counted = {
+        "ops": ops,
+        "compiles": len(compiles),
+        "large_ops": large_ops,
+        "passes_bytes": memory,
+        "large_passes_bytes": large_memory,
+    }
+    return Row(name, timed, counted)
+
+
+def _lowered(layers: int, devices: Sequence[Any]) -> LoweredCompiler:
+    function, shapes = transformer.gradient(layers, devices)
+    return LoweredCompiler(jax.jit(function).lower(*shapes))
+
+
+def _passes_alone(compiler: LoweredCompiler, plan: Plan) -> tuple[int, float, int]:
+    """In a fresh process, whose peak memory owes nothing to tracing or to XLA."""
+    with tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
+        path = Path(folder, "module.mlirbc")
+        files.save(compiler.module, path)
+        return in_fresh_process(_run_passes, path, plan)
+
+
+def _run_passes(path: Path, plan: Plan) -> tuple[int, float, int]:
+    module = files.load(path, new_context())
+    before, start = _peak_memory(), time.perf_counter()
+    with module.context:
+        graph = lift(module)
+        assert graph is not None
+        emit(apply_plan(graph, plan, Log()), module)
+    seconds, memory = time.perf_counter() - start, _peak_memory() - before
+    return sum(1 for _ in query.nested(module.operation)), seconds, memory
+
+
+def _peak_memory() -> int:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, getrusage would report the parent's peak.
+    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    return int(peak.split()[1]) << 10

@@ -1,0 +1,90 @@
+"""The devices of a benchmark run, and the description of the machine that goes with its figures."""
+
+import importlib.metadata
+import os
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import hlotool
+from hlotool.errors import HlotoolError
+from hlotool.xla import gpus, targets
+
+DEVICES = 8  # the most that a workload uses
+_PACKAGES = ("jax", "jaxlib", "jaxdecomp", "enzyme-ad")
+
+
+@dataclass(frozen=True)
+class Machine:
+    target: str
+    devices: Sequence[Any]
+
+    @property
+    def platform(self) -> str:
+        return "cpu" if self.target == "cpu" else "gpu"
+
+    @property
+    def can_run(self) -> bool:
+        return self.target not in gpus.GPUS
+
+    def planning_devices(self, count: int) -> Sequence[Any]:
+        """Devices to rewrite for. With too few GPUs attached, compile-only ones of the nearest model stand in."""
+        if count <= len(self.devices):
+            return self.devices[:count]
+        is_hopper_or_later = float(getattr(self.devices[0], "compute_capability", 0)) >= gpus.GPUS["h100"].capability
+        return gpus.compile_only_devices("h100" if is_hopper_or_later else "a100", count)
+
+    def memory_for(self, devices: int) -> int:
+        """The bytes that this many devices have between them."""
+        if self.platform == "cpu":
+            return _host_memory()
+        return devices * self.devices[0].memory_stats()["bytes_limit"]
+
+    def description(self) -> dict[str, Any]:
+        return {
+            "target": self.target,
+            "device": self.devices[0].device_kind,
+            "devices": len(self.devices),
+            "can_run": self.can_run,
+            "processor": _processor(),
+            "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+            "memory_bytes": _host_memory(),
+            "system": f"{platform.system()} {platform.machine()}",
+            "xla_flags": os.environ.get("XLA_FLAGS", ""),
+            "versions": {"hlotool": hlotool.__version__, **_installed(), "python": platform.python_version()},
+        }
+
+
+def machine_for(target: str | None) -> Machine:
+    """Without a name: the attached GPUs if there are any, else the CPU."""
+    targets.request_cpu_devices(DEVICES)
+    target = target or ("gpu" if targets.attached("gpu") else "cpu")
+    if target != "gpu":
+        return Machine(target, targets.by_name(target, DEVICES).devices)
+    if not targets.attached("gpu"):
+        gpus.require_cuda_plugin(target)
+        raise HlotoolError("JAX finds no GPU. Use --target h100 or a100 for counts without one, or --target cpu.")
+    return Machine(target, targets.attached("gpu")[:DEVICES])
+
+
+def _host_memory() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def _processor() -> str:
+    listing = Path("/proc/cpuinfo")
+    lines = listing.read_text().splitlines() if listing.exists() else []
+    models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(models, platform.processor() or platform.machine())
+
+
+def _installed() -> dict[str, str]:
+    versions = {}
+    for package in _PACKAGES:
+        try:
+            versions[package] = importlib.metadata.version(package)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    return versions

@@ -1,0 +1,230 @@
+"""Results as tables of text, in no particular output format."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from hlotool.bench import catalog, results
+from hlotool.bench.results import BASELINE, DEFAULT, PEER, TUNED, Contender, Mean, Results, Row, WorkloadResult
+from hlotool.bench.timing import Ratio, Times
+from hlotool.report.units import format_bytes, format_ratio, format_seconds
+
+_NOT_SHOWN = {results.WRONG: "wrong result", results.FAILED: "cannot run", results.SKIPPED: "skipped"}
+_SHARE_NOTE = (
+    "* One device's share, with exchanges among a group of one. Pack and unpack kernels run; nothing crosses a wire."
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headings: Sequence[str]
+    rows: list[list[str]]
+    notes: list[str] = field(default_factory=list)
+    labels: int = 1  # columns of words, before those of figures
+
+
+def tables_of(found: Results, brief: bool = False) -> Iterator[Table]:
+    if found.workloads and found.machine["can_run"]:
+        yield _speedups(found.workloads)
+        if not brief:
+            yield _times(found.workloads)
+            yield _sizes(found.workloads)
+    elif found.workloads:
+        yield _counts(found.workloads)
+    for name, rows in found.overheads.items():
+        yield from _OVERHEADS[name](rows, found.settings["layers"])
+
+
+def machine_line(found: Results) -> str:
+    machine = found.machine
+    host = f"{machine['processor']}, {machine['cores']} cores, {format_bytes(machine['memory_bytes'])}"
+    devices = f"{machine['devices']} × {machine['device']}"
+    if machine["target"] == "cpu":
+        where = f"{machine['devices']} virtual CPU devices on {host}"
+    else:
+        where = f"{devices} with {host}" if machine["can_run"] else f"Compiled for {devices}, with none present"
+    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    chosen = [f"--{name}" for name, is_on in found.settings["options"].items() if is_on]
+    chosen += [f"XLA_FLAGS={machine['xla_flags']}"] if machine["xla_flags"] else []
+    return f"{where}; {machine['system']}; {versions}" + (f"; {' '.join(chosen)}." if chosen else ".")
+
+
+def means(workloads: Sequence[WorkloadResult], figure: Callable[[WorkloadResult], float | None]) -> dict[str, Mean]:
+    """Over all that ran, and over the core workloads too if the run held them all and more."""
+    core = {workload.name for workload in catalog.CORE}
+    groups = {"all": list(workloads)}
+    if core < {result.workload for result in workloads}:
+        groups = {"core": [result for result in workloads if result.workload in core], **groups}
+    found = {group: results.mean_of([figure(result) for result in members]) for group, members in groups.items()}
+    return {group: mean for group, mean in found.items() if mean}
+
+
+def speedup_means(workloads: Sequence[WorkloadResult], name: str) -> dict[str, Mean]:
+    return means(workloads, lambda result: result.speedup(name))
+
+
+def rivals(workloads: Sequence[WorkloadResult]) -> list[str]:
+    return [DEFAULT, *(name for name in (TUNED, PEER) if any(name in result.contenders for result in workloads))]
+
+
+def _speedups(workloads: Sequence[WorkloadResult]) -> Table:
+    names, rows = rivals(workloads), []
+    for result in workloads:
+        before, after = (result.contenders.get(name, Contender()).timed for name in (BASELINE, DEFAULT))
+        medians = [format_seconds(timed.run.median) if timed else "" for timed in (before, after)]
+        speedups = [_speedup(result.contenders.get(name, Contender(results.SKIPPED))) for name in names]
+        rows.append([*_identity(result), *medians, *speedups, f"{after.compile_ratio:.1f}×" if after else ""])
+    by_name = [speedup_means(workloads, name) for name in names]
+    for group, own in by_name[0].items() if len(workloads) > 1 else ():
+        rows.append([_mean_label(group, own), "", "", "", "", *(_mean(each.get(group), own) for each in by_name), ""])
+    speedup_headings = ["speed-up", *names[1:]]
+    headings = ["workload", "size", "devices", BASELINE, DEFAULT, *speedup_headings, "cold compile"]
+    return Table(
+        "Timed: median run, speed-up over jax.jit, and compile time over jax.jit's", headings, rows, _notes(workloads)
+    )
+
+
+def _times(workloads: Sequence[WorkloadResult]) -> Table:
+    rows = [
+        [_label(result), name, format_seconds(timed.compile_seconds), *_range(timed.run), _speedup(contender)]
+        for result in workloads
+        for name, contender in result.contenders.items()
+        if (timed := contender.timed)
+    ]
+    headings = ["workload", "contender", "compile", "min", "median", "max", "spread", "speed-up"]
+    return Table("Timed: each contender", headings, rows, labels=2)
+
+
+def _sizes(workloads: Sequence[WorkloadResult]) -> Table:
+    rows = [
+        [_label(result), name, *map(format_bytes, (each.argument_bytes, each.output_bytes, each.scratch_bytes))]
+        for result in workloads
+        for name, contender in result.contenders.items()
+        if (each := contender.counted)
+    ]
+    return Table(
+        "Counted: bytes per device", ["workload", "contender", "arguments", "outputs", "scratch"], rows, labels=2
+    )
+
+
+def _counts(workloads: Sequence[WorkloadResult]) -> Table:
+    rows = []
+    for result in workloads:
+        before, after = (result.contenders.get(name, Contender()).counted for name in (BASELINE, DEFAULT))
+        if not (before and after):
+            rows.append([*_identity(result), "skipped", *[""] * 6])
+            continue
+        row = [*_identity(result), f"{before.kernels} → {after.kernels}"]
+        for quantity in ("memory_bytes", "wire_bytes", "scratch_bytes"):
+            old, new = getattr(before, quantity), getattr(after, quantity)
+            row += [format_bytes(old), format_ratio(new, old) if old or not new else f"+{format_bytes(new)}"]
+        rows.append(row)
+    for group, mean in means(workloads, lambda result: result.memory_ratio).items() if len(workloads) > 1 else ():
+        rows.append([_mean_label(group, mean), "", "", "", "", f"{mean.value:.2f}", "", "", "", ""])
+    headings = ["workload", "size", "devices", "kernels", "memory", "ratio", "wire", "ratio", "scratch", "ratio"]
+    title = "Counted, not timed: jax.jit's bytes per device, and hlotool's as a ratio of them"
+    return Table(title, headings, rows, _notes(workloads))
+
+
+def _cost(rows: Sequence[Row], layers: int) -> Iterator[Table]:
+    compiling, growing = [], []
+    for row in rows:
+        timed, counted = row.timed, row.counted
+        cold = timed["jax_cold_seconds"], timed["hlotool_cold_seconds"]
+        spent = map(format_seconds, (timed["own_seconds"], timed["xla_seconds"], *cold))
+        compiling.append([row.name, f"{counted['ops']:,}", str(counted["compiles"]), *spent, _times_as_much(*cold)])
+        growing.append(
+            [
+                row.name,
+                *_growth(counted["ops"], counted["large_ops"], "{:,}".format),
+                *_growth(timed["passes_seconds"], timed["large_passes_seconds"], format_seconds),
+                *_growth(counted["passes_bytes"], counted["large_passes_bytes"], format_bytes),
+            ]
+        )
+    yield Table(
+        f"Timed, with ops and compiles counted: a cold compile of a {layers}-layer transformer's gradient",
+        ["attention", "ops", "compiles", "in hlotool", "in XLA", "jax.jit in all", "hlotool in all", "ratio"],
+        compiling,
+    )
+    yield Table(
+        "Timed, with ops and peak memory counted: every pass forced to run, at two depths",
+        ["attention", "ops", "ratio", "time", "ratio", "memory", "ratio"],
+        growing,
+    )
+
+
+def _calls(rows: Sequence[Row], _: int) -> Iterator[Table]:
+    def cells(row: Row) -> list[str]:
+        medians = (f"{row.timed[name].median * 1e6:.1f} µs" for name in (BASELINE, DEFAULT))
+        return [row.name, *medians, _ratio(row.timed["ratio"])]
+
+    yield Table("Timed: one call of a compiled function", ["argument", BASELINE, DEFAULT, "ratio"], [*map(cells, rows)])
+
+
+def _warm_start(rows: Sequence[Row], layers: int) -> Iterator[Table]:
+    def cells(row: Row) -> list[str]:
+        ratio, importing = row.timed["ratio"].median, format_seconds(row.timed["import"].median)
+        times = _range(row.timed["first_result"])[:3]
+        return [row.name, *times, importing, f"{ratio:.2f}", f"{1 / ratio:.2f}×", str(row.counted["compiles"])]
+
+    yield Table(
+        f"Timed, with compiles counted: the first gradient of a {layers}-layer transformer in a fresh process",
+        ["warm cache", "min", "median", "max", "of it imports", "ratio", "speed-up", "compiles"],
+        [*map(cells, rows)],
+    )
+
+
+_OVERHEADS = {"cost": _cost, "calls": _calls, "warm_start": _warm_start}
+
+
+def _notes(workloads: Sequence[WorkloadResult]) -> list[str]:
+    notes = [_SHARE_NOTE] if any(result.one_share for result in workloads) else []
+    untouched = [result.workload for result in workloads if not (result.rewrites or result.skipped)]
+    notes += [f"hlotool keeps jax.jit's program for: {', '.join(untouched)}."] if untouched else []
+    for result in workloads:
+        notes += [f"{result.workload} is skipped: {result.skipped}."] if result.skipped else []
+        notes += [f"{result.workload}, hlotool fell back: {result.fallback}."] if result.fallback else []
+        notes += [
+            f"{result.workload}, {name}: {each.reason}" for name, each in result.contenders.items() if each.reason
+        ]
+    return notes
+
+
+def _label(result: WorkloadResult) -> str:
+    return result.workload + (" *" if result.one_share else "")
+
+
+def _identity(result: WorkloadResult) -> list[str]:
+    return [_label(result), str(result.size), f"1 of {result.devices}" if result.one_share else str(result.devices)]
+
+
+def _speedup(contender: Contender) -> str:
+    if contender.timed is None:
+        return _NOT_SHOWN[contender.status]
+    return _ratio(contender.timed.speedup)
+
+
+def _ratio(ratio: Ratio) -> str:
+    return f"{ratio.median:.2f}×" + (" (tie)" if ratio.is_tie and ratio.low < ratio.high else "")
+
+
+def _range(times: Times) -> list[str]:
+    return [*map(format_seconds, (times.min, times.median, times.max)), f"{times.spread:.0%}"]
+
+
+def _mean_label(group: str, mean: Mean) -> str:
+    return f"geometric mean, {group} {mean.workloads}"
+
+
+def _mean(mean: Mean | None, own: Mean) -> str:
+    if mean is None:
+        return ""
+    return f"{mean.value:.2f}×" + ("" if mean.workloads == own.workloads else f" (of {mean.workloads})")
+
+
+def _times_as_much(small: float, large: float) -> str:
+    return f"{large / small:.1f}×" if small else "–"
+
+
+def _growth(small: float, large: float, show: Callable[[float], str]) -> list[str]:
+    return [f"{show(small)} → {show(large)}", _times_as_much(small, large)]

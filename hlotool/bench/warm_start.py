@@ -1,0 +1,60 @@
+"""Time to the first result in a fresh process, with each contender's disk cache warm."""
+
+import math
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from hlotool.bench import timing
+from hlotool.bench.first_result import FirstResult, first_result
+from hlotool.bench.isolation import in_fresh_process
+from hlotool.bench.machine import Machine
+from hlotool.bench.progress import Progress
+from hlotool.bench.results import Row
+from hlotool.bench.settings import Settings
+from hlotool.errors import HlotoolError
+
+_ROUNDS = 3
+_JAX = "jax.jit, persistent cache"
+
+
+def measure(machine: Machine, settings: Settings, progress: Progress) -> list[Row]:
+    with tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
+        start = partial(_start, machine.platform, settings.layers, Path(folder))
+        options = {"cache_dir": str(Path(folder, "hlotool")), **vars(settings.options)}
+        samplers = {
+            _JAX: partial(start, None),
+            "hlotool.jit": partial(start, options),
+            "hlotool.jit, version=": partial(start, options | {"version": "1"}),
+        }
+        for name, sampler in samplers.items():
+            progress.step(f"filling the cache of {name}")
+            sampler()
+        samples = timing.interleaved(samplers, settings.runs or _ROUNDS, progress)
+    baseline = samples[_JAX]
+    for name, starts in samples.items():
+        if not all(math.isclose(each.norm, baseline[0].norm, rel_tol=1e-4) for each in starts):
+            raise HlotoolError(f"results differ from jax.jit's in: warm_start, {name}")
+    return [_row(name, starts, baseline) for name, starts in samples.items()]
+
+
+def _start(platform: str, layers: int, folder: Path, options: dict[str, object] | None) -> FirstResult:
+    environment = {
+        "HLOTOOL_CACHE": "1",
+        "HLOTOOL_DISABLE": "0",
+        "JAX_ENABLE_COMPILATION_CACHE": str(options is None),
+        "JAX_COMPILATION_CACHE_DIR": str(folder / "jax"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": "-1",
+    }
+    return in_fresh_process(first_result, platform, layers, options, environment=environment)
+
+
+def _row(name: str, starts: list[FirstResult], baseline: list[FirstResult]) -> Row:
+    seconds = [each.seconds for each in starts]
+    timed = {
+        "first_result": timing.times_of(seconds),
+        "import": timing.times_of([each.import_seconds for each in starts]),
+        "ratio": timing.ratio_of(seconds, [each.seconds for each in baseline]),
+    }
+    return Row(name, timed, {"compiles": max(each.compiles for each in starts)})
