@@ -3,23 +3,25 @@
 The names in `__all__` and the command line are public. Every submodule is private.
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from hlotool.errors import FallbackWarning
 
 if TYPE_CHECKING:
     from hlotool.decorator import export, jit
+    from hlotool.report.counting import counts
 
-__all__ = ["FallbackWarning", "export", "jit"]
+__all__ = ["FallbackWarning", "counts", "export", "jit"]
 __version__ = "0.1.0"
+
+_HOMES = {"counts": "report.counting", "export": "decorator", "jit": "decorator"}
 
 
 def __getattr__(name: str) -> Any:
     # The command line must configure JAX before importing it, and `--help` should not wait for it.
-    if name in __all__:
-        from hlotool import decorator
-
-        return getattr(decorator, name)
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"hlotool.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'hlotool' has no attribute {name!r}")
 
 

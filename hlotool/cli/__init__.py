@@ -1,5 +1,7 @@
 """The command line, one command to a module. JAX is imported only inside commands, so that `--help` is quick."""
 
+import io
+import re
 import sys
 import warnings
 from typing import Annotated, Any
@@ -7,10 +9,18 @@ from typing import Annotated, Any
 import typer
 
 import hlotool
-from hlotool.cli import bench, optimize
+from hlotool.cli import bench, cache, diff, interrupts, optimize, tactics, tune, verify
 from hlotool.errors import HlotoolError
 
+_EXAMPLES = """\b
+Examples:
+  hlotool optimize model.mlir --target h100 --report report.html
+  hlotool diff model.mlir model.opt.mlir
+  hlotool verify model.mlir model.opt.mlir
+"""
+
 app = typer.Typer(
+    epilog=_EXAMPLES,
     help="Makes distributed FFTs and all-to-all exchanges in JAX programs faster.",
     no_args_is_help=True,
     add_completion=False,
@@ -18,7 +28,12 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command(epilog=optimize.EXAMPLES)(optimize.optimize)
+app.command(epilog=diff.EXAMPLES)(diff.diff)
+app.command(epilog=verify.EXAMPLES)(verify.verify)
 app.command(epilog=bench.EXAMPLES)(bench.bench)
+app.command(epilog=tune.EXAMPLES)(tune.tune)
+app.add_typer(tactics.app, name="tactics")
+app.add_typer(cache.app, name="cache")
 
 
 def _print_version(asked: bool) -> None:
@@ -40,10 +55,20 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"warning: {message}", file=sys.stderr)
 
 
+def run(arguments: list[str] | None = None) -> None:
+    """Ends in SystemExit."""
+    try:
+        app(arguments, prog_name="hlotool")
+    except HlotoolError as error:
+        # It may quote a file, whose bytes must not steer the terminal.
+        message = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(error))
+        print(f"error: {message}", file=sys.stderr)
+        sys.exit(1)
+
+
 def main() -> None:
     warnings.showwarning = _show_warning
-    try:
-        app(prog_name="hlotool")
-    except HlotoolError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every terminal has ×
+    with interrupts.exiting_cleanly():
+        run()

@@ -5,36 +5,71 @@ from typing import Annotated
 
 import typer
 
-from hlotool.cli.common import ExactOption, OverlapOption, TargetOption, configure_jax
+from hlotool.cli import common
+from hlotool.cli.common import EntryOption, ExactOption, OverlapOption, ReportOption, TargetOption
+from hlotool.errors import HlotoolError
 
-EXAMPLES = "Example: hlotool optimize model.mlir -o faster.mlir --target h100"
+EXAMPLES = """\b
+Examples:
+  hlotool optimize model.mlir
+  hlotool optimize model.mlir -o faster.mlir --target h100 --report report.html
+  python save_model.py | hlotool optimize - > faster.mlir
+"""
 
 
 def optimize(
-    model: Annotated[Path, typer.Argument(help="StableHLO, as text or bytecode.")],
+    model: Annotated[
+        Path,
+        typer.Argument(
+            help="StableHLO in any form, a jax.export object, or unoptimized HLO. - is standard input.",
+            readable=False,
+        ),
+    ],
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="Where to write. Default: MODEL.opt.mlir. A .mlirbc file is bytecode."),
+        typer.Option(
+            "--output",
+            "-o",
+            help="Where to write. Default: MODEL.opt.mlir, or a binary input's own form. - is standard output.",
+            readable=False,
+        ),
     ] = None,
+    reports: ReportOption = None,
     target: TargetOption = None,
+    entry: EntryOption = None,
     exact: ExactOption = False,
     overlap: OverlapOption = False,
 ) -> None:
     """Rewrite a StableHLO module, and show what that saves."""
-    configure_jax(target)
-    from rich.console import Console
-
+    common.configure_jax(target)
     from hlotool import offline
-    from hlotool.ir import files
-    from hlotool.report.summary import summary
+    from hlotool.files import saving, writing
+    from hlotool.report import making
+    from hlotool.report.report import show
     from hlotool.rewrite.plan import Options
 
-    if output is None:
-        output = model.parent / f"{model.stem}.opt{'.mlirbc' if model.suffix == '.mlirbc' else '.mlir'}"
-    files.check_writable(output)
-    with Console(stderr=True).status("Compiling"):
-        outcome = offline.optimize_file(model, target, Options(exact, overlap))
-    files.save(outcome.chosen.module, output)
-    console = Console(soft_wrap=True)
-    console.print(summary(outcome))
-    console.print(f"Wrote {output}", markup=False, highlight=False, emoji=False)
+    options = Options(exact, overlap)
+    with common.working("Compiling"):
+        source, compiler = offline.open_file(model, target, entry)
+        output = output or saving.default_output(model, source)
+        writing.check_writable(output)
+        if common.is_same_file(model, output) and not saving.can_replace(source):
+            raise HlotoolError(f"writing StableHLO over {model} would lose what it holds. Give -o another path.")
+        common.check_reports(reports, [model, output])
+
+        outcome = offline.optimize(source, compiler, options)
+        if isinstance(outcome, offline.Uncompiled):
+            module, report = (
+                source.module,
+                making.of_uncompiled(source.name, compiler.target.description, outcome.reason),
+            )
+        else:
+            module = outcome.chosen.module
+            report = making.of_outcome(outcome, source.name, compiler, options)
+    saving.save(module, output, source)
+    common.save_reports(report, reports)
+
+    is_piped = output == writing.STANDARD_STREAM
+    console = common.console(stderr=is_piped)
+    show(report, console, with_details=bool(reports))
+    common.say_written(console, [*([] if is_piped else [output]), *(reports or [])])

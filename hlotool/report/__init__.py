@@ -1,1 +1,1 @@
-"""Before and after, for people to read."""
+"""Before and after: one model of the findings, shown as text, Markdown, JSON or HTML."""

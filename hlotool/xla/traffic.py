@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hlotool.xla import hlo
@@ -39,6 +39,7 @@ class Launch:
     repeats: int
     touches: tuple[Touch, ...] = ()
     wire: int | None = None  # for a collective
+    op: Instruction | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -71,42 +72,54 @@ def count(module: hlo.Module, sizes: Any, platform: str) -> Traffic:
     return Traffic(launches, sizes.argument_size_in_bytes, sizes.output_size_in_bytes, sizes.temp_size_in_bytes)
 
 
+def moves_nothing(op: Instruction) -> bool:
+    return op.opcode in _MOVES_NOTHING or op.opcode.endswith(("-done", "async-update"))
+
+
+def bodies_run_by(op: Instruction) -> list[str]:
+    """The computations that a loop, a call or a branch runs as kernels of their own."""
+    if op.opcode not in ("while", "call", "async-start", "conditional"):
+        return []
+    return op.callees("body", "calls", "to_apply", "branch_computations", "true_computation", "false_computation")
+
+
+def trip_count(op: Instruction) -> int | None:
+    trips = op.find(r'"known_trip_count":\{"n":"(\d+)"')
+    return None if trips is None else int(trips)
+
+
 def _launches(module: hlo.Module, name: str, repeats: int, platform: str) -> Iterator[Launch]:
     body = module.computations[name]
     for op in body.values():
-        if op.opcode in _MOVES_NOTHING or op.opcode.endswith(("-done", "async-update")):
+        if moves_nothing(op):
             continue
         read = [size for operand in op.operands for size in body[operand].buffers]
-        if op.opcode in ("while", "call", "async-start", "conditional"):
+        if callees := bodies_run_by(op):
             # An unknown trip count is taken as 1, and every branch as taken, before and after alike.
-            trips = int(op.find(r'"known_trip_count":\{"n":"(\d+)"') or 1)
-            roles = (
-                "body",
-                "calls",
-                "to_apply",
-                "branch_computations",
-                "true_computation",
-                "false_computation",
-            )
-            for callee in op.callees(*roles):
-                yield from _launches(module, callee, repeats * trips, platform)
+            trips = trip_count(op)
+            for callee in callees:
+                yield from _launches(module, callee, repeats * (1 if trips is None else trips), platform)
         elif _COLLECTIVE.match(op.opcode):
             # The result of a start also holds its operands.
             received = op.bytes - sum(read) if op.opcode.endswith("-start") else op.bytes
-            yield Launch(op.opcode.removesuffix("-start"), repeats, wire=max(sum(read), received))
+            yield Launch(op.opcode.removesuffix("-start"), repeats, wire=max(sum(read), received), op=op)
         elif op.opcode == "fft":
             axes = (op.find(r"fft_length=\{([^}]*)") or "").count(",") + 1
-            yield Launch("fft", repeats, _whole(*read, op.bytes) * axes)
+            yield Launch("fft", repeats, _whole(*read, op.bytes) * axes, op=op)
             if platform == "gpu" and op.find(r"fft_type=(IR?FFT)"):
-                yield Launch("fft-scaling", repeats, _whole(op.bytes, op.bytes))  # a cuBLAS pass that HLO omits
-        elif op.opcode == "fusion":
-            yield Launch("fusion", repeats, _fused_touches(module.computations[op.callees("calls")[0]], op))
-        elif op.opcode in _WINDOW_READS:
-            yield Launch(op.opcode, repeats, (Touch(op.bytes, read[0]), *_whole(op.bytes)))
-        elif op.opcode == "dynamic-update-slice":
-            yield Launch(op.opcode, repeats, (*_whole(read[1]), Touch(read[1], op.bytes)))
+                yield Launch("fft-scaling", repeats, _whole(op.bytes, op.bytes), op=op)  # a cuBLAS pass that HLO omits
         else:
-            yield Launch(op.opcode, repeats, _whole(*read, *op.buffers))
+            yield Launch(op.opcode, repeats, _touches(module, op, read), op=op)
+
+
+def _touches(module: hlo.Module, op: Instruction, read: list[int]) -> tuple[Touch, ...]:
+    if op.opcode == "fusion":
+        return _fused_touches(module.computations[op.callees("calls")[0]], op)
+    if op.opcode in _WINDOW_READS:
+        return (Touch(op.bytes, read[0]), *_whole(op.bytes))
+    if op.opcode == "dynamic-update-slice":
+        return (*_whole(read[1]), Touch(read[1], op.bytes))
+    return _whole(*read, *op.buffers)
 
 
 def _whole(*sizes: int) -> tuple[Touch, ...]:

@@ -1,0 +1,1 @@
+"""Compares programs by structure. Names, metadata and the order of independent ops are no difference."""

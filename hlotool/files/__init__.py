@@ -1,0 +1,1 @@
+"""Reads programs from the files that users have, and writes them back."""

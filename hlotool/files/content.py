@@ -1,0 +1,166 @@
+"""From a path to a program's own bytes: undoes compression, encodings and Markdown, and tells the form."""
+
+import codecs
+import gzip
+import io
+import re
+import sys
+import zlib
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import BinaryIO
+
+from markdown_it import MarkdownIt
+
+from hlotool.errors import HlotoolError
+from hlotool.files import exported, limits
+from hlotool.files.writing import STANDARD_STREAM
+
+HOW_TO_SAVE = 'Path("model.mlir").write_text(hlotool.export(jax.jit(f).lower(*args)))'
+
+_CHUNK = 1 << 24
+_PREAMBLE = rb"(?:\s|//[^\n]*)*+"
+_MLIR = re.compile(_PREAMBLE + rb'(?:module\b|func\.func\b|sdy\.mesh\b|"\w+\.\w+"\(|[#!][\w.]+ = )')
+_HLO = re.compile(_PREAMBLE + rb"(?:HloModule|ENTRY)\s")
+_JAXPR = re.compile(_PREAMBLE + rb"(?:let \S+ = )?\{ *(?:\x1b\[[\d;]*m)*lambda\b")
+_FENCE = re.compile(rb"\n[ >]*(?:```|~~~)")
+_ARTIFACT = re.compile(rb"ML\xefR.StableHLO_v(\d+\.\d+\.\d+)\0", re.DOTALL)
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a\x1c-\x1f]")
+_ARCHIVES = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz", b"BZh": "bzip2"}
+
+
+class Form(Enum):
+    TEXT = auto()
+    BYTECODE = auto()
+    ARTIFACT = auto()
+    EXPORTED = auto()
+    HLO_TEXT = auto()
+    HLO_PROTO = auto()
+
+
+@dataclass(frozen=True)
+class Content:
+    name: str  # for messages
+    form: Form
+    data: bytes  # text is UTF-8, and each line is where it was in the file
+    from_markdown: bool = False
+
+
+def read(path: Path) -> Content:
+    name = name_of(path)
+    try:
+        data = _bytes_of(path, name)
+    except OSError as error:
+        raise HlotoolError(f"cannot read {name}: {error.strerror}") from None
+    if data.startswith(b"\x1f\x8b"):
+        data = _decompressed(name, data)
+    if data.startswith(exported.BYTECODE_MAGIC):
+        return Content(name, Form.ARTIFACT if artifact_version(data) else Form.BYTECODE, data)
+    if exported.module_in(data) is not None:
+        return Content(name, Form.EXPORTED, data)
+    if encoding := _wide_encoding(data):
+        data = data.decode(encoding, errors="replace").encode()
+    if _CONTROL.search(data[:4096]):
+        return _binary(name, data)
+    return _text(name, data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+
+
+def name_of(path: Path) -> str:
+    return "<stdin>" if path == STANDARD_STREAM else str(path).encode(errors="replace").decode()
+
+
+def artifact_version(data: bytes) -> str | None:
+    match = _ARTIFACT.match(data)
+    return match[1].decode() if match else None
+
+
+def _bytes_of(path: Path, name: str) -> bytes:
+    if path == STANDARD_STREAM:
+        return _drained(name, sys.stdin.buffer)
+    with path.open("rb") as file:
+        if not path.is_file():
+            return _drained(name, file)
+        if path.stat().st_size > limits.FILE_BYTES:
+            raise limits.too_large(name, limits.FILE_BYTES)
+        return file.read()
+
+
+def _drained(name: str, stream: BinaryIO) -> bytes:
+    kept = io.BytesIO()
+    while chunk := stream.read(_CHUNK):
+        kept.write(chunk)
+        if kept.tell() > limits.STREAM_BYTES:
+            raise limits.too_large(name, limits.STREAM_BYTES, " for a pipe")
+    return kept.getvalue()
+
+
+def _decompressed(name: str, data: bytes) -> bytes:
+    """Measures first, so that a refusal takes no memory."""
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
+            while stream.read(_CHUNK):
+                if stream.tell() > limits.STREAM_BYTES:
+                    raise limits.too_large(name, limits.STREAM_BYTES, " after decompression")
+            size = stream.tell()
+            stream.rewind()
+            return stream.read(size)
+    except (EOFError, OSError, zlib.error):
+        raise HlotoolError(f"{name} is a truncated or damaged gzip file. Copy or compress it again.") from None
+
+
+def _wide_encoding(data: bytes) -> str | None:
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    for pattern, encoding in ((rb"(?:[\t-~]\0){4}", "utf-16-le"), (rb"(?:\0[\t-~]){4}", "utf-16-be")):
+        if re.match(pattern, data):
+            return encoding
+    return None
+
+
+def _binary(name: str, data: bytes) -> Content:
+    if data.startswith(b"\n"):  # field 1 of a protobuf message
+        return Content(name, Form.HLO_PROTO, data)
+    for magic, archive in _ARCHIVES.items():
+        if data.startswith(magic):
+            raise HlotoolError(f"{name} is compressed with {archive}. Unpack it first: only gzip is read directly.")
+    raise HlotoolError(
+        f"{name} is truncated, or is not StableHLO, HLO or a jax.export object. Save a program with:\n  {HOW_TO_SAVE}"
+    )
+
+
+def _text(name: str, text: bytes) -> Content:
+    if re.fullmatch(_PREAMBLE, text):
+        raise HlotoolError(f"{name} is empty. Save a program in it with:\n  {HOW_TO_SAVE}")
+    if _HLO.match(text):
+        return Content(name, Form.HLO_TEXT, text)
+    if _JAXPR.match(text):
+        raise HlotoolError(f"{name} holds a jaxpr, not StableHLO. Lower the function, and save that:\n  {HOW_TO_SAVE}")
+    if not _MLIR.match(text) and (text.startswith((b"```", b"~~~")) or _FENCE.search(text)):
+        return _fenced(name, text)
+    return Content(name, Form.TEXT, text)
+
+
+def _fenced(name: str, text: bytes) -> Content:
+    """A write-up often shows a module beside what XLA made of it. The module is what is meant."""
+    tokens = MarkdownIt("commonmark").disable("html_block").parse(text.decode(errors="replace"))
+    fences = {token.content.encode(): token.map[0] + 1 for token in tokens if token.type == "fence" and token.map}
+    for form, start in ((Form.TEXT, _MLIR), (Form.HLO_TEXT, _HLO)):
+        found = [code for code in fences if start.match(code) and (b"func" in code or form is Form.HLO_TEXT)]
+        if len(found) > 1:
+            raise several_modules(name, [fences[code] + 1 for code in found])
+        if found:
+            return Content(name, form, b"\n" * fences[found[0]] + found[0], from_markdown=True)
+    raise HlotoolError(f"{name}: none of its code fences holds StableHLO or HLO. Save a program with:\n  {HOW_TO_SAVE}")
+
+
+def several_modules(name: str, lines: list[int]) -> HlotoolError:
+    where = f"{name}:{lines[1]}" if len(lines) > 1 else name
+    first = f" (the first starts at line {lines[0]})" if lines else ""
+    return HlotoolError(f"{where}: there are several modules in one file{first}. Put each in a file of its own.")
+
+
+def line_at(text: bytes, position: int) -> int:
+    return text.count(b"\n", 0, position) + 1

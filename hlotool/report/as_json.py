@@ -1,0 +1,36 @@
+"""A report for programs to read. docs/reports.md gives the schema."""
+
+import json
+import math
+from dataclasses import asdict
+from typing import Any
+
+import hlotool
+from hlotool.diff.rows import Diff
+from hlotool.report.model import Details, Findings
+
+SCHEMA = 1  # rises when a key goes or changes its meaning, and not when one is added
+
+
+def render(findings: Findings, details: Details) -> str:
+    document = {"schema": SCHEMA, "hlotool": hlotool.__version__, **asdict(findings)}
+    document["figures"] = {
+        x.key: {"before": x.before, "after": x.after, "unit": x.unit, "basis": x.basis} for x in findings.figures
+    }
+    document["savings"] = [asdict(saving) for saving in details.savings]
+    document["diffs"] = {key: _diff(diff) for key, diff in details.diffs.items()}
+    return json.dumps(finite(document), indent=2) + "\n"
+
+
+def finite(value: Any) -> Any:
+    """JSON has no infinity."""
+    if isinstance(value, dict):
+        return {key: finite(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [finite(inner) for inner in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _diff(diff: Diff) -> dict[str, Any]:
+    changes = [{"status": row.status, **asdict(row)} for row in diff.rows if row.status != "same"]
+    return {**diff.totals, "changes": changes}

@@ -1,0 +1,52 @@
+"""A report as Markdown, for a pull request."""
+
+import re
+from collections.abc import Iterator
+
+from hlotool.diff.rows import Diff
+from hlotool.report import tables
+from hlotool.report.model import Details, Findings
+from hlotool.report.tables import Table, printable
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@!]")
+
+
+def render(findings: Findings, details: Details) -> str:
+    return "\n\n".join(_blocks(findings, details)) + "\n"
+
+
+def _blocks(findings: Findings, details: Details) -> Iterator[str]:
+    yield f"# {_plain(findings.title)}"
+    yield f"**{_plain(findings.verdict)}**"
+    for table in tables.figures(findings):
+        yield from _table(table, "")
+    yield from map(_plain, findings.notes)
+    for table in tables.remarks(findings, details.savings):
+        yield from _table(table, "##")
+    if findings.tactics:
+        yield "## Tactics"
+    for table in tables.all_tactics(findings):
+        yield from _table(table, "###")
+    for key, diff in details.diffs.items():
+        yield f"## {tables.DIFF_TITLES[key]}"
+        yield _diff(diff) if diff.has_changes else "No structural change."
+
+
+def _table(table: Table, heading: str) -> Iterator[str]:
+    if table.title:
+        yield f"{heading} {_plain(table.title)}"
+    alignments = ["--:" if index in table.numeric else "---" for index in range(len(table.columns))]
+    cells = ([re.sub("^  ", "&emsp;", _plain(cell)) for cell in row] for row in table.rows)
+    yield "\n".join(f"| {' | '.join(row)} |" for row in (table.columns, alignments, *cells))
+    if table.note:
+        yield _plain(table.note)
+
+
+def _diff(diff: Diff) -> str:
+    lines = "\n".join(map(printable, diff.unified()))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", lines))])
+    return f"<details><summary>{diff.summary}</summary>\n\n{fence}diff\n{lines}\n{fence}\n\n</details>"
+
+
+def _plain(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text))

@@ -1,0 +1,110 @@
+"""Waste that remains in a compiled program, and what its author can do about it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from hlotool.report.counting import Program
+from hlotool.report.model import Remark
+from hlotool.report.units import format_bytes
+from hlotool.xla import hlo, spelling, traffic
+from hlotool.xla.sources import Sources
+from hlotool.xla.traffic import Launch
+
+MOVES = frozenset(
+    ["concatenate", "copy", "dynamic-slice", "dynamic-update-slice", "pad", "reshape", "reverse", "slice", "transpose"]
+)
+_WORTH_NAMING = 4 << 10
+_LARGE = 1 << 20
+_SMALL_MESSAGE = 16 << 10
+_MANY = 8
+_NOTABLE_SHARE = 0.1
+
+
+def hints(program: Program) -> list[Remark]:
+    sources = Sources(program.text)
+    found = Counter(hint for rule in _RULES for hint in rule(program, sources))
+    return [Remark(hint.subject, hint.text, hint.source, times) for hint, times in found.items()]
+
+
+def _gathers(program: Program, sources: Sources) -> Iterator[Remark]:
+    for launch in program.traffic.launches:
+        if launch.opcode == "all-gather" and launch.op and (launch.wire or 0) >= _WORTH_NAMING:
+            groups = spelling.groups_in(launch.op.attributes)
+            size = format_bytes(launch.wire or 0)
+            what = (
+                f"groups of {len(groups[0])} devices each gather {size}"
+                if groups and len(groups) > 1
+                else f"every device gathers a whole array of {size}"
+            )
+            advice = "Shard an axis that the next op does not need whole, or write that op with shard_map"
+            yield Remark("gather", f"{what}. {advice}", sources.of(launch.op))
+
+
+def _large_sums(program: Program, sources: Sources) -> Iterator[Remark]:
+    for launch in program.traffic.launches:
+        if launch.opcode == "all-reduce" and launch.op and (launch.wire or 0) >= _LARGE:
+            size = format_bytes(launch.wire or 0)
+            text = f"{size} is summed onto every device. If each needs only its part, psum_scatter sends half as much"
+            yield Remark("large all-reduce", text, sources.of(launch.op))
+
+
+def _small_messages(program: Program, sources: Sources) -> Iterator[Remark]:
+    small = [x for x in program.traffic.launches if x.wire is not None and x.wire < _SMALL_MESSAGE]
+    if len(small) >= _MANY and small[0].op:
+        text = f"{len(small)} collectives each send under {format_bytes(_SMALL_MESSAGE)}. Stack their operands"
+        yield Remark("small messages", text, sources.of(small[0].op))
+
+
+def _pure_moves(program: Program, sources: Sources) -> Iterator[Remark]:
+    moves = [x for x in program.traffic.launches if x.op and x.touches and set(program.opcodes_in(x.op)) <= MOVES]
+    if share := _share(program, moves):
+        largest = max(moves, key=_bytes).op
+        text = (
+            f"kernels that only reorder or copy data make {share:.0%} of the memory bytes. Most exchanges need one "
+            "on each side; others may go if the caller takes the axes in another order"
+        )
+        yield Remark("data movement", text, sources.of(largest) if largest else "")
+
+
+def _scaling(program: Program, sources: Sources) -> Iterator[Remark]:
+    passes = [launch for launch in program.traffic.launches if launch.opcode == "fft-scaling"]
+    if (share := _share(program, passes)) and passes[0].op:
+        text = f"the pass that scales each inverse FFT, which HLO does not show, makes {share:.0%} of the memory bytes"
+        yield Remark("FFT scaling", text, sources.of(passes[0].op))
+
+
+def _undonated(program: Program, sources: Sources) -> Iterator[Remark]:
+    if re.search("input_output_alias|buffer_donor", program.hlo.header):
+        return
+    body = program.hlo.computations[program.hlo.entry]
+    outputs = hlo.root(body).shape
+    fitting = [op for op in body.values() if op.opcode == "parameter" and op.bytes >= _LARGE and op.shape in outputs]
+    if fitting:
+        op = max(fitting, key=lambda op: op.bytes)
+        text = (
+            f"argument {op.literal} has the shape of an output. If the caller is done with it, donate_argnums frees "
+            f"up to {format_bytes(op.bytes)}"
+        )
+        yield Remark("donation", text)
+
+
+def _open_loops(program: Program, sources: Sources) -> Iterator[Remark]:
+    for body in program.hlo.computations.values():
+        for op in body.values():
+            if op.opcode == "while" and traffic.trip_count(op) is None:
+                text = "XLA does not know this loop's trip count, so the figures count one trip"
+                yield Remark("open loop", text, sources.of(op))
+
+
+def _bytes(launch: Launch) -> int:
+    return launch.repeats * sum(touch.bytes for touch in launch.touches)
+
+
+def _share(program: Program, launches: list[Launch]) -> float:
+    """Zero unless it is worth a hint."""
+    moved = sum(map(_bytes, launches))
+    return moved / program.traffic.memory if moved >= max(_LARGE, _NOTABLE_SHARE * program.traffic.memory) else 0
+
+
+_RULES = (_gathers, _large_sums, _small_messages, _pure_moves, _scaling, _undonated, _open_loops)

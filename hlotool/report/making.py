@@ -1,0 +1,129 @@
+"""Makes reports: of what the pipeline did, and of any two programs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jaxlib.mlir import ir
+
+from hlotool.diff import from_hlo, from_mlir, rows
+from hlotool.pipeline import Outcome
+from hlotool.report import flow
+from hlotool.report.counting import Program
+from hlotool.report.hints import hints
+from hlotool.report.model import COUNTED, TIMED, Details, Figure, Findings, Remark, Saving, Tactics, figures_of
+from hlotool.report.report import Report
+from hlotool.report.savings import savings
+from hlotool.rewrite.log import Event
+from hlotool.rewrite.plan import Options
+from hlotool.tuning import Candidate, Ranking
+from hlotool.xla.compiler import Compiler
+from hlotool.xla.sources import Sources
+
+_HEADLINE = ("cost", "memory_bytes", "wire_bytes", "scratch_bytes", "collectives", "kernels")
+_CPU_NOTE = "Tiles make more kernels and touch more bytes, but in cache. The modelled cost weighs that."
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of two programs. It has StableHLO, optimized HLO, or both."""
+
+    name: str
+    module: ir.Module | None
+    program: Program | None
+    why_uncompiled: str = ""
+
+    @classmethod
+    def of(cls, name: str, candidate: Candidate) -> "Side":
+        return cls(name, candidate.module, Program(candidate.text, candidate.hlo, candidate.traffic))
+
+
+def of_outcome(outcome: Outcome, name: str, compiler: Compiler, options: Options) -> Report:
+    """Compiles nothing until the report is shown in full, with what each rewrite saved."""
+    original, chosen = outcome.original, outcome.chosen
+    before, after = Side.of(name, original), Side.of(name, chosen)
+    figures = [*_figures(before, after), Figure("cost", "modelled cost", "cost", original.cost, chosen.cost)]
+    target = chosen.target.description
+    if outcome.is_rewritten:
+        verdict = f"Rewritten for {target}: {_changes(figures)}."
+    elif outcome.lost or outcome.declined or outcome.failure:
+        verdict = f"Left as it is for {target}: no rewrite beats it."
+    else:
+        verdict = f"Left as it is for {target}: no rewrite applies."
+    notes = [f"{outcome.failure[0].upper()}{outcome.failure[1:]}."] if outcome.failure else []
+    if chosen.traffic.kernels > original.traffic.kernels and chosen.target.platform == "cpu":
+        notes.append(_CPU_NOTE)
+    findings = Findings(
+        name,
+        target,
+        "rewritten" if outcome.is_rewritten else "unchanged",
+        verdict,
+        figures,
+        notes,
+        fired=_remarks(chosen.log.fired),
+        declined=_remarks(outcome.declined),
+        lost=[Remark(plan, reason) for plan, reason in outcome.lost],
+        hints=hints(after.program) if after.program else [],
+        tactics=[_tactics(ranking) for ranking in outcome.sites if len(outcome.sites) > 1 or ranking.costs],
+    )
+    return Report(findings, lambda: _details(before, after, savings(outcome, compiler, options)))
+
+
+def of_uncompiled(name: str, target: str, reason: str) -> Report:
+    verdict = f"Left as it is: {reason}."
+    note = "Rewrites are chosen by compiling them, so none was tried."
+    return Report(Findings(name, target, "uncompiled", verdict, notes=[note]), Details)
+
+
+def of_pair(before: Side, after: Side, target: str) -> Report:
+    details, figures = _details(before, after, []), _figures(before, after)
+    notes = [f"{side.name} was not compiled: {side.why_uncompiled}." for side in (before, after) if not side.program]
+    if any(side.program and not side.program.has_scratch for side in (before, after)):
+        notes.append("HLO text does not say how much scratch memory it needs.")
+    if notes and not (before.program and after.program):
+        status, verdict = "uncompiled", "The compiled programs cannot be compared."
+    elif details.diffs["hlo"].has_changes:
+        status, verdict = "changed", f"The compiled program changed: {_changes(figures)}."
+    elif any(diff.has_changes for diff in details.diffs.values()):
+        status, verdict = "changed", "The StableHLO changed, and compiles to the same program."
+    else:
+        status, verdict = "same", "No structural change."
+    found = hints(after.program) if after.program else []
+    title = f"{before.name} → {after.name}"
+    return Report(Findings(title, target, status, verdict, figures, notes, hints=found), lambda: details)
+
+
+def _figures(before: Side, after: Side) -> list[Figure]:
+    return figures_of(*(side.program.counts if side.program else None for side in (before, after)))
+
+
+def _changes(figures: list[Figure]) -> str:
+    by_key = {figure.key: figure for figure in figures}
+    changes = []
+    for figure in (by_key[key] for key in _HEADLINE if key in by_key):
+        old, new = figure.before, figure.after
+        if old is not None and new is not None and abs(new - old) > 0.005 * old:
+            change = f"{old:g} → {new:g}" if figure.unit == "count" else f"×{new / old:.2g}" if old else "up from 0"
+            changes.append(f"{figure.label} {change}")
+    return f"{', '.join(changes[:3])} ({COUNTED})" if changes else "its counts are the same"
+
+
+def _details(before: Side, after: Side, saved: list[Saving]) -> Details:
+    diffs = {}
+    if before.module is not None and after.module is not None:
+        diffs["stablehlo"] = rows.compare(from_mlir.structure(before.module), from_mlir.structure(after.module))
+    if before.program and after.program:
+        old, new = (from_hlo.structure(p.hlo, Sources(p.text)) for p in (before.program, after.program))
+        diffs["hlo"] = rows.compare(old, new)
+    flows = {key: flow.steps_of(side.program) for key, side in (("before", before), ("after", after)) if side.program}
+    return Details(diffs, flows, saved)
+
+
+def _remarks(events: Sequence[Event]) -> list[Remark]:
+    return [Remark(event.rewrite, event.text, event.source, times) for event, times in Counter(events).items()]
+
+
+def _tactics(ranking: Ranking) -> Tactics:
+    site = ranking.site
+    costs = {tactic: ranking.costs.get(tactic) for tactic in site.tactics}
+    return Tactics(site.key, site.name, site.source, site.chosen, costs, TIMED if ranking.timed else COUNTED)

@@ -1,0 +1,119 @@
+"""What a report says, as plain data. Every format is made from this."""
+
+from dataclasses import dataclass, field
+
+from hlotool.diff.rows import Diff
+from hlotool.report.counting import Counts
+
+COUNTED, TIMED = "counted", "timed"
+
+
+@dataclass(frozen=True)
+class Figure:
+    key: str
+    label: str
+    unit: str  # "count", "bytes", "passes" or "cost"
+    before: float | None
+    after: float | None
+    basis: str = COUNTED
+
+
+@dataclass(frozen=True)
+class Remark:
+    subject: str  # a rewrite, a plan or a kind of waste
+    text: str
+    source: str = ""
+    times: int = 1
+
+
+@dataclass(frozen=True)
+class Saving:
+    """What the chosen program would cost without one rewrite, less what it costs. No figures if that is unknown."""
+
+    rewrite: str
+    note: str
+    kernels: int | None = None
+    collectives: int | None = None
+    memory_bytes: int | None = None
+    wire_bytes: int | None = None
+    scratch_bytes: int | None = None
+    cost_without: float | None = None  # over the chosen program's
+    basis: str = COUNTED
+
+
+@dataclass(frozen=True)
+class Tactics:
+    key: str
+    name: str
+    source: str
+    chosen: str
+    costs: dict[str, float | None]  # of the whole program; None for a tactic that was not tried
+    basis: str
+
+    @property
+    def is_ranked(self) -> bool:
+        return any(cost is not None for cost in self.costs.values())
+
+
+@dataclass(frozen=True)
+class Step:
+    """One box in the picture of the data flow."""
+
+    kind: str  # "edge" (an argument or the result), "fft", "collective", "move", "compute" or "control"
+    label: str
+    shape: str
+    bytes: int
+    inputs: tuple[int, ...]  # earlier steps
+    depth: int = 0
+    times: int = 1  # neighbours that are alike share a box
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Details:
+    """The parts that take long to make, so that a summary goes without them."""
+
+    diffs: dict[str, Diff] = field(default_factory=dict)  # by "stablehlo" and "hlo"
+    flows: dict[str, list[Step]] = field(default_factory=dict)  # by "before" and "after"
+    savings: list[Saving] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Findings:
+    title: str
+    target: str
+    status: str  # "rewritten", "unchanged" or "uncompiled"; for a diff "same", "changed" or "uncompiled"
+    verdict: str
+    figures: list[Figure] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    fired: list[Remark] = field(default_factory=list)
+    declined: list[Remark] = field(default_factory=list)
+    lost: list[Remark] = field(default_factory=list)
+    hints: list[Remark] = field(default_factory=list)
+    tactics: list[Tactics] = field(default_factory=list)
+
+
+def figures_of(before: Counts | None, after: Counts | None) -> list[Figure]:
+    sides = (before, after)
+
+    def figure(key: str, label: str, unit: str) -> Figure:
+        old, new = (None if side is None else side.collectives.get(key, getattr(side, key, 0)) for side in sides)
+        return Figure(key, label, unit, old, new)
+
+    if before is None and after is None:
+        return []
+    kinds = sorted({kind for side in sides if side for kind, count in side.collectives.items() if count})
+    old, new = (None if side is None else sum(side.collectives.values()) for side in sides)
+    return [
+        figure("kernels", "kernels", "count"),
+        figure("ffts", "  FFTs", "count"),
+        figure("transposes", "  transposes", "count"),
+        figure("passes", "passes over memory", "passes"),
+        figure("memory_bytes", "memory bytes", "bytes"),
+        figure("wire_bytes", "wire bytes", "bytes"),
+        Figure("collectives", "collectives", "count", old, new),
+        *(figure(kind, f"  {kind}", "count") for kind in kinds),
+        figure("argument_bytes", "arguments", "bytes"),
+        figure("output_bytes", "outputs", "bytes"),
+        figure("scratch_bytes", "scratch", "bytes"),
+    ]

@@ -1,0 +1,72 @@
+"""Runs a compiled module on whole arrays from the host."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src.sharding_impls import GSPMDSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxlib import xla_client
+
+from hlotool.xla.compiler import ModuleCompiler, ModuleExecutable
+from hlotool.xla.targets import Target
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def run(
+    executable: ModuleExecutable,
+    compiler: ModuleCompiler,
+    arguments: Sequence[np.ndarray],
+    result_shapes: Sequence[tuple[int, ...]],
+) -> list[np.ndarray]:
+    """Each argument and result has a leading axis of replicas."""
+    devices = compiler.target.devices
+    # XLA takes one buffer from each device, and does not look at what JAX believes about the whole.
+    everywhere = NamedSharding(Mesh(np.array(devices), "all"), PartitionSpec())
+    with jax.enable_x64():
+        arrays = []
+        for index, whole in enumerate(arguments):
+            windows = _windows(compiler, executable.xla.get_parameter_shardings(), index, whole.shape[1:])
+            parts = [jax.device_put(np.array(whole[w]), device) for w, device in zip(windows, devices, strict=True)]
+            arrays.append(jax.make_array_from_single_device_arrays(parts[0].shape, everywhere, parts))
+        results = []
+        for index, (shape, parts) in enumerate(zip(result_shapes, executable(*arrays), strict=True)):
+            results.append(whole := np.zeros((compiler.replicas, *shape), parts[0].dtype))
+            windows = _windows(compiler, executable.xla.get_output_shardings(), index, shape)
+            for window, part in reversed(list(zip(windows, parts, strict=True))):  # JAX reads the first copy
+                whole[window] = np.asarray(part)
+    return results
+
+
+def _windows(compiler: ModuleCompiler, shardings: Any, index: int, shape: tuple[int, ...]) -> list[tuple[Any, ...]]:
+    devices = compiler.target.devices
+    partitions = devices[: len(devices) // compiler.replicas]
+    if len(partitions) == 1 or not shardings:
+        tiles = [()] * len(partitions)
+    else:
+        places = GSPMDSharding(partitions, xla_client.HloSharding.from_proto(shardings[index]))
+        tiles = [places.devices_indices_map(shape)[device] for device in partitions]
+    return [(replica, *tile) for replica in range(compiler.replicas) for tile in tiles]
+
+
+def host_memory() -> int:
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")] if hasattr(os, "sysconf") else [1 << 62]
+    for path in map(Path, _CGROUP_LIMITS):
+        if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdigit():
+            limits.append(int(text))
+    return min(limits)
+
+
+def device_memory(target: Target) -> int | None:
+    """None where the devices share the host's."""
+    return (target.devices[0].memory_stats() or {}).get("bytes_limit") if target.platform != "cpu" else None
+
+
+def has_effects(compiled: Any) -> bool:
+    """Whether JAX knows a `jax.stages.Compiled` to print, call back for effect, or write to a reference."""
+    call = compiled._executable.unsafe_call
+    return bool(call.ordered_effects or call.has_unordered_effects or call.mut)
