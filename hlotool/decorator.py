@@ -4,15 +4,19 @@ import functools
 import os
 import types
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
 
-from hlotool import partitioning, pipeline
+from hlotool import partitioning
+from hlotool.building import executable, first_call
+from hlotool.building.program import Program
 from hlotool.errors import Declined
-from hlotool.rewrite.plan import Options
-from hlotool.xla import dispatch
+from hlotool.settings import DEFAULT_BUDGET, Settings, is_set
+from hlotool.xla import calls
 from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.dispatch import Dispatcher
 
 
 def jit(
@@ -21,6 +25,13 @@ def jit(
     *,
     exact: bool = False,
     overlap: bool = False,
+    tune: bool = False,
+    tune_budget: float = DEFAULT_BUDGET,
+    tactics: str | os.PathLike[str] | None = None,
+    strict_tactics: bool = False,
+    cache: bool = True,
+    cache_dir: str | os.PathLike[str] | None = None,
+    version: str | None = None,
     **jit_options: Any,
 ) -> Any:
     """Like `jax.jit`, and runs the cheapest of the program and its rewrites.
@@ -31,13 +42,31 @@ def jit(
     Args:
         exact: allow only rewrites that reorder no arithmetic.
         overlap: on GPUs, cut exchanges into chunks that can be sent while others compute. Time it first.
+        tune: choose by timing on the first call, not by counts.
+        tune_budget: the seconds after which tuning tries nothing new.
+        tactics: a tactic file to build from. With `tune`, programs that it lacks are added to it.
+        strict_tactics: fail on any site that the file does not pin.
+        cache: whether to keep plans and executables on disk.
+        cache_dir: where. The default is HLOTOOL_CACHE_DIR, or the platform's folder for caches.
+        version: start later processes with no tracing. Change it when a global that the function reads changes.
     """
-    if fun is None:
-        return functools.partial(jit, exact=exact, overlap=overlap, **jit_options)
-    jitted = jax.jit(fun, **jit_options)
-    if os.environ.get("HLOTOOL_DISABLE", "").lower() not in ("", "0", "false"):
-        return jitted
-    return _Function(fun, jitted, Options(exact, overlap))
+    if strict_tactics and tactics is None:
+        raise ValueError("strict_tactics needs a tactic file: pass tactics=")
+    if not tune_budget > 0:
+        raise ValueError(f"tune_budget must be a positive number of seconds, not {tune_budget!r}")
+    if not isinstance(version, str | None):
+        raise TypeError(f"version must be a string, not {type(version).__name__}")
+    settings = Settings(exact, overlap, tune, tune_budget, _path(tactics), strict_tactics, cache, _path(cache_dir))
+
+    def decorate(fun: Callable[..., Any]) -> Any:
+        jitted = jax.jit(fun, **jit_options)
+        return jitted if is_set("HLOTOOL_DISABLE") else _Function(fun, jitted, settings, version)
+
+    return decorate if fun is None else decorate(fun)
+
+
+def _path(path: str | os.PathLike[str] | None) -> Path | None:
+    return None if path is None else Path(path).expanduser().absolute()
 
 
 def export(lowered: Any) -> str:
@@ -59,11 +88,14 @@ def export(lowered: Any) -> str:
 
 
 class _Function:
-    def __init__(self, fun: Callable[..., Any], jitted: Any, options: Options) -> None:
+    def __init__(self, fun: Callable[..., Any], jitted: Any, settings: Settings, version: str | None) -> None:
         functools.update_wrapper(self, fun, updated=())
         self._jitted = jitted
-        self._options = options
-        self._call = dispatch.dispatcher(jitted, functools.partial(_compile, options))
+        self._settings = settings
+        if version is not None:
+            calls.fresh_context()
+        self._dispatcher = Dispatcher(jitted, functools.partial(first_call.load, settings, version))
+        self._call = self._dispatcher.call
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
@@ -74,26 +106,30 @@ class _Function:
     def __repr__(self) -> str:
         return f"<hlotool.jit of {self.__wrapped__!r}>"  # type: ignore[attr-defined]
 
+    def __hlotool_contents__(self) -> list[Any]:
+        return [self._jitted]
+
     def trace(self, /, *args: Any, **kwargs: Any) -> "_Traced":
-        return _Traced(self._jitted.trace(*args, **kwargs), self._options)
+        return _Traced(self._jitted.trace(*args, **kwargs), self._settings)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> "_Lowered":
-        return _Lowered(self._jitted.lower(*args, **kwargs), self._options)
+        return _Lowered(self._jitted.lower(*args, **kwargs), self._settings)
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._jitted.eval_shape(*args, **kwargs)
 
     def clear_cache(self) -> None:
+        """Forgets traces and loaded executables. The disk keeps its entries."""
         self._jitted.clear_cache()
-        self._call = dispatch.dispatcher(self._jitted, functools.partial(_compile, self._options))
+        self._dispatcher.cache_clear()
 
 
 class _Stage:
     """One of JAX's stages, except that the next stage is hlotool's."""
 
-    def __init__(self, stage: Any, options: Options) -> None:
+    def __init__(self, stage: Any, settings: Settings) -> None:
         self._stage = stage
-        self._options = options
+        self._settings = settings
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_stage"), name)
@@ -101,28 +137,16 @@ class _Stage:
 
 class _Traced(_Stage):
     def lower(self, **options: Any) -> "_Lowered":
-        return _Lowered(self._stage.lower(**options), self._options)
+        return _Lowered(self._stage.lower(**options), self._settings)
 
 
 class _Lowered(_Stage):
     """Its text is the program as traced. Rewrites are chosen by compiling them, so they show in `compile()`."""
 
     def compile(
-        self,
-        compiler_options: Mapping[str, Any] | None = None,
-        *,
-        device_assignment: tuple[Any, ...] | None = None,
+        self, compiler_options: Mapping[str, Any] | None = None, *, device_assignment: tuple[Any, ...] | None = None
     ) -> jax.stages.Compiled:
-        return _compile(self._options, self._stage, compiler_options, device_assignment)
-
-
-def _compile(
-    options: Options,
-    lowered: jax.stages.Lowered,
-    compiler_options: Mapping[str, Any] | None = None,
-    device_assignment: tuple[Any, ...] | None = None,
-) -> jax.stages.Compiled:
-    compiler = LoweredCompiler(lowered, compiler_options, device_assignment)
-    if not compiler.has_devices:
-        return compiler.compile(compiler.module)  # JAX says what is missing
-    return pipeline.optimize(compiler.module, compiler, options).chosen.executable
+        compiler = LoweredCompiler(self._stage, compiler_options, device_assignment)
+        if not compiler.has_devices:
+            return compiler.compile(compiler.module)  # JAX says what is missing
+        return executable.build(Program(compiler.module, compiler, self._settings)).compiled

@@ -13,6 +13,14 @@ class FallbackWarning(UserWarning):
     """A rewrite failed, so the program runs without it."""
 
 
+class CacheWarning(UserWarning):
+    """An entry could not be used or stored. The program runs all the same."""
+
+
+class Unstorable(Exception):
+    """A program cannot be cached safely. The message says why, and is no fault."""
+
+
 class Declined(Exception):
     """A step cannot prove that it would keep the answer. The message says why, and is no fault."""
 

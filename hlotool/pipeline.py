@@ -1,26 +1,23 @@
-"""Load, partition, propose plans, rewrite, compile, choose."""
+"""Partition, propose plans, rewrite, compile, choose."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from jaxlib.mlir import ir
 
-from hlotool import partitioning, tuning
-from hlotool.errors import Declined, FallbackWarning, first_line
+from hlotool import source, tuning
+from hlotool.errors import Declined, FallbackWarning, TacticError, first_line
 from hlotool.ir import query
-from hlotool.ir.emit import emit
-from hlotool.ir.graph import Graph
-from hlotool.ir.inlining import Inlining
-from hlotool.ir.lift import lift
-from hlotool.rewrite import fuse_reductions
-from hlotool.rewrite.distribute_fft import distribute_ffts
-from hlotool.rewrite.log import Event, Log
-from hlotool.rewrite.plan import Options, apply_plan, plans_for
+from hlotool.rewrite.log import LEAVE, Event, Site
+from hlotool.rewrite.plan import Options, Plan, apply_plan, plans_for
 from hlotool.tuning import Candidate, Ranking
-from hlotool.xla import irfft
 from hlotool.xla.compiler import Compiler
+
+PROGRAM = "program"  # the site that holds all others
+REWRITE = "rewrite"
 
 
 @dataclass
@@ -31,6 +28,7 @@ class Outcome:
     declined: list[Event] = field(default_factory=list)
     failure: str | None = None  # the first one
     sites: list[Ranking] = field(default_factory=list)
+    cache_bytes: int | None = None  # that tiles were cut for
 
     @property
     def is_rewritten(self) -> bool:
@@ -38,88 +36,140 @@ class Outcome:
 
 
 def optimize(module: ir.Module, compiler: Compiler, options: Options) -> Outcome:
-    """An error in compiling the untouched module is the caller's. A failure of hlotool's own is a warning."""
-    original = Candidate(module, compiler.compile(module), compiler.target)
-    outcome = Outcome(original, original)
-    with module.context, _fallback(outcome, "reading the module"):
-        if source := _source(outcome, compiler, options):
-            _try_plans(source, outcome, compiler, options)
-    if outcome.failure:
-        kept = "the other rewrites" if outcome.is_rewritten else "the original program"
-        warnings.warn(f"hlotool: {outcome.failure}. Using {kept}.", FallbackWarning, stacklevel=2)
-    return outcome
+    """Chooses by counts, and caches nothing."""
+    bench = Workbench(module, compiler, options, compiler.target.cache_bytes)
+    return bench.outcome(bench.choose())
 
 
-@dataclass(frozen=True)
-class _Source:
-    """What the plans start from."""
-
-    module: ir.Module
-    graph: Graph
-    log: Log
-    needs_symmetrizing: bool
-
-    def emit(self, rewritten: Graph) -> ir.Module:
-        module = emit(rewritten, self.module)
-        if self.needs_symmetrizing:
-            irfft.symmetrize(module)
-        return module
+def name_of(module: ir.Module) -> str:
+    name = query.attributes_of(module.operation).get("sym_name")
+    return "module" if name is None else name.value
 
 
-def _source(outcome: Outcome, compiler: Compiler, options: Options) -> _Source | None:
-    original = outcome.original
-    replicas, partitions = query.device_counts(original.module)
-    may_partition = replicas == 1 and partitions > 1
-    has_work = Inlining(original.module).has_anchor("main") or (
-        may_partition and partitioning.has_anchor(original.text)
-    )
-    if not (has_work or _sums_complex_data(original)):
+class Workbench:
+    """Builds the candidates of one program.
+
+    An error in compiling the untouched module is the caller's. A failure of hlotool's own is a warning.
+    """
+
+    def __init__(
+        self,
+        module: ir.Module,
+        compiler: Compiler,
+        options: Options,
+        cache_bytes: int | None,
+        pins: Mapping[str, str] | None = None,
+    ) -> None:
+        self.name, self.compiler, self.pins = name_of(module), compiler, pins or {}
+        if self.pins.get(PROGRAM, LEAVE) not in (LEAVE, REWRITE):
+            choices = f"Choose from: {LEAVE}, {REWRITE}"
+            raise TacticError(f'{PROGRAM} = "{self.pins[PROGRAM]}" is no tactic of that site. {choices}')
+        self.original = Candidate(module, compiler.compile(module), compiler.target)
+        self._options = options
+        self._plans = plans_for(compiler.target.platform, cache_bytes, options)
+        self._outcome = Outcome(self.original, self.original, cache_bytes=cache_bytes)
+        self._executables: dict[Hashable, Candidate] = {(): self.original}
+
+    def choose(self) -> Candidate:
+        """The cheapest of the original and each plan."""
+        best = self.original
+        for candidate in self.defaults():
+            with self._fallback("counting"):
+                if reason := tuning.why_it_loses(candidate, best, self.original, self.compiler):
+                    self._outcome.lost.append((candidate.name, reason))
+                else:
+                    best = candidate
+        return best
+
+    def follow_pins(self) -> Candidate:
+        """What the pins ask for, whatever it costs."""
+        candidate = None if self.pins.get(PROGRAM) == LEAVE else self.candidate(self.pins)
+        if candidate and (reason := tuning.why_unsafe(candidate, self.original, self.compiler)):
+            self.fail(f"the pinned tactics were not used, because {reason}")
+            return self.original
+        return candidate or self.original
+
+    def defaults(self) -> list[Candidate]:
+        """One for each plan that gives another program."""
+        return self._defaults
+
+    def candidate(self, pins: Mapping[str, str], plan: Plan | None = None) -> Candidate | None:
+        """None if nothing applies, or a rewrite fails. Unpinned sites follow the plan."""
+        if not self._plans or self._source is None:
+            return None
+        with self.original.module.context, self._fallback("a rewrite"):
+            log = self._source.log.fork(pins)
+            rewritten = apply_plan(self._source.graph, plan or self._plans[-1], log)
+            self._outcome.declined = list(dict.fromkeys([*self._outcome.declined, *log.declined]))
+            identity = _identity(Candidate(self.original.module, None, self.original.target, log))
+            if identity not in self._executables:
+                module = self._source.emit(rewritten)
+                self._executables[identity] = Candidate(
+                    module, self.compiler.compile(module), self.original.target, log
+                )
+            known = self._executables[identity]
+            return known if known.log.chosen == log.chosen else replace(known, log=log)
         return None
-    module = irfft.without_symmetrizing(original.module)
-    stripped = module is not original.module
-    if (graph := lift(module)) is None:
-        return None
-    if may_partition and partitioning.hides_work(graph, original.text):
-        with _fallback(outcome, "partition first"):
-            log = Log()
-            distributed = distribute_ffts(graph, module, log, options.exact)
-            per_device = partitioning.partitioned(emit(distributed, module) if log.fired else module, compiler)
-            if per_device_graph := lift(per_device):
-                return _Source(per_device, per_device_graph, log, stripped)
-    return _Source(module, graph, Log(), stripped)
+
+    def forget(self, candidates: Sequence[Candidate]) -> None:
+        """Frees the executables of those that lost."""
+        for identity in filter(None, map(_identity, candidates)):
+            self._executables.pop(identity, None)
+
+    def fail(self, reason: str) -> None:
+        self._outcome.failure = self._outcome.failure or reason
+
+    def outcome(
+        self, chosen: Candidate, rank: Callable[[Site], Ranking] | None = None, runner_up: Candidate | None = None
+    ) -> Outcome:
+        """If the original won, the sites are those of the `runner_up`, so that a user can still turn it on."""
+        with_sites = (
+            chosen if chosen is not self.original else runner_up or [chosen, *self.__dict__.get("_defaults", ())][-1]
+        )
+        chosen = chosen if chosen.log.fired else self.original
+        tactic = LEAVE if chosen is self.original else REWRITE
+        sites = [Site(PROGRAM, "the whole program", "", (LEAVE, REWRITE), tactic), *with_sites.log.sites.values()]
+        rankings = [rank(site) if rank else Ranking(site, {}, timed=False) for site in sites]
+        if not rank and with_sites.log.fired:
+            rankings[0] = Ranking(sites[0], {LEAVE: self.original.cost, REWRITE: with_sites.cost}, timed=False)
+        if self._outcome.failure:
+            kept = "the original program" if chosen is self.original else "the other rewrites"
+            warnings.warn(f"hlotool: {self._outcome.failure}. Using {kept}.", FallbackWarning, stacklevel=2)
+        return replace(self._outcome, chosen=chosen, sites=rankings)
+
+    @cached_property
+    def _source(self) -> source.Source | None:
+        found = None
+        with self.original.module.context, self._fallback("reading the module"):
+            if found := source.as_written(self.original):
+                with self._fallback("partition first"):
+                    found = source.partitioned(found, self.original, self.compiler, self._options.exact)
+        return found
+
+    @cached_property
+    def _defaults(self) -> list[Candidate]:
+        found: dict[Hashable, Candidate] = {}
+        for plan, following in zip(self._plans, [*self._plans[1:], None], strict=False):
+            if candidate := self.candidate(self.pins, plan):
+                found.setdefault(_identity(candidate), candidate)
+                woken = plan.idle - following.idle if following else frozenset()
+                if not any(site.rewrite in woken for site in candidate.log.sites.values()):
+                    break
+        return [candidate for candidate in found.values() if candidate.log.fired]
+
+    @contextmanager
+    def _fallback(self, stage: str) -> Iterator[None]:
+        try:
+            yield
+        except Declined as reason:
+            self._outcome.declined.append(Event(stage, str(reason), ""))
+        except TacticError:
+            raise
+        except Exception as error:
+            self.fail(f"{stage} failed with {type(error).__name__}: {first_line(error)}")
 
 
-def _sums_complex_data(original: Candidate) -> bool:
-    if original.target.platform != "cpu" or not ("c64[" in original.text or "c128[" in original.text):
-        return False
-    ops = (op for body in original.hlo.computations.values() for op in body.values())
-    is_large = any(op.shape.startswith("c") and op.bytes >= fuse_reductions.SMALLEST_BYTES for op in ops)
-    return is_large and bool(original.hlo.count("reduce"))
-
-
-def _try_plans(source: _Source, outcome: Outcome, compiler: Compiler, options: Options) -> None:
-    compiled: list[list[Event]] = [[]]  # plans that fire the same rewrites give the same program
-    for plan in plans_for(compiler.target.platform, compiler.target.cache_bytes, options):
-        with _fallback(outcome, "a rewrite"):
-            log = source.log.fork({})
-            rewritten = apply_plan(source.graph, plan, log)
-            outcome.declined += [event for event in log.declined if event not in outcome.declined]
-            if log.fired in compiled:
-                continue
-            compiled.append(log.fired)
-            module = source.emit(rewritten)
-            candidate = Candidate(module, compiler.compile(module), compiler.target, log)
-            if reason := tuning.why_it_loses(candidate, outcome.chosen, outcome.original, compiler):
-                outcome.lost.append((candidate.name, reason))
-            else:
-                outcome.chosen = candidate
-
-
-@contextmanager
-def _fallback(outcome: Outcome, stage: str) -> Iterator[None]:
-    try:
-        yield
-    except Declined as reason:
-        outcome.declined.append(Event(stage, str(reason), ""))
-    except Exception as error:
-        outcome.failure = outcome.failure or f"{stage} failed with {type(error).__name__}: {first_line(error)}"
+def _identity(candidate: Candidate) -> Hashable:
+    """Equal for candidates that are the same program."""
+    taken = tuple(pin for pin in candidate.log.chosen.items() if pin[1] != LEAVE)
+    return (taken, tuple(candidate.log.fired)) if candidate.log.fired else ()

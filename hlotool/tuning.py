@@ -72,19 +72,30 @@ class Ranking:
     timed: bool
 
 
-def why_it_loses(candidate: Candidate, best: Candidate, original: Candidate, compiler: Compiler) -> str | None:
-    """None if the candidate should replace the best one so far."""
+def why_unsafe(candidate: Candidate, original: Candidate, compiler: Compiler) -> str | None:
     if compiler.interface(candidate.executable) != compiler.interface(original.executable):
         return "XLA gave it other shardings or layouts"
     if candidate.target.platform == "cpu":
         overwriting = defects.self_overwriting_fusions
         if not candidate.runs or overwriting(candidate.hlo) > overwriting(original.hlo):
             return "XLA would miscompile it"
+    return None
+
+
+def needs_more_scratch(candidate: Candidate, *others: Candidate) -> bool:
+    """On a GPU, a program that fitted must still fit."""
+    roomiest = max(other.traffic.scratch for other in others)
+    return candidate.target.platform == "gpu" and candidate.traffic.scratch > roomiest + _GPU_SCRATCH_SLACK
+
+
+def why_it_loses(candidate: Candidate, best: Candidate, original: Candidate, compiler: Compiler) -> str | None:
+    """None if the candidate should replace the best one so far."""
+    if reason := why_unsafe(candidate, original, compiler):
+        return reason
     if not best.runs or (candidate.log.has(overlap.NAME) and best is original):
         return None  # the user asked for overlap, whose gain no count shows
-    roomiest = max(original.traffic.scratch, best.traffic.scratch)
-    if candidate.target.platform == "gpu" and candidate.traffic.scratch > roomiest + _GPU_SCRATCH_SLACK:
-        return "it needs more scratch memory"  # a program that fitted must still fit
+    if needs_more_scratch(candidate, original, best):
+        return "it needs more scratch memory"
     if candidate.log.has(unscale.NAME) and candidate.traffic.kernels > best.traffic.kernels:
         return "it adds a kernel"
     if candidate.cost >= best.cost * (1 - TIE):

@@ -1,11 +1,14 @@
 import importlib.metadata
 import logging
 import os
+import shutil
 
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
 os.environ["HLOTOOL_CACHE"] = "0"  # tests of the cache turn it on, in a folder of their own
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+if not shutil.which("nvidia-smi"):
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")  # a CUDA plugin that failed to start would not even compile
 if importlib.metadata.version("jaxlib").startswith("0.11."):
     os.environ.setdefault("PJRT_NPROC", "32")  # its CPU FFT deadlocks with fewer threads than it wants
 

@@ -29,6 +29,11 @@ class Site:
     source: str
     tactics: tuple[str, ...]  # simplest first, which is LEAVE
     chosen: str
+    rewrite: str = ""
+
+    @property
+    def is_switch(self) -> bool:
+        return self.key == _slug(self.rewrite)
 
 
 @dataclass
@@ -45,6 +50,10 @@ class Log:
     def decline(self, rewrite: str, reason: str, at: Node) -> None:
         self.declined.append(Event(rewrite, reason, query.source_line(at.location)))
 
+    @property
+    def chosen(self) -> dict[str, str]:
+        return {key: site.chosen for key, site in self.sites.items()}
+
     def has(self, rewrite: str) -> bool:
         return any(event.rewrite == rewrite for event in self.fired)
 
@@ -53,11 +62,11 @@ class Log:
         stem = f"{_slug(rewrite)}-{hashlib.sha256(what.encode()).hexdigest()[:6]}"
         self._alike[stem] += 1
         key = f"{stem}-{self._alike[stem]}"
-        return self._decide(Site(key, what, query.source_line(at.location), (LEAVE, *tactics), default))
+        return self._decide(Site(key, what, query.source_line(at.location), (LEAVE, *tactics), default, rewrite))
 
-    def switch(self, rewrite: str, source: str = "", default: bool = True) -> bool:
+    def switch(self, rewrite: str, source: str = "") -> bool:
         """A site that turns one rewrite on or off in the whole program."""
-        site = Site(_slug(rewrite), f"{rewrite}, everywhere", source, (LEAVE, "on"), "on" if default else LEAVE)
+        site = Site(_slug(rewrite), f"{rewrite}, everywhere", source, (LEAVE, "on"), "on", rewrite)
         return self._decide(site) != LEAVE
 
     def switched(self, rewrite: Callable[[Graph, "Log"], Graph], graph: Graph) -> Graph:

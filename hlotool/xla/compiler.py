@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import jax
@@ -19,6 +19,18 @@ def new_context() -> ir.Context:
     return mlir.make_ir_context()
 
 
+def copy_of(module: ir.Module) -> ir.Module:
+    with module.context:
+        duplicate = ir.Module.create(module.operation.location)
+        for index in range(len(module.operation.attributes)):
+            attribute = module.operation.attributes[index]
+            duplicate.operation.attributes[attribute.name] = attribute.attr
+        with ir.InsertionPoint(duplicate.body):
+            for operation in module.body.operations:
+                operation.operation.clone()
+    return duplicate
+
+
 class Compiler(Protocol):
     """Compiles a module and its rewrites alike. Executables have `as_text()` and `memory_analysis()`."""
 
@@ -29,6 +41,8 @@ class Compiler(Protocol):
     def options(self) -> Mapping[str, Any]: ...
 
     def compile(self, module: ir.Module) -> Any: ...
+
+    def with_options(self, options: Mapping[str, Any]) -> "Compiler": ...
 
     def interface(self, executable: Any) -> object:
         """The shardings and layouts that XLA settled on, which a rewrite must not change."""
@@ -70,6 +84,9 @@ class ModuleCompiler:
         device_list = xla_client.DeviceList(devices)
         return ModuleExecutable(compiler.backend_compile_and_load(backend, module, device_list, options, []))
 
+    def with_options(self, options: Mapping[str, Any]) -> "ModuleCompiler":
+        return replace(self, options={**self.options, **options})
+
     def interface(self, executable: ModuleExecutable) -> object:
         sides = (executable.xla.get_parameter_shardings(), executable.xla.get_output_shardings())
         return [[xla_client.HloSharding.from_proto(sharding) for sharding in side or ()] for side in sides]
@@ -99,13 +116,28 @@ class LoweredCompiler:
     def target(self) -> Target:
         return Target(tuple(self.device_assignment or self.lowered._lowering._device_list))
 
+    @property
+    def has_effects(self) -> bool:
+        built = self.lowered._lowering.compile_args
+        return any(built[name] for name in ("host_callbacks", "mut", "ordered_effects", "unordered_effects"))
+
     def compile(self, module: ir.Module) -> jax.stages.Compiled:
-        lowered = self.lowered
-        if module is not self.module:
-            lowered = copy.copy(lowered)
-            lowered._lowering = computation = copy.copy(lowered._lowering)
-            computation._hlo, computation._executable = module, None
+        # JAX keeps an executable for as long as its module lives, so it gets a copy that does not.
+        lowered = self._with(copy_of(module), None)
         return lowered.compile(self.extra_options, device_assignment=self.device_assignment)
+
+    def with_executable(self, executable: Any) -> jax.stages.Compiled:
+        """For one that was loaded from bytes."""
+        return self._with(self.module, executable).compile()
+
+    def with_options(self, options: Mapping[str, Any]) -> "LoweredCompiler":
+        return replace(self, extra_options={**(self.extra_options or {}), **options})
+
+    def _with(self, module: ir.Module, executable: Any) -> Any:
+        lowered = copy.copy(self.lowered)
+        lowered._lowering = computation = copy.copy(lowered._lowering)
+        computation._hlo, computation._executable = module, executable
+        return lowered
 
     def interface(self, executable: Any) -> object:
         built = executable._executable

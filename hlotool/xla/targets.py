@@ -27,6 +27,11 @@ class Target:
         return "gpu" if platform == "cuda" else platform
 
     @property
+    def is_attached(self) -> bool:
+        """Compile-only devices can run nothing."""
+        return self.devices[0] in attached(self.platform)
+
+    @property
     def description(self) -> str:
         return f"{len(self.devices)} × {self.devices[0].device_kind}"
 

@@ -1,0 +1,1 @@
+"""Builds a program through the cache and the tactic file."""

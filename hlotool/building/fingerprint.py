@@ -1,0 +1,80 @@
+"""The keys of a program's plan and of its executable."""
+
+from functools import cached_property
+
+from jaxlib.mlir import ir
+
+from hlotool import partitioning
+from hlotool.building.program import Program, autotune_folder
+from hlotool.cache import program as digests
+from hlotool.cache.key import Key, digest_of
+from hlotool.errors import Declined, Unstorable
+from hlotool.settings import Settings
+from hlotool.tactics.record import Record
+from hlotool.xla import environment, serialization
+from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.targets import Target
+
+
+def choice_parts(settings: Settings, filed: Record | None, target: Target) -> dict[str, str]:
+    """What decides a plan, besides the program and the machine."""
+    pins = "" if filed is None else repr([filed.cache_bytes, sorted(filed.pins.items())])
+    return {
+        "options": f"exact={settings.exact} overlap={settings.overlap} strict_tactics={settings.strict_tactics}",
+        "tuning": f"{settings.budget:g} s" if settings.tune and filed is None else "off",
+        "tactics": pins,
+        "tile cache": str(filed.cache_bytes if filed else target.cache_bytes or 0),
+    }
+
+
+def autotune_parts(settings: Settings) -> dict[str, str]:
+    folder = settings.tactics and autotune_folder(settings.tactics)
+    if not (folder and folder.is_dir()):
+        return {}
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {"XLA's autotuning": "".join(digest_of(path.read_bytes()) for path in files)}
+
+
+class Fingerprint:
+    """Its keys raise `Unstorable`."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+
+    def plan(self) -> Key:
+        program = self._program
+        choice = choice_parts(program.settings, program.filed, program.target)
+        return Key("plan", {**self._module_parts, **choice, **self._machine_parts()})
+
+    def executable(self, module: ir.Module) -> Key:
+        """`module` is the program's own or a rewrite of it."""
+        program = self._program
+        assert isinstance(program.plain_compiler, LoweredCompiler)
+        parts = self._module_parts
+        if module is not program.module:
+            rules = {"partitioning rules": parts["partitioning rules"]} if "partitioning rules" in parts else {}
+            parts = {"program": digests.digest(module, blank_rules=True), **rules}
+        return Key("executable", {**parts, "signature": self._signature, **self._machine_parts()})
+
+    def _machine_parts(self) -> dict[str, str]:
+        return {**self._environment, **autotune_parts(self._program.settings)}
+
+    @cached_property
+    def _environment(self) -> dict[str, str]:
+        return environment.parts(self._program.target, self._program.plain_compiler.options)
+
+    @cached_property
+    def _signature(self) -> str:
+        return serialization.signature_of(self._program.plain_compiler.lowered)  # type: ignore[attr-defined]
+
+    @cached_property
+    def _module_parts(self) -> dict[str, str]:
+        """The address of a rule says nothing about it, so the program is hashed with its rules applied too."""
+        program = self._program
+        if not partitioning.has_partitioning_callback(program.module):
+            return {"program": program.digest}
+        try:
+            applied = partitioning.partitioned(program.module, program.plain_compiler)
+        except (Declined, RuntimeError) as reason:
+            raise Unstorable(f"its partitioning rules cannot be fingerprinted: {reason}") from None
+        return {"program": program.digest, "partitioning rules": digests.digest(applied)}

@@ -1,0 +1,42 @@
+"""Gets the executable for the first call of a signature, by a warm start if one is allowed."""
+
+from hlotool.building import executable, plans
+from hlotool.building.program import Program
+from hlotool.building.warm_start import WarmStart
+from hlotool.cache import sources
+from hlotool.cache.store import log
+from hlotool.errors import Unstorable
+from hlotool.settings import Settings, is_set
+from hlotool.xla.calls import Call, Loaded
+from hlotool.xla.compiler import LoweredCompiler
+
+
+def load(settings: Settings, version: str | None, call: Call) -> Loaded | None:
+    """None leaves the call to JAX."""
+    store = None if version is None else plans.store_of(settings)
+    warm = None if store is None or version is None else WarmStart(call, version, settings, store)
+    checks, files = is_set("HLOTOOL_CHECK_VERSION"), dict[str, str]()
+    try:
+        if warm:
+            if loaded := None if checks else warm.load():
+                log.debug('a warm start for version="%s"', version)
+                return loaded
+            with sources.recording() as files:
+                call.trace_afresh()
+    except Unstorable as reason:
+        log.warning('hlotool: version="%s" gives no warm start: %s', version, reason)
+        warm = None
+    if call.needs_jax:
+        return None
+
+    compiler = LoweredCompiler(call.lowered)
+    program = Program(compiler.module, compiler, settings)
+    build = executable.build(program, call.arguments)
+    try:
+        if warm and checks:
+            warm.check(program, build)
+        if warm:
+            warm.save(program, build, files)
+    except Unstorable as reason:
+        log.warning('hlotool: version="%s" gives %s no warm start: %s', version, program.name, reason)
+    return call.loaded(build.compiled)

@@ -1,0 +1,181 @@
+"""Settles the tactics of one program, from a tactic file, a stored record, tuning or counts, alike on every host."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from jaxlib.mlir import ir
+
+from hlotool import pipeline
+from hlotool.cache import program as digests
+from hlotool.cache.key import digest_of
+from hlotool.errors import FallbackWarning, HlotoolError, TacticError
+from hlotool.pipeline import PROGRAM, Outcome, Workbench
+from hlotool.rewrite.log import LEAVE, Site
+from hlotool.rewrite.plan import Options
+from hlotool.search import descent
+from hlotool.settings import Settings
+from hlotool.tactics.file import TacticFile, editing
+from hlotool.tactics.record import Pin, Record
+from hlotool.tuning import Ranking
+from hlotool.xla import environment
+from hlotool.xla.compiler import Compiler
+from hlotool.xla.peers import Peers
+from hlotool.xla.targets import Target
+
+_ID_LENGTH = 12
+
+
+def record_of(outcome: Outcome) -> Record:
+    sites = {
+        ranking.site.key: Pin(
+            ranking.site.chosen, ranking.site.name, ranking.site.tactics, ranking.costs, ranking.timed
+        )
+        for ranking in outcome.sites
+    }
+    return Record(pipeline.name_of(outcome.original.module), outcome.cache_bytes or 0, sites)
+
+
+def filed_record(settings: Settings, program_id: str, target: Target) -> Record | None:
+    """What the user's tactic file has for a program."""
+    if settings.tactics is None or (settings.tune and not settings.tactics.exists()):
+        return None
+    file = TacticFile.load(settings.tactics)
+    file.check_device(target.devices[0].device_kind)
+    record = file.records().get(program_id)
+    for key, pin in record.sites.items() if record else ():
+        file.check_tactic(program_id, key, pin, pin.tactic)
+    return record
+
+
+def peers_of(settings: Settings, program_id: str, target: Target) -> Peers:
+    how = "filed" if settings.tactics else "tuned" if settings.tune else "overlap" if settings.overlap else "counted"
+    return Peers.of(target, f"{program_id}/{how}")
+
+
+def autotune_folder(tactics: Path) -> Path:
+    return tactics.with_name(f"{tactics.name}.autotune")
+
+
+@dataclass
+class Program:
+    module: ir.Module
+    plain_compiler: Compiler
+    settings: Settings
+    _has_stray_pins: bool = False
+
+    @property
+    def target(self) -> Target:
+        return self.plain_compiler.target
+
+    @cached_property
+    def name(self) -> str:
+        return pipeline.name_of(self.module)
+
+    @cached_property
+    def digest(self) -> str:
+        return digests.digest(self.module, blank_rules=True)
+
+    @cached_property
+    def id(self) -> str:
+        """Names it in a tactic file. Exact mode has other sites."""
+        return digest_of(f"{self.digest} {self.settings.exact}")[:_ID_LENGTH]
+
+    @cached_property
+    def filed(self) -> Record | None:
+        return filed_record(self.settings, self.id, self.target) if self.settings.tactics else None
+
+    @cached_property
+    def peers(self) -> Peers:
+        is_local = len({device.process_index for device in self.target.devices}) == 1
+        return peers_of(self.settings, "" if is_local else self.id, self.target)
+
+    @cached_property
+    def compiler(self) -> Compiler:
+        """On a GPU, it keeps XLA's own choice of kernels beside the tactic file."""
+        if self.settings.tactics is None or self.target.platform != "gpu":
+            return self.plain_compiler
+        folder = autotune_folder(self.settings.tactics)
+        if self.settings.tune and folder.parent.is_dir():
+            folder.mkdir(exist_ok=True)
+        if not folder.is_dir():
+            return self.plain_compiler
+        return self.plain_compiler.with_options(environment.autotune_options(folder, self.settings.tune))
+
+    def reread_file(self) -> None:
+        vars(self).pop("filed", None)
+
+    def agreed(self, record: Record) -> Record:
+        """What the job uses, given what this process would."""
+        return Record.from_json(self.peers.propose(record.to_json()))
+
+    def settle(self, stored: Record | None = None, arguments: Sequence[Any] | None = None) -> Outcome:
+        """`stored` is what an earlier build with the same settings chose."""
+        if self.settings.tactics and not self.settings.tune and self.filed is None:
+            message = (
+                f"{self.settings.tactics} has no entry for {self.name} (programs.{self.id}). Tune it into that file"
+            )
+            if self.settings.strict_tactics:
+                raise TacticError(message)
+            warnings.warn(f"hlotool: {message}. Choosing by counts.", FallbackWarning, 2)
+        must_tune = self.settings.tune and stored is None and self.filed is None
+        decided = self.peers.meet() if must_tune else self.peers.decision()
+        record = Record.from_json(decided) if decided else self.filed or stored
+        outcome = self._followed(record) if record else self._chosen(arguments)
+        if not (agreed := self.agreed(record_of(outcome))).builds_like(record_of(outcome)):
+            outcome = self._followed(agreed)
+            if outcome.is_rewritten != (agreed.pins[PROGRAM] != LEAVE):
+                raise HlotoolError(f"this process cannot build {self.name} as the others did: {outcome.failure}")
+        if self.filed and decided and not all(agreed.pins.get(key, pin) == pin for key, pin in self.filed.pins.items()):
+            message = f"this job already runs {self.name} with other tactics than {self.settings.tactics} has"
+            warnings.warn(f"hlotool: {message}. Keeping those.", FallbackWarning, 2)
+        self.file(record_of(outcome))
+        return outcome
+
+    def is_repeatable(self, outcome: Outcome) -> bool:
+        """Whether to cache it. A hit would hide the warning that this build gave."""
+        lacks_entry = self.settings.tactics and not self.settings.tune and self.filed is None
+        return not (outcome.failure or lacks_entry or self._has_stray_pins)
+
+    def file(self, record: Record) -> None:
+        """After tuning, adds the program to the tactic file."""
+        if self.settings.tune and self.settings.tactics and self.filed is None and self.peers.is_first:
+            with editing(self.settings.tactics, self.target.devices[0].device_kind) as file:
+                file.add(self.id, record)
+
+    def _bench(self, cache_bytes: int | None, pins: dict[str, str] | None = None) -> Workbench:
+        options = Options(self.settings.exact, self.settings.overlap)
+        return Workbench(self.module, self.compiler, options, cache_bytes, pins)
+
+    def _chosen(self, arguments: Sequence[Any] | None) -> Outcome:
+        bench = self._bench(self.target.cache_bytes)
+        if self.settings.tune:
+            return descent.tune(bench, self.peers, self.settings.budget, arguments)
+        return bench.outcome(bench.choose())
+
+    def _followed(self, record: Record) -> Outcome:
+        def as_recorded(site: Site) -> Ranking:
+            pin = record.sites.get(site.key, Pin(site.chosen))
+            return Ranking(site, pin.costs, pin.timed)
+
+        try:
+            bench = self._bench(record.cache_bytes or None, record.pins)
+            outcome = bench.outcome(bench.follow_pins(), as_recorded)
+        except TacticError as error:
+            raise TacticError(f"{self.settings.tactics or 'the stored plan'}: programs.{self.id}: {error}") from None
+        if record is self.filed:
+            self._check_sites(record, outcome)
+        return replace(outcome, lost=[])
+
+    def _check_sites(self, record: Record, outcome: Outcome) -> None:
+        present = [ranking.site.key for ranking in outcome.sites]
+        where = f"{self.settings.tactics}: programs.{self.id}"
+        if self.settings.strict_tactics and (unpinned := [key for key in present if key not in record.sites]):
+            raise TacticError(f"{where} does not pin: {', '.join(unpinned)}")
+        if outcome.is_rewritten and (absent := [key for key in record.sites if key not in present]):
+            self._has_stray_pins = True
+            message = f"{where} pins {', '.join(absent)}, which this build lacks. Its sites are: {', '.join(present)}"
+            warnings.warn(f"hlotool: {message}", FallbackWarning, 2)

@@ -1,0 +1,1 @@
+"""Keys made of named parts, and the folder that stores bytes under them."""

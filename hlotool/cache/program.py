@@ -1,0 +1,44 @@
+"""Digests of a module that do not depend on where its source lies."""
+
+import hashlib
+
+from jaxlib.mlir import ir, passmanager
+
+_PYTHON_RULES = ("CustomSPMDPartitioning", "InspectSharding")
+
+
+class _Hasher:
+    def __init__(self) -> None:
+        self.state = hashlib.sha256()
+
+    def write(self, content: bytes) -> None:
+        self.state.update(content)
+
+
+def located_digest(module: ir.Module) -> str:
+    return _bytecode_digest(module.operation)
+
+
+def digest(module: ir.Module, blank_rules: bool = False) -> str:
+    """With `blank_rules`, the addresses of partitioning callbacks are left out, and so is what those would do."""
+
+    def blank(operation: ir.Operation) -> ir.WalkResult:
+        attributes = operation.attributes
+        if operation.name == "stablehlo.custom_call" and attributes["call_target_name"].value in _PYTHON_RULES:
+            attributes["backend_config"] = ir.StringAttr.get("")
+        return ir.WalkResult.ADVANCE
+
+    with module.context:
+        copy = module.operation.clone(ip=False).operation
+        passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(copy)
+        if blank_rules:
+            copy.walk(blank)
+        result = _bytecode_digest(copy)
+        copy.erase()
+    return result
+
+
+def _bytecode_digest(operation: ir.Operation) -> str:
+    hasher = _Hasher()
+    operation.write_bytecode(hasher)
+    return hasher.state.hexdigest()

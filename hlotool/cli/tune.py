@@ -1,0 +1,46 @@
+"""`hlotool tune`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hlotool.cli.common import ExactOption, TargetOption, configure_jax
+from hlotool.errors import HlotoolError
+from hlotool.settings import DEFAULT_BUDGET, Settings
+
+EXAMPLES = "Example: hlotool tune model.mlir --budget 120 && hlotool optimize model.mlir --tactics model.tactics.toml"
+
+
+def tune(
+    model: Annotated[Path, typer.Argument(help="A module, in any form that `optimize` reads.")],
+    tactics: Annotated[
+        Path | None, typer.Option(help="The tactic file to add the program to. Default: MODEL.tactics.toml.")
+    ] = None,
+    target: TargetOption = None,
+    budget: Annotated[float, typer.Option(min=0.1, help="Seconds after which nothing new is tried.")] = DEFAULT_BUDGET,
+    exact: ExactOption = False,
+) -> None:
+    """Time the tactics of each site on the attached devices, and record the best. With h100 or a100, count."""
+    configure_jax(target)
+    from rich.console import Console
+
+    from hlotool import offline
+    from hlotool.building.program import Program, record_of
+    from hlotool.tactics.table import ranked
+
+    tactics = tactics or Path(model.parent, f"{'stdin' if str(model) == '-' else model.stem}.tactics.toml")
+    if not tactics.parent.is_dir():
+        raise HlotoolError(f"cannot write {tactics}: the folder {tactics.parent} does not exist")
+    source, compiler = offline.open_file(model, target)
+    settings = Settings(exact, tune=True, budget=budget, tactics=tactics, cache=False)
+    program = Program(source.module, compiler, settings)
+    if record := program.filed:
+        verdict = f"{tactics} already has this program, and is left as it is. To tune again, delete its tables there."
+    elif isinstance(outcome := offline.optimize(source, compiler, settings), offline.Uncompiled):
+        raise HlotoolError(f"cannot tune {source.name}: {outcome.reason}")
+    else:
+        record, verdict = record_of(outcome), f"Wrote {tactics}"
+    console = Console()
+    console.print(ranked(program.id, record))
+    console.print(verdict, markup=False, highlight=False, emoji=False, soft_wrap=True)

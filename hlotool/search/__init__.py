@@ -1,0 +1,1 @@
+"""Tuning: times or counts the tactics of each site."""

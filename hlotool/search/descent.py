@@ -1,0 +1,162 @@
+"""Tuning: tries the other tactics of one site at a time, and keeps what wins."""
+
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from rich.console import Console
+
+from hlotool import tuning
+from hlotool.errors import FallbackWarning, first_line
+from hlotool.ir import query
+from hlotool.pipeline import PROGRAM, REWRITE, Outcome, Workbench
+from hlotool.rewrite.log import LEAVE, Site
+from hlotool.search.judges import Counting, Judge, Timing
+from hlotool.tuning import Candidate, Ranking
+from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.peers import Peers
+from hlotool.xla.trial import Trial
+
+_FINAL_SHARE = 0.15  # of the budget, kept for the last race
+
+
+def tune(bench: Workbench, peers: Peers, budget: float, arguments: Sequence[Any] | None = None) -> Outcome:
+    """Without the `arguments` of a call, it runs on noise. Sites that `bench` has pinned stay as they are."""
+    deadline = time.monotonic() + budget * (1 - _FINAL_SHARE)
+    counted = bench.choose()
+    with _progress(bench.name) as status:
+        search = _Search(bench, _judge(bench, peers, budget, arguments), peers, deadline, status)
+        return search.run(counted)
+
+
+@dataclass
+class _Search:
+    bench: Workbench
+    judge: Judge
+    peers: Peers
+    deadline: float
+    status: Any
+    costs: dict[str, dict[str, float]] = field(default_factory=dict)
+
+    def run(self, counted: Candidate) -> Outcome:
+        original, pinned = self.bench.original, self.bench.pins.get(PROGRAM)
+        defaults = [candidate for candidate in self.bench.defaults() if self._is_usable(candidate)]
+        if not defaults or pinned == LEAVE:
+            return self.bench.outcome(original, self._rankings)
+        best = defaults[self.judge.race(defaults).winner if len(defaults) > 1 else 0]
+        while (site := self._next_site(best)) and self._has_time():
+            self.status.update(f"Tuning {site.key}, site {len(self.costs) + 1} of {len(best.log.sites)}")
+            best = self._settle(site, best)
+
+        # Small losses at each site could add up, so the untuned choice runs again too.
+        finalists = [original] if original.runs and pinned is None else []
+        finalists += [best] + [counted] * (counted is not best and any(counted is other for other in defaults))
+        verdict = self.judge.race(finalists)
+        self.costs[PROGRAM] = {
+            REWRITE: min(cost for c, cost in zip(finalists, verdict.costs, strict=True) if c is not original)
+        }
+        if finalists[0] is original:
+            self.costs[PROGRAM][LEAVE] = verdict.costs[0]
+        return self.bench.outcome(finalists[verdict.winner], self._rankings, runner_up=best)
+
+    def _rankings(self, site: Site) -> Ranking:
+        return Ranking(site, self.costs.get(site.key, {}), self.judge.times)
+
+    def _next_site(self, best: Candidate) -> Site | None:
+        """Switches come last: turning a whole rewrite off seldom wins."""
+        open_sites = [s for key, s in best.log.sites.items() if key not in self.costs and key not in self.bench.pins]
+        return min(open_sites, key=lambda site: site.is_switch, default=None)
+
+    def _settle(self, site: Site, best: Candidate) -> Candidate:
+        rivals: dict[str, Candidate] = {}
+        for tactic in site.tactics:
+            if tactic == site.chosen:
+                rivals[tactic] = best
+            elif self._has_time():
+                rival = self.bench.candidate({**best.log.chosen, site.key: tactic})
+                if self._is_usable(rival):
+                    assert rival is not None
+                    rivals[tactic] = rival
+        verdict = self.judge.race(list(rivals.values()))
+        self.costs[site.key] = dict(zip(rivals, verdict.costs, strict=True))
+        winner = list(rivals.values())[verdict.winner]
+        self.bench.forget([rival for rival in rivals.values() if rival is not winner and rival is not best])
+        return winner
+
+    def _is_usable(self, candidate: Candidate | None) -> bool:
+        original, compiler = self.bench.original, self.bench.compiler
+        is_sound = candidate is not None and not (
+            tuning.why_unsafe(candidate, original, compiler) or tuning.needs_more_scratch(candidate, original)
+        )
+        if not all(self.peers.gather(is_sound)) or candidate is None:
+            return False
+        if not self.judge.is_right(candidate):
+            self.bench.fail(f"tuning found other results under {candidate.name}")
+            return False
+        return True
+
+    def _has_time(self) -> bool:
+        return all(self.peers.gather(time.monotonic() < self.deadline))
+
+
+def _judge(bench: Workbench, peers: Peers, budget: float, arguments: Sequence[Any] | None) -> Judge:
+    original, main = bench.original, query.entry_function(bench.original.module)
+    if not bench.defaults() or not original.target.is_attached:
+        return Counting()
+    trial, obstacle = None, _obstacle(bench, arguments)
+    if obstacle is None:
+        try:
+            if arguments is None:
+                trial = Trial.with_noise(main, original.executable, original.target)
+            else:
+                trial = Trial.with_arguments(main, original.executable, arguments)
+        except Exception as error:
+            obstacle = f"its inputs cannot be made: {first_line(error)}"
+    if all(peers.gather(trial is not None)) and trial is not None:
+        return Timing(trial, original, peers, budget)
+    warnings.warn(f"hlotool: {bench.name} is tuned by counts, not timed: {obstacle}.", FallbackWarning, 2)
+    return Counting()
+
+
+def _obstacle(bench: Workbench, arguments: Sequence[Any] | None) -> str | None:
+    original = bench.original
+    calls_back = isinstance(bench.compiler, LoweredCompiler) and bench.compiler.has_effects
+    if calls_back or any(map(_has_side_effect, query.nested(original.module.operation))):
+        return "running it would repeat its side effects"
+    if not original.runs:
+        return "XLA cannot run the original, to check results against"
+    loops = (op for body in original.hlo.computations.values() for op in body.values() if op.opcode == "while")
+    if arguments is None and any("known_trip_count" not in loop.attributes for loop in loops):
+        return "a loop might never end on random inputs"
+    return None
+
+
+def _has_side_effect(operation: Any) -> bool:
+    if query.call_target(operation) is None:
+        return query.name_of(operation).partition(".")[2] in ("infeed", "outfeed", "send", "recv")
+    declared = query.attributes_of(operation).get("has_side_effect")
+    return (declared is not None and declared.value) or "callback" in (query.call_target(operation) or "")
+
+
+@contextmanager
+def _progress(name: str) -> Iterator[Any]:
+    console = Console(stderr=True)
+    if console.is_terminal or console.is_jupyter:
+        with console.status("Tuning") as status:
+            yield status
+    else:
+        yield _Lines(console, name)
+
+
+@dataclass
+class _Lines:
+    """Progress for a log file."""
+
+    console: Console
+    name: str
+
+    def update(self, text: str) -> None:
+        self.console.print(f"hlotool: {self.name}: {text}", markup=False, highlight=False, emoji=False, soft_wrap=True)

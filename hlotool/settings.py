@@ -1,0 +1,24 @@
+"""What the user chose, from arguments and from the environment."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+DEFAULT_BUDGET = 60.0  # seconds
+
+
+@dataclass(frozen=True)
+class Settings:
+    exact: bool = False
+    overlap: bool = False
+    tune: bool = False
+    budget: float = DEFAULT_BUDGET
+    tactics: Path | None = None
+    strict_tactics: bool = False
+    cache: bool = True
+    cache_dir: Path | None = None
+
+
+def is_set(variable: str, default: bool = False) -> bool:
+    value = os.environ.get(variable, "").strip().lower()
+    return value not in ("0", "false", "no", "off") if value else default

@@ -1,0 +1,67 @@
+"""What the plans start from: the program's graph, partitioned first where that shows more."""
+
+from dataclasses import dataclass
+
+from jaxlib.mlir import ir
+
+from hlotool import partitioning
+from hlotool.ir import query
+from hlotool.ir.emit import emit
+from hlotool.ir.graph import Graph
+from hlotool.ir.inlining import Inlining
+from hlotool.ir.lift import lift
+from hlotool.rewrite import fuse_reductions
+from hlotool.rewrite.distribute_fft import distribute_ffts
+from hlotool.rewrite.log import Log
+from hlotool.tuning import Candidate
+from hlotool.xla import irfft
+from hlotool.xla.compiler import Compiler
+
+
+@dataclass(frozen=True)
+class Source:
+    module: ir.Module
+    graph: Graph
+    log: Log
+    needs_symmetrizing: bool
+
+    def emit(self, rewritten: Graph) -> ir.Module:
+        module = emit(rewritten, self.module)
+        if self.needs_symmetrizing:
+            irfft.symmetrize(module)
+        return module
+
+
+def as_written(original: Candidate) -> Source | None:
+    """None, without reading the module, if no rewrite could apply."""
+    has_work = Inlining(original.module).has_anchor("main") or (
+        _may_partition(original) and partitioning.has_anchor(original.text)
+    )
+    if not (has_work or _sums_complex_data(original)):
+        return None
+    module = irfft.without_symmetrizing(original.module)
+    graph = lift(module)
+    return graph and Source(module, graph, Log(), module is not original.module)
+
+
+def partitioned(source: Source, original: Candidate, compiler: Compiler, exact: bool) -> Source:
+    if not (_may_partition(original) and partitioning.hides_work(source.graph, original.text)):
+        return source
+    log = Log()
+    distributed = distribute_ffts(source.graph, source.module, log, exact)
+    module = partitioning.partitioned(emit(distributed, source.module) if log.fired else source.module, compiler)
+    graph = lift(module)
+    return Source(module, graph, log, source.needs_symmetrizing) if graph else source
+
+
+def _may_partition(original: Candidate) -> bool:
+    replicas, partitions = query.device_counts(original.module)
+    return replicas == 1 and partitions > 1
+
+
+def _sums_complex_data(original: Candidate) -> bool:
+    if original.target.platform != "cpu" or not ("c64[" in original.text or "c128[" in original.text):
+        return False
+    ops = (op for body in original.hlo.computations.values() for op in body.values())
+    is_large = any(op.shape.startswith("c") and op.bytes >= fuse_reductions.SMALLEST_BYTES for op in ops)
+    return is_large and bool(original.hlo.count("reduce"))

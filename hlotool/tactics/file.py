@@ -1,0 +1,169 @@
+"""The tactic file: TOML, with one table for each site. Edits keep the user's comments and sequence."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from hlotool.errors import TacticError
+from hlotool.tactics.record import Pin, Record
+
+FORMAT = 1
+_LARGEST_BYTES = 16 << 20
+_COSTS = {True: "timed_seconds", False: "counted_cost"}
+_KINDS = {str: "text in quotes", int: "a whole number", list: "a list", dict: "a table"}
+
+
+@dataclass
+class TacticFile:
+    path: Path
+    document: tomlkit.TOMLDocument
+
+    @staticmethod
+    def new(path: Path, device: str) -> "TacticFile":
+        document = tomlkit.document()
+        document.add(tomlkit.comment("hlotool tactics. To pin another, set a site's `tactic` to one of its `choices`."))
+        document.update(format=FORMAT, device=device)
+        return TacticFile(path, document)
+
+    @staticmethod
+    def load(path: Path) -> "TacticFile":
+        """Raises unless the whole file is valid."""
+        try:
+            with path.open("rb") as file:
+                content = file.read(_LARGEST_BYTES + 1)
+            if len(content) > _LARGEST_BYTES:
+                raise TacticError(f"{path} is larger than a tactic file can be")
+            encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+            loaded = TacticFile(path, tomlkit.parse(content.decode(encoding)))
+        except OSError as error:
+            raise TacticError(f"cannot read {path}: {error.strerror}") from None
+        except (TOMLKitError, ValueError, RecursionError) as error:
+            raise TacticError(f"{path} is not valid TOML: {error}") from None
+        loaded.records()
+        return loaded
+
+    @property
+    def device(self) -> str:
+        return str(self.document["device"])
+
+    def check_device(self, device: str) -> None:
+        if self.device != device:
+            raise TacticError(
+                f'{self.path} has device = "{self.device}", and this build is for "{device}". '
+                "Tune into another file, or change that line to use these tactics here."
+            )
+
+    def records(self, check_tactics: bool = False) -> dict[str, Record]:
+        fields = self.document.unwrap()
+        if (version := self._field(fields, "format", int, "")) != FORMAT:
+            raise TacticError(f"{self.path} has format = {version}, and this hlotool reads {FORMAT}. Upgrade hlotool.")
+        self._field(fields, "device", str, "")
+        programs = self._field(fields, "programs", dict, "", {})
+        records = {name: self._record(self._field(programs, name, dict, "programs."), name) for name in programs}
+        for program, record in records.items() if check_tactics else ():
+            for key, pin in record.sites.items():
+                self.check_tactic(program, key, pin, pin.tactic)
+        return records
+
+    def check_tactic(self, program: str, key: str, pin: Pin, tactic: str) -> None:
+        if pin.choices and tactic not in pin.choices:
+            choices = ", ".join(pin.choices)
+            raise TacticError(f'{self.path}: "{tactic}" is no tactic of {program}/{key}. Choose from: {choices}')
+
+    def set_tactic(self, program: str, key: str, tactic: str) -> None:
+        self._programs()[program]["sites"][key]["tactic"] = tactic
+
+    def add(self, program: str, record: Record) -> None:
+        """Sites that the file already has keep their entry."""
+        programs = self._programs()
+        if program not in programs:
+            programs[program] = {"name": record.name, "cache_bytes": record.cache_bytes}
+        if "sites" not in programs[program]:
+            programs[program]["sites"] = tomlkit.table(is_super_table=True)
+        sites = programs[program]["sites"]
+        for key, pin in record.sites.items():
+            if key not in sites:
+                entry = tomlkit.table()
+                entry.update(name=pin.name, tactic=pin.tactic, choices=list(pin.choices))
+                if pin.costs:
+                    entry[_COSTS[pin.timed]] = costs = tomlkit.inline_table()
+                    costs.update({tactic: float(f"{cost:.4g}") for tactic, cost in pin.costs.items()})
+                sites[key] = entry
+
+    def save(self) -> None:
+        """An existing file is replaced only by a complete one."""
+        destination = self.path.resolve()
+        try:
+            with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".hlotool-") as folder:
+                draft = Path(folder, "draft")
+                draft.write_bytes(tomlkit.dumps(self.document).encode())
+                if destination.exists():
+                    draft.chmod(destination.stat().st_mode)
+                os.replace(draft, destination)
+        except OSError as error:
+            raise TacticError(f"cannot write {self.path}: {error.strerror}") from None
+
+    def _programs(self) -> Any:
+        if "programs" not in self.document:
+            self.document["programs"] = tomlkit.table(is_super_table=True)
+        return self.document["programs"]
+
+    def _record(self, fields: Mapping[str, Any], program: str) -> Record:
+        where = f"programs.{program}."
+        sites = self._field(fields, "sites", dict, where, {})
+        pins = {
+            key: self._pin(self._field(sites, key, dict, f"{where}sites."), f"{where}sites.{key}.") for key in sites
+        }
+        cache_bytes = self._field(fields, "cache_bytes", int, where)
+        if cache_bytes < 0:
+            raise TacticError(f"{self.path}: {where}cache_bytes must not be negative")
+        return Record(self._field(fields, "name", str, where, ""), cache_bytes, pins)
+
+    def _pin(self, fields: Mapping[str, Any], where: str) -> Pin:
+        timed = _COSTS[True] in fields
+        costs = self._field(fields, _COSTS[timed], dict, where, {})
+        return Pin(
+            self._field(fields, "tactic", str, where),
+            self._field(fields, "name", str, where, ""),
+            tuple(map(str, self._field(fields, "choices", list, where, []))),
+            {
+                tactic: float(cost)
+                for tactic, cost in costs.items()
+                if isinstance(cost, int | float) and 0 <= cost < 1e30
+            },
+            timed,
+        )
+
+    def _field(self, fields: Mapping[str, Any], name: str, kind: type, where: str, default: Any = None) -> Any:
+        value = fields.get(name, default)
+        if type(value) is not kind:
+            problem = "is missing" if value is None else f"must be {_KINDS[kind]}"
+            raise TacticError(f"{self.path}: {where}{name} {problem}")
+        return value
+
+
+@contextlib.contextmanager
+def editing(path: Path, device: str | None = None) -> Iterator[TacticFile]:
+    """Saves on leaving. With `device`, a missing file is made. Other processes wait, so that no edit is lost."""
+    lock = filelock.SoftFileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        lock.acquire(timeout=30)
+    except filelock.Timeout:
+        raise TacticError(f"{path} is being edited. If it is not, delete {lock.lock_file}") from None
+    except OSError as error:
+        raise TacticError(f"cannot write {path}: {error.strerror}") from None
+    try:
+        file = TacticFile.new(path, device) if device and not path.exists() else TacticFile.load(path)
+        file.check_device(device or file.device)
+        yield file
+        file.save()
+    finally:
+        lock.release()

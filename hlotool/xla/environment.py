@@ -1,0 +1,70 @@
+"""All that decides an executable besides its module, as named parts of a key."""
+
+import hashlib
+import os
+import platform
+import shlex
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import cache_key, compiler, lib
+from jax._src.lib import xla_client
+
+from hlotool.xla.targets import Target
+
+_AUTOTUNE_FOLDER = "xla_gpu_per_fusion_autotune_cache_dir"
+_WITHOUT_EFFECT = ("--xla_dump", "--xla_force_host_platform_device_count", "--xla_gpu_cuda_data_dir")
+
+
+def parts(target: Target, options: Mapping[str, Any]) -> dict[str, str]:
+    devices, backend = target.devices, target.devices[0].client
+    flags = [flag for flag in shlex.split(os.environ.get("XLA_FLAGS", "")) if not flag.startswith(_WITHOUT_EFFECT)]
+    defaults = hashlib.sha256()
+    cache_key._hash_serialized_compile_options(defaults, compiler.get_compile_options(1, 1, backend=backend))
+    return {
+        **job_parts(),
+        "backend": f"{backend.platform} {backend.platform_version}",
+        "XLA flags": " ".join(flags),
+        "compile options": repr(sorted(options.items())),
+        "compile settings": defaults.hexdigest(),
+        "device order": " ".join(f"{device.id}" for device in devices),
+        "topology": f"{target.description}, {_topology(devices)}",
+        "CPU features": cpu_features() if target.platform == "cpu" else "",
+    }
+
+
+def job_parts() -> dict[str, str]:
+    """What a trace can see before any devices are chosen."""
+    return {
+        "JAX": f"jax {jax.__version__}, jaxlib {lib.version_str}, numpy {np.__version__}",
+        "process": f"{jax.process_index()} of {jax.process_count()}",
+        "attached devices": f"{jax.device_count()} × {jax.default_backend()}",
+    }
+
+
+def autotune_options(folder: Path, may_add: bool) -> dict[str, str]:
+    """Makes XLA's GPU autotuner keep its results in a folder, and take those that are there."""
+    mode = "AUTOTUNE_CACHE_MODE_UPDATE" if may_add else "AUTOTUNE_CACHE_MODE_READ"
+    return {_AUTOTUNE_FOLDER: str(folder), "xla_gpu_experimental_autotune_cache_mode": mode}
+
+
+def _topology(devices: tuple[Any, ...]) -> str:
+    try:
+        return f"{xla_client.get_topology_for_devices(list(devices)).fingerprint():x}"
+    except RuntimeError:
+        return ""
+
+
+@cache
+def cpu_features() -> str:
+    """An executable holds machine code for the CPU that compiled it."""
+    try:
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+    except OSError:
+        return f"{platform.machine()} {platform.processor()} {platform.node()}"
+    wanted = ("flags", "Features", "model name", "CPU part")
+    return " ".join([platform.machine(), *sorted({line for line in lines if line.startswith(wanted)})])

@@ -1,0 +1,281 @@
+import json
+import socket
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import processes
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jax.experimental import io_callback
+from programs import pencils
+from support import assert_close, grid, noise, placed, shaped, sharded
+from typer.testing import CliRunner
+
+import hlotool
+from hlotool.building.program import Program, record_of
+from hlotool.cache.store import Store
+from hlotool.cli import app
+from hlotool.errors import FallbackWarning, TacticError
+from hlotool.ir.builder import Builder
+from hlotool.search import judges
+from hlotool.settings import Settings
+from hlotool.tactics.file import TacticFile, editing
+from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.trial import Trial
+
+# A file as format 1 has it. Every later release must open it.
+FORMAT_1 = """\
+format = 1
+device = "cpu"
+
+[programs.0123456789ab]
+name = "jit_step"
+cache_bytes = 1048576
+
+# Tuned on the old cluster.
+[programs.0123456789ab.sites.tiling-3f2a9c-1]
+name = "2 FFTs and 1 exchange"
+tactic = "tile-2"
+choices = ["none", "tile-4", "tile-2"]
+timed_seconds = {none = 0.4, tile-2 = 0.2}
+"""
+
+
+def by_axis(x):
+    return jnp.fft.ifft(jnp.fft.ifft(x, axis=0), axis=1)
+
+
+def program_of(function, *args, **settings):
+    compiler = LoweredCompiler(jax.jit(function).lower(*args))
+    return Program(compiler.module, compiler, Settings(**settings))
+
+
+def record_into(path, function, *args):
+    """Writes the untuned choice."""
+    program = program_of(function, *args)
+    record = record_of(program.settle())
+    with editing(path, program.target.devices[0].device_kind) as file:
+        file.add(program.id, record)
+    return record
+
+
+def command(*args):
+    return CliRunner().invoke(app, list(map(str, args)))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "tactics.toml"
+
+
+@pytest.fixture
+def twins(small_cache):
+    mesh = grid()
+    transform = sharded(pencils, mesh)
+    return (lambda a, b: (transform(a), transform(b))), [placed(noise((48, 60, 72), seed=s), mesh) for s in (1, 2)]
+
+
+def test_format_1_opens_and_edits_keep_comments(path):
+    path.write_text(FORMAT_1)
+    assert TacticFile.load(path).records()["0123456789ab"].pins == {"tiling-3f2a9c-1": "tile-2"}
+    shown = command("tactics", "show", path).output
+    assert all(text in shown for text in ("* tile-2", "400 ms", "2.00", "timed", "not tried"))
+    assert command("tactics", "set", path, "tiling-3f2a9c-1", "tile-4").exit_code == 0
+    assert path.read_text() == FORMAT_1.replace('tactic = "tile-2"', 'tactic = "tile-4"')
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('tactic = "tile-2"', 'tactic = "tile-3"', r"tiling-3f2a9c-1\. Choose from: none, tile-4, tile-2"),
+        ('tactic = "tile-2"', "tactic = tile-2", "not valid TOML.* line 11"),
+        ('tactic = "tile-2"', "tactic = 2", r"tiling-3f2a9c-1\.tactic must be text"),
+        ("cache_bytes = 1048576", "", "cache_bytes is missing"),
+        ("format = 1", "format = 2", "Upgrade hlotool"),
+    ],
+)
+def test_a_bad_file_is_named_and_kept(path, old, new, message):
+    path.write_text(content := FORMAT_1.replace(old, new))
+    with pytest.raises(TacticError, match=message):
+        raise command("tactics", "show", path).exception
+    assert command("tactics", "merge", path, "-o", path).exit_code == 1
+    assert path.read_text() == content and [file.name for file in path.parent.iterdir()] == [path.name]
+
+
+@given(st.integers(0, len(FORMAT_1)), st.integers(0, 30), st.text('[]{}=".,#\n-1a ', max_size=8))
+def test_any_edit_gives_a_record_or_a_clear_error(tmp_path_factory, start, length, inserted):
+    path = tmp_path_factory.getbasetemp() / "edited.toml"
+    path.write_text(FORMAT_1[:start] + inserted + FORMAT_1[start + length :])
+    result = command("tactics", "show", path)
+    assert result.exit_code == 0 or isinstance(result.exception, TacticError)
+
+
+def test_set_and_merge(path, tmp_path):
+    other, merged = tmp_path / "other.toml", tmp_path / "merged.toml"
+    path.write_text(FORMAT_1)
+    assert "Choose from: 0123456789ab/tiling" in str(command("tactics", "set", path, "tiling", "none").exception)
+    assert "Choose from: none" in str(command("tactics", "set", path, "tiling-3f2a9c-1", "fast").exception)
+    second = FORMAT_1[FORMAT_1.index("[programs") :].replace("0123456789ab", "ba9876543210")
+    other.write_text(FORMAT_1.replace('tactic = "tile-2"', 'tactic = "none"') + second)
+    assert "tile-2 -> none" in command("tactics", "merge", path, other, "-o", merged).output
+    assert [list(record.pins.values()) for record in TacticFile.load(merged).records().values()] == [
+        ["none"],
+        ["tile-2"],
+    ]
+    other.write_text(FORMAT_1.replace('"cpu"', '"NVIDIA H100"'))
+    assert "NVIDIA H100" in str(command("tactics", "merge", path, other, "-o", merged).exception)
+
+
+def test_a_file_from_another_device_is_refused(path):
+    path.write_text(content := FORMAT_1.replace('"cpu"', '"NVIDIA H100"'))
+    with pytest.raises(TacticError, match=r'device = "NVIDIA H100".*"cpu"'):
+        hlotool.jit(by_axis, tactics=path, tune=True)(noise((6, 5)))
+    assert path.read_text() == content
+
+
+def test_identical_sites_are_pinned_apart(path, twins, tmp_path, monkeypatch):
+    function, args = twins
+    monkeypatch.setenv("HLOTOOL_CACHE", "1")
+    record = record_into(path, function, *args)
+    second = next(key for key in record.sites if key.startswith("tiling") and key.endswith("-2"))
+    before = program_of(function, *args, tactics=path).settle()
+    hlotool.jit(function, tactics=path, cache_dir=tmp_path)(*args)
+    command("tactics", "set", path, second, "none")
+    after = program_of(function, *args, tactics=path, strict_tactics=True).settle()
+
+    assert record_of(after).pins == {**record.pins, second: "none"} != record.pins
+    assert str(after.chosen.module).count("stablehlo.while") == str(before.chosen.module).count("stablehlo.while") - 1
+    assert_close(hlotool.jit(function, tactics=path, cache_dir=tmp_path)(*args), jax.jit(function)(*args))
+    store = Store.at(tmp_path)
+    assert [store.header(file).key.kind for file in store.files()].count("executable") == 2
+
+
+def test_strict_mode_and_stray_pins(path):
+    x = noise((60, 50))
+    site = next(key for key in record_into(path, by_axis, x).sites if key.startswith("merge"))
+    with pytest.raises(TacticError, match="no entry for jit_by_axis"):
+        hlotool.jit(by_axis, tactics=path, strict_tactics=True)(x[:30])
+    with pytest.warns(FallbackWarning, match="no entry"):
+        hlotool.jit(by_axis, tactics=path)(x[:30])
+    path.write_text(path.read_text().replace(site, "mistyped"))
+    with pytest.raises(TacticError, match=f"does not pin: {site}"):
+        hlotool.jit(by_axis, tactics=path, strict_tactics=True)(x)
+    with pytest.warns(FallbackWarning, match=f"pins mistyped.*{site}"):
+        assert_close(hlotool.jit(by_axis, tactics=path)(x), by_axis(x))
+
+
+def test_tuning_keeps_donated_buffers_and_a_build_from_its_file_times_nothing(path, monkeypatch):
+    x = jnp.asarray(noise((60, 50)))
+    result = hlotool.jit(by_axis, tune=True, tune_budget=20, tactics=path, donate_argnums=0)(x)
+    assert_close(result, by_axis(noise((60, 50))))
+    (record,) = TacticFile.load(path).records().values()
+    assert x.is_deleted() and record.sites["program"].timed and len(record.sites["program"].costs) == 2
+    content = path.read_text()
+    monkeypatch.delattr(Trial, "_run")
+    again = hlotool.jit(by_axis, tune=True, tactics=path, donate_argnums=0)(jnp.asarray(noise((60, 50))))
+    assert_close(again, result, 0)
+    assert path.read_text() == content
+
+
+def test_tuning_repeats_no_side_effect():
+    calls = []
+
+    def function(x):
+        io_callback(lambda: calls.append(1), None, ordered=True)
+        return by_axis(x)
+
+    with pytest.warns(FallbackWarning, match="side effects"):
+        hlotool.jit(function, tune=True, tune_budget=2)(noise((60, 50)))
+    jax.effects_barrier()
+    assert calls == [1]
+
+
+def test_tuning_drops_a_candidate_with_other_results(monkeypatch):
+    real = Builder.fft_along
+    monkeypatch.setattr(Builder, "fft_along", lambda build, x, *rest: real(build, build.pointwise("add", x, x), *rest))
+    x = noise((60, 50))
+    with pytest.warns(FallbackWarning, match="other results"):
+        assert_close(hlotool.jit(by_axis, tune=True, tune_budget=2)(x), by_axis(x))
+
+
+def test_a_win_inside_the_noise_goes_to_the_simpler_tactic():
+    rng = np.random.default_rng(0)
+    drift = rng.uniform(1, 3, (25, 1))
+
+    def winner(speeds, jitter):
+        return judges.verdict_on(drift * speeds * rng.lognormal(0, jitter, (25, len(speeds)))).winner
+
+    assert (winner([1, 0.98], 0.001), winner([1, 0.92], 0.4), winner([1, 0.92], 0.01)) == (0, 0, 1)
+    assert winner([1, 0.5, 0.495], 0.01) == 1
+
+
+def test_compile_only_gpus_are_tuned_by_counts_with_a_folder_for_xlas_autotuner(path, h100s):
+    mesh = grid(2, 1, h100s)
+    function, x = sharded(pencils, mesh), shaped((256, 256, 256), "complex64", mesh)
+    hlotool.jit(function, tune=True, tune_budget=1, tactics=path).lower(x).compile()
+    (record,) = TacticFile.load(path).records().values()
+    assert record.sites["program"].costs and not record.sites["program"].timed
+    assert {key.partition("-")[0] for key in record.sites} >= {"overlap", "unscaled"}
+    options = program_of(function, x, tactics=path).compiler.options
+    assert str(path) + ".autotune" in options.values() and "AUTOTUNE_CACHE_MODE_READ" in options.values()
+    assert "fft" in hlotool.jit(function, tactics=path, strict_tactics=True).lower(x).compile().as_text()
+
+
+def test_xlas_autotuning_is_saved_and_replayed_on_a_gpu(path, gpu):
+    def function(x):
+        return by_axis(x.astype("complex64")).real @ x.T
+
+    x = jax.device_put(noise((512, 384), "float32"), gpu)
+    tuned = hlotool.jit(function, tune=True, tune_budget=10, tactics=path)(x)
+    assert any(file.is_file() for file in path.with_name(path.name + ".autotune").rglob("*"))
+    assert_close(hlotool.jit(function, tactics=path, strict_tactics=True)(x), tuned, 0)
+
+
+HOST = """
+    port, process = sys.argv[1], int(sys.argv[2])
+    jax.distributed.initialize(f"127.0.0.1:{port}", 2, process, coordinator_bind_address=f"127.0.0.1:{port}")
+    from hlotool import tuning
+    if process == 1:  # left alone, this host would keep the original, and deadlock against the other's exchanges
+        tuning.why_it_loses = lambda *candidates: "this host disagrees"
+    mesh = Mesh(np.array(jax.devices()), ("z",))
+    data = np.random.default_rng(0).random((8, 12, 16)).astype("F")
+    x = jax.make_array_from_callback(data.shape, NamedSharding(mesh, P("z")), lambda index: data[index])
+    traces, texts = [], []
+    from hlotool.xla import calls
+    run = calls.Loaded.run
+    calls.Loaded.run = lambda self, leaves: texts.append(self.executable.as_text()) or run(self, leaves)
+
+    def transform(x):
+        traces.append(1)
+        return jnp.fft.fftn(x)
+
+    for options in ({}, {"tune": True, "tune_budget": 2}):
+        result = hlotool.jit(transform, version="1", out_shardings=x.sharding, **options)(x)
+        for shard in result.addressable_shards:
+            np.testing.assert_allclose(shard.data, np.fft.fftn(data)[shard.index], atol=1e-3)
+    print(json.dumps({"exchanges": [text.count(" all-to-all(") for text in texts], "work": len(traces + compiles)}))
+"""
+
+
+def test_two_hosts_use_one_plan_and_start_warm(tmp_path):
+    script = processes.write_script(tmp_path / "host.py", HOST)
+
+    def job(*caches):
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            port = free.getsockname()[1]
+        options = {"JAX_NUM_CPU_DEVICES": "2", "JAX_CPU_COLLECTIVES_IMPLEMENTATION": "gloo"}
+        hosts = [processes.start(script, port, n, cache=tmp_path / name, **options) for n, name in enumerate(caches)]
+        try:
+            first, second = (json.loads(processes.finish(host)) for host in hosts)
+        finally:
+            for host in hosts:
+                host.kill()
+        assert first["exchanges"] == second["exchanges"]
+        return [bool(first["work"]), bool(second["work"])]
+
+    assert job("a", "b") == [True, True]
+    assert job("a", "b") == [False, False]
+    assert job("empty", "b")[0]
