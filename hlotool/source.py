@@ -41,7 +41,7 @@ def as_written(original: Candidate) -> Source | None:
         return None
     module = irfft.without_symmetrizing(original.module)
     graph = lift(module)
-    return graph and Source(module, graph, Log(), module is not original.module)
+    return Source(module, graph, Log(), module is not original.module) if graph else None
 
 
 def partitioned(source: Source, original: Candidate, compiler: Compiler, exact: bool) -> Source:

@@ -39,7 +39,7 @@ def build(program: Program, arguments: Sequence[Any] | None = None) -> Build:
     compiler, store, fingerprint = program.plain_compiler, plans.store_of(program.settings), Fingerprint(program)
     assert isinstance(compiler, LoweredCompiler)
     try:
-        key = store and fingerprint.plan()
+        key = fingerprint.plan() if store else None
     except Unstorable as reason:
         log.info("%s is not cached: %s", program.name, reason)
         key = None
@@ -54,7 +54,7 @@ def build(program: Program, arguments: Sequence[Any] | None = None) -> Build:
         log.debug("%s is loaded from the cache", program.name)
         program.file(plan.record)
         return Build(compiler.with_executable(executable), plan.record, known[slot])
-    outcome = program.settle(plan and plan.record, arguments)
+    outcome = program.settle(plan.record if plan else None, arguments)
     record, stored_as = record_of(outcome), ""
     if program.is_repeatable(outcome):
         stored_as = _store_executable(store, fingerprint, outcome, record.name) if slot else ""

@@ -39,7 +39,7 @@ class _Described:
 def build(program: Program) -> Outcome:
     store = plans.store_of(program.settings)
     try:
-        plan_key = store and Fingerprint(program).plan()
+        plan_key = Fingerprint(program).plan() if store else None
     except Unstorable as reason:
         log.info("%s is not cached: %s", program.name, reason)
         plan_key = None

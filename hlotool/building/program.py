@@ -173,9 +173,11 @@ class Program:
     def _check_sites(self, record: Record, outcome: Outcome) -> None:
         present = [ranking.site.key for ranking in outcome.sites]
         where = f"{self.settings.tactics}: programs.{self.id}"
-        if self.settings.strict_tactics and (unpinned := [key for key in present if key not in record.sites]):
+        unpinned = [key for key in present if key not in record.sites]
+        if self.settings.strict_tactics and unpinned:
             raise TacticError(f"{where} does not pin: {', '.join(unpinned)}")
-        if outcome.is_rewritten and (absent := [key for key in record.sites if key not in present]):
+        absent = [key for key, tactic in record.pins.items() if key not in present and (unpinned or tactic != LEAVE)]
+        if outcome.is_rewritten and absent:
             self._has_stray_pins = True
             message = f"{where} pins {', '.join(absent)}, which this build lacks. Its sites are: {', '.join(present)}"
             warnings.warn(f"hlotool: {message}", FallbackWarning, 2)
