@@ -8,6 +8,7 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
+from hlotool.ir.groups import Groups
 from hlotool.ir.types import ValueType
 from hlotool.layout.view import Shape
 
@@ -96,6 +97,7 @@ class Node:
     result_types: tuple[ValueType, ...] | None = None
     unpartitioned: bool = False  # it works on whole arrays that the partitioner has yet to split
     literal: ir.OpView | None = None  # the op to copy, for a constant that `detail` does not hold
+    gathered_from: Groups | None = None  # for an all_gather over device ids
 
     @property
     def shape(self) -> Shape:

@@ -15,7 +15,7 @@ _DEVICE_TO_DEVICE = 1
 
 @dataclass(frozen=True)
 class Groups:
-    """Rows of device ids. A device's place in its row is its peer index."""
+    """Rows of device ids, sorted so that equal groups compare equal. A device's place in its row is its peer index."""
 
     rows: Rows
     across_partitions: bool  # else the ids name replicas
@@ -50,7 +50,7 @@ class Groups:
             set(other.rows),
         ):
             return None
-        return Groups(tuple(sum(grid, ()) for grid in grids), self.across_partitions)
+        return Groups(tuple(sorted(sum(grid, ()) for grid in grids)), self.across_partitions)
 
 
 def read_groups(attributes: dict[str, ir.Attribute], meshes: dict[str, Mesh]) -> Groups | None:
@@ -65,7 +65,7 @@ def read_groups(attributes: dict[str, ir.Attribute], meshes: dict[str, Mesh]) ->
         rows = _along_mesh_axes(stablehlo.ReplicaGroupMeshAxesAttr(spelling), meshes)
     channel = attributes.get("channel_handle")
     across_partitions = channel is not None and stablehlo.ChannelHandle(channel).handle > 0
-    return Groups(rows, across_partitions, spelling) if rows else None
+    return Groups(tuple(sorted(rows)), across_partitions, spelling) if rows else None
 
 
 def _along_mesh_axes(spelling: ir.Attribute, meshes: dict[str, Mesh]) -> Rows | None:

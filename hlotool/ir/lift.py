@@ -13,6 +13,7 @@ from hlotool.ir import names, query, types
 from hlotool.ir.builder import Builder, parameter
 from hlotool.ir.effects import Classifier
 from hlotool.ir.graph import Effect, Graph, Kind, Node
+from hlotool.ir.groups import read_groups
 from hlotool.ir.inlining import Inlining
 from hlotool.ir.meshes import meshes_of
 from hlotool.ir.readers import READERS, Source
@@ -110,6 +111,8 @@ class _Lifter:
         node = Node(Kind.OPAQUE, operands, types.ValueType(), (), name, tuple(attributes.items()), location)
         node.effect = self._effects.effect_of(operation)
         node.literal = operation if query.is_constant(operation) else None
+        if name == "stablehlo.all_gather" and "use_global_device_ids" in attributes:
+            node.gathered_from = read_groups(attributes, self._meshes)
         if scope.frozen:
             node.effect = max(node.effect, Effect.ANNOTATION)
         self._read_regions(operation, node, scope)

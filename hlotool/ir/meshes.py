@@ -26,7 +26,8 @@ class Mesh:
     def groups(self, axes: Sequence[str]) -> tuple[tuple[int, ...], ...]:
         along = [list(self.sizes).index(axis) for axis in axes]
         across = [axis for axis in range(len(self.sizes)) if axis not in along]
-        return tuple(map(tuple, self.devices.transpose(across + along).reshape(-1, self.count(axes)).tolist()))
+        rows = self.devices.transpose(across + along).reshape(-1, self.count(axes))
+        return tuple(sorted(map(tuple, rows.tolist())))
 
     def spec_of(self, tiles: np.ndarray, rank: int) -> Spec | None:
         """The spec under which each device holds the tile that `tiles[device]` names, if there is one."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hlotool.ir.graph import Effect, Graph, Kind, Node
-from hlotool.ir.groups import Groups, read_groups
+from hlotool.ir.groups import Groups
 
 _DEVICE_IDS = {"stablehlo.partition_id": True, "stablehlo.replica_id": False}
 _ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
@@ -49,11 +49,9 @@ def _uniform_nodes(graph: Graph, groups: Groups) -> set[Node]:
 
 
 def _stays_uniform(node: Node, groups: Groups, has_uniform_operands: bool) -> bool:
-    if node.kind is not Kind.OPAQUE or node.detail != "stablehlo.all_gather":
+    if (gathered := node.gathered_from) is None:
         return has_uniform_operands and _is_function_of_operands(node)
-    attributes = dict(node.attributes)
-    gathered = read_groups(attributes, {}) if "use_global_device_ids" in attributes else None
-    return gathered is not None and (gathered == groups or (has_uniform_operands and bool(gathered.times(groups))))
+    return gathered == groups or (has_uniform_operands and bool(gathered.times(groups)))
 
 
 def _same_bits_in_each_row(numbers: np.ndarray) -> bool:

@@ -33,6 +33,7 @@ class Problem:
     mesh: Mapping[str, int]
     real_input: bool = False  # then the last axis is transformed first
     real_output: bool = False  # then it is transformed last
+    in_one_step: bool = False  # all axes are transformed together, which keeps the rounding
 
     def shards(self, names: tuple[str, ...]) -> int:
         return prod(self.mesh[name] for name in names)
@@ -86,7 +87,7 @@ def _arrive(problem: Problem, stage: Stage, done: frozenset[int]) -> Stage:
     pending = [axis for axis in problem.axes if axis not in done]
     ready = [axis for axis in pending if not stage.spec[axis]]
     last = problem.axes[-1]
-    if problem.real_input and last in pending and last not in ready:
+    if (problem.real_input and last in pending and last not in ready) or (problem.in_one_step and ready != pending):
         ready = []
     if problem.real_output and ready != pending:
         ready = [axis for axis in ready if axis != last]

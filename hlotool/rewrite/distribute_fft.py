@@ -52,13 +52,13 @@ def _distributed(
     transform, mesh = transform_of(dict(fft.attributes)), sharding.mesh
     axes = tuple(range(len(x.shape) - len(transform.lengths), len(x.shape)))
     real = (transform.type == "RFFT", transform.type == "IRFFT")
-    problem = Problem(x.shape, fft.shape, axes, sharding.operand, sharding.result, mesh.sizes, *real)
+    problem = Problem(x.shape, fft.shape, axes, sharding.operand, sharding.result, mesh.sizes, *real, in_one_step=exact)
     stages = (mirrored and decomposition.plan_mirrored(problem)) or decomposition.plan(problem)
     if not stages:
-        log.decline(NAME, "the array has no other axis to spread over the devices", fft)
-        return None
-    if exact and not any(stage.transformed == axes for stage in stages):
-        log.decline(NAME, "transforming the axes one by one would change the rounding", fft)
+        if exact and decomposition.plan(replace(problem, in_one_step=False)):
+            log.decline(NAME, "transforming the axes one by one would change the rounding", fft)
+        else:
+            log.decline(NAME, "the array has no other axis to spread over the devices", fft)
         return None
     log.fire(NAME, f"{transform.type} with {len(stages) - 1} exchanges in place of a gather", fft)
 

@@ -10,12 +10,15 @@ from dataclasses import dataclass
 from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import digits
+from hlotool.layout import view as views
+from hlotool.layout.view import View
 from hlotool.rewrite.linearity import ANCHORS, signature
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.multipliers import digits_before, is_constant_along
 from hlotool.rewrite.runs import generated_values
 from hlotool.rewrite.scaling import Product, Scale, as_scaled, products
 from hlotool.rewrite.transport import Route, Router, peer_digit
+from hlotool.rewrite.views import step_of
 
 NAME = "shared stages"
 _SMALL_SHARE = 4  # an exchanged multiplier must be this many times smaller than the array
@@ -24,6 +27,7 @@ _SMALL_SHARE = 4  # an exchanged multiplier must be this many times smaller than
 @dataclass(frozen=True)
 class _Sibling:
     source: Node
+    view: View  # of the source, as the anchor reads it
     product: Product | None
     scales: tuple[Scale, ...]
     ops: tuple[Node, ...]  # views, then the anchor
@@ -38,7 +42,7 @@ def share_stages(graph: Graph, log: Log) -> Graph:
     families: defaultdict[Hashable, dict[Node, _Sibling]] = defaultdict(dict)
     for anchor in anchors:
         for sibling in finder.readings(anchor):
-            families[sibling.source, sibling.scales, signature(sibling.ops)][anchor] = sibling
+            families[sibling.source, sibling.scales, sibling.view, signature((anchor,))][anchor] = sibling
     shared: dict[Node, _Sibling] = {}
     for family in families.values():
         first = next(iter(family))
@@ -53,8 +57,7 @@ def share_stages(graph: Graph, log: Log) -> Graph:
         x = new(sibling.source)
         for scale in sibling.scales:
             x = scale.apply(build, x, new)
-        for op in sibling.ops:
-            x = build.copy(op, [x])
+        x = build.copy(node, [build.view(x, sibling.view)])
         if sibling.product is None:
             return x
         multiplier = sibling.route.build(build, new) if sibling.route else new(sibling.product.factor)
@@ -84,7 +87,7 @@ class _Finder:
                 scales.append(scale)
             else:
                 break
-        readings = [_Sibling(node, None, tuple(scales), tuple(ops))]
+        readings: list[tuple[Node, Product | None, Route | None]] = [(node, None, None)]
         acted = [digits.whole_axis(anchor.shape, axis) for axis in anchor.axes]
         for product in products(node) if self.router.spans.together(node, anchor) else ():
             if product.factor not in self._generated:
@@ -92,9 +95,22 @@ class _Finder:
             if anchor.kind is Kind.FFT:
                 parts = digits_before(ops[:-1], acted)
                 if parts and all(is_constant_along(product.factor, part) for part in parts):
-                    readings.append(_Sibling(product.value, product, tuple(scales), tuple(ops)))
+                    readings.append((product.value, product, None))
             elif len(parts := digits_before(ops[:-1], [peer_digit(anchor)]) or []) == 1:
                 route = self.router.route(product.factor, parts[0], anchor, fused_only=True)
                 if route.sent * _SMALL_SHARE <= anchor.type.bytes:
-                    readings.append(_Sibling(product.value, product, tuple(scales), tuple(ops), route))
-        return readings
+                    readings.append((product.value, product, route))
+        return [
+            _Sibling(*seen, product, tuple(scales), tuple(ops), route)
+            for value, product, route in readings
+            if (seen := self._as_view(value, ops))
+        ]
+
+    def _as_view(self, value: Node, ops: list[Node]) -> tuple[Node, View] | None:
+        """Siblings may spell one view differently, or have parts of it on either side of their products."""
+        steps = [step_of(view) for view in ops[:-1]]
+        while value.is_view and self.router.spans.together(value, ops[-1]):
+            steps.insert(0, step_of(value))
+            value = value.operands[0]
+        view = views.apply(views.dense(value.shape), steps)
+        return view and (value, view)

@@ -54,6 +54,7 @@ def _rebuilt(graph: Graph, sequence: list[Node | Replacement]) -> Graph:
     new = {node: node for node in graph.parameters}
     for step in sequence:
         if isinstance(step, Node):
+            build.location = step.location
             new[step] = build.keep(step, tuple(new[operand] for operand in step.operands))
         else:
             build.location = step.last.location

@@ -73,19 +73,22 @@ class Router:
         """The way that sends least. With `fused_only`, no op is repeated that is a kernel of its own."""
         groups = exchange.detail
         best: dict[Cut, tuple[int, Way]] = {}
+        cancelling: set[Cut] = set()  # these win a tie, since the exchange that they undo may go too
 
         def choose(node: Node, digit: Digit) -> int:
             if (node, digit) not in best:
                 own = self._own_way(node, digit, exchange)
                 best[node, digit] = _sent(node, own, groups), own
-                if (
-                    own is not Way.CANCEL
-                    and len(best) < _MOST_OPS
-                    and self._commutes(node, digit, exchange, fused_only)
-                ):
-                    through = sum(choose(*cut) for cut in dict.fromkeys(operand_cuts(node, digit)))
-                    if through < best[node, digit][0] or not operand_cuts(node, digit):
+                if own is Way.CANCEL:
+                    cancelling.add((node, digit))
+                elif len(best) < _MOST_OPS and self._commutes(node, digit, exchange, fused_only):
+                    cuts = dict.fromkeys(operand_cuts(node, digit))
+                    through = sum(choose(*cut) for cut in cuts)
+                    cancels = not cancelling.isdisjoint(cuts)
+                    if through < best[node, digit][0] + cancels or not cuts:
                         best[node, digit] = through, Way.THROUGH
+                        if cancels:
+                            cancelling.add((node, digit))
             return best[node, digit][0]
 
         def collect(cut: Cut) -> None:
