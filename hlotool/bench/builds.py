@@ -14,7 +14,7 @@ import hlotool
 from hlotool import pipeline
 from hlotool.bench.results import Counts
 from hlotool.bench.settings import Settings
-from hlotool.bench.share import share_of
+from hlotool.bench.share import COMPILER_OPTIONS, share_of
 from hlotool.bench.workload import Job
 from hlotool.rewrite.plan import Options
 from hlotool.xla import hlo, traffic
@@ -39,7 +39,8 @@ class Build:
 
     def as_share(self, device: Any) -> "Build":
         share = share_of(self.module, self.compiler)
-        return replace(self, executable=ModuleCompiler(Target((device,))).compile(share), module=share)
+        executable = ModuleCompiler(Target((device,)), options=COMPILER_OPTIONS).compile(share)
+        return replace(self, executable=executable, module=share)
 
 
 def with_jax(job: Job, decorator: Callable[[Any], Any] = lambda function: function) -> Build:

@@ -23,7 +23,10 @@ def measure(machine: Machine, settings: Settings, progress: Progress) -> list[Ro
     for name, count, calls in _CASES:
         leaves = [jax.device_put(np.full(8, index, np.float32), machine.devices[0]) for index in range(count)]
         tree = leaves[0] if count == 1 else {f"leaf{index}": leaf for index, leaf in enumerate(leaves)}
-        functions = {BASELINE: jax.jit(_first_plus_last), DEFAULT: hlotool.jit(_first_plus_last, cache=False)}
+        functions = {
+            BASELINE: jax.jit(_first_plus_last, keep_unused=True),
+            DEFAULT: hlotool.jit(_first_plus_last, keep_unused=True, cache=False),
+        }
         samplers = {who: partial(_seconds_per_call, function, tree, calls) for who, function in functions.items()}
         for sampler in samplers.values():
             sampler()

@@ -55,6 +55,7 @@ def _cause_of_death(status: int) -> str:
 
 def _serve(request: Path, reply: Path) -> None:
     logging.getLogger("jax._src.xla_bridge").setLevel(logging.CRITICAL)
+    outcome: tuple[Any, str | None]
     try:
         module, name, arguments = pickle.loads(request.read_bytes())
         outcome = getattr(importlib.import_module(module), name)(*arguments), None

@@ -1,6 +1,9 @@
 """Enzyme-JAX as a contender. It can abort, so it runs in a process of its own, interleaved there with jax.jit."""
 
 import importlib.util
+from contextlib import nullcontext
+
+import jax
 
 from hlotool.bench import builds, catalog
 from hlotool.bench.isolation import ChildFailed, in_fresh_process
@@ -9,7 +12,9 @@ from hlotool.bench.measure import Trial
 from hlotool.bench.progress import Progress
 from hlotool.bench.results import FAILED, PEER, Contender
 from hlotool.bench.settings import Settings
+from hlotool.bench.workload import Job
 
+_MODULE = "enzyme_ad.jax"
 _TIMEOUT_SECONDS = 600
 
 
@@ -27,8 +32,15 @@ def measure(trial: Trial) -> Contender:
 
 def _measure_here(name: str, settings: Settings) -> Contender:
     machine = machine_for(settings.target)
-    decorator = importlib.import_module("enzyme_ad.jax").enzyme_jax_ir()
+    importlib.import_module(_MODULE)  # outside its compile time
     trial = Trial(catalog.WORKLOADS[name], machine, settings, Progress(name))
     with builds.cold_compiles(machine.devices[0]):
-        _, contenders = trial.against_jax({PEER: lambda job: builds.with_jax(job, decorator)})
+        _, contenders = trial.against_jax({PEER: _build})
     return contenders[PEER]
+
+
+def _build(job: Job) -> builds.Build:
+    """It lowers the function again on arrays of its own. Under automatic sharding those need a current mesh."""
+    is_automatic = job.workload.device_count > 1 and job.workload.output is None
+    with jax.set_mesh(job.mesh) if is_automatic else nullcontext():
+        return builds.with_jax(job, importlib.import_module(_MODULE).enzyme_jax_ir())

@@ -16,6 +16,9 @@ from hlotool.errors import Declined
 from hlotool.ir import names, query
 from hlotool.xla.compiler import Compiler
 
+# XLA would send neighbouring stand-ins as one, which it does not do with exchanges.
+COMPILER_OPTIONS = {"xla_disable_hlo_passes": "collective-permute-combiner"}
+
 
 def share_of(module: ir.Module, compiler: Compiler) -> ir.Module:
     """`compiler` is for all the devices."""
@@ -60,12 +63,9 @@ def _stand_in(operation: ir.OpView, operand: ir.Value, result: ir.Value, platfor
 
 
 def _sent_axis_first(value: ir.Value, axis: int) -> ir.Value:
-    """The GPU exchanges one buffer, with the split axis most major. A flat buffer leaves XLA no other layout.
-
-    The barriers hide the flattening from the neighbouring ops, which XLA would otherwise simplify against it.
-    """
-    order = [axis, *(other for other in range(value.type.rank) if other != axis)]
-    return _barrier(_transposed(_sent_flat(_transposed(_barrier(value), order)), np.argsort(order).tolist()))
+    """The GPU exchanges one buffer, with the split axis most major."""
+    major_first = [axis, *(other for other in range(value.type.rank) if other != axis)]
+    return _laid_out(_sent(_laid_out(value, major_first)), major_first)
 
 
 def _sent_in_pieces(value: ir.Value, axis: int, peers: int) -> ir.Value:
@@ -78,11 +78,6 @@ def _sent_in_pieces(value: ir.Value, axis: int, peers: int) -> ir.Value:
     return stablehlo.concatenate(pieces, axis)
 
 
-def _sent_flat(value: ir.Value) -> ir.Value:
-    flat = ir.RankedTensorType.get([int(np.prod(value.type.shape))], value.type.element_type)
-    return stablehlo.reshape(value.type, _sent(stablehlo.reshape(flat, value)))
-
-
 def _sent(value: ir.Value) -> ir.Value:
     """The CPU drops barriers before it fuses, so a barrier alone would not keep pack and unpack apart."""
     to_itself = ir.DenseIntElementsAttr.get(np.zeros((1, 2), np.int64))
@@ -93,5 +88,11 @@ def _barrier(value: ir.Value) -> ir.Value:
     return stablehlo.OptimizationBarrierOp([value]).results[0]
 
 
-def _transposed(value: ir.Value, order: Sequence[int]) -> ir.Value:
-    return value if list(order) == sorted(order) else stablehlo.transpose(value, list(order))
+def _laid_out(value: ir.Value, major_first: Sequence[int]) -> ir.Value:
+    layout = ir.DenseIntElementsAttr.get(np.array(major_first[::-1], np.int64), type=ir.IndexType.get())
+    attributes = {
+        "call_target_name": ir.StringAttr.get("LayoutConstraint"),
+        "operand_layouts": ir.ArrayAttr.get([layout]),
+        "result_layouts": ir.ArrayAttr.get([layout]),
+    }
+    return ir.Operation.create("stablehlo.custom_call", [value.type], [value], attributes).result

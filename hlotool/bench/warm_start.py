@@ -1,6 +1,7 @@
 """Time to the first result in a fresh process, with each contender's disk cache warm."""
 
 import math
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -47,6 +48,8 @@ def _start(platform: str, layers: int, folder: Path, options: dict[str, object] 
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": "-1",
     }
+    if sys.dont_write_bytecode:  # an installed package has bytecode, and does not compile its sources at each start
+        environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
     return in_fresh_process(first_result, platform, layers, options, environment=environment)
 
 

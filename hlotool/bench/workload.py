@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import AxisType, Mesh, NamedSharding, Sharding, SingleDeviceSharding
 from jax.sharding import PartitionSpec as P
 
 from hlotool.bench.pencils import COLUMNS, ROWS
@@ -82,9 +82,13 @@ class Job:
     @property
     def shapes(self) -> list[jax.ShapeDtypeStruct]:
         return [
-            jax.ShapeDtypeStruct(argument.shape, argument.dtype, sharding=NamedSharding(self.mesh, argument.spec))
+            jax.ShapeDtypeStruct(argument.shape, argument.dtype, sharding=self._sharding(argument.spec))
             for argument in self.arguments
         ]
+
+    def _sharding(self, spec: P) -> Sharding:
+        is_alone = self.workload.device_count == 1
+        return SingleDeviceSharding(self.devices[0]) if is_alone else NamedSharding(self.mesh, spec)
 
     @contextmanager
     def precision(self) -> Iterator[None]:
