@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import hlotool
-from hlotool.cli import bench, cache, diff, interrupts, optimize, tactics, tune, verify
+from hlotool.cli import bench, cache, diff, interrupts, noise, optimize, tactics, tune, verify
 from hlotool.errors import HlotoolError
 
 _EXAMPLES = """\b
@@ -64,11 +64,14 @@ def run(arguments: list[str] | None = None) -> None:
         message = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(error))
         print(f"error: {message}", file=sys.stderr)
         sys.exit(1)
+    except MemoryError:
+        print("error: out of memory. Pass large arrays as arguments, or use a larger machine.", file=sys.stderr)
+        sys.exit(1)
 
 
 def main() -> None:
     warnings.showwarning = _show_warning
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has ×
-    with interrupts.exiting_cleanly():
+    with interrupts.exiting_cleanly(), noise.filtered():
         run()

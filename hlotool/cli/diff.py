@@ -49,7 +49,7 @@ def diff(
         sys.stdout.write(report.to_json())
     else:
         console = common.console()
-        show(report, console, with_details=True, with_lines=True)
+        show(report, console, with_lines=True)
         common.say_written(console, reports or [])
     if found := regressions.found(findings_of(report), watched, tolerance / 100):
         common.fail_check(f"regression: {'; '.join(found)}")

@@ -45,7 +45,7 @@ def optimize(
     from hlotool import offline
     from hlotool.files import saving, writing
     from hlotool.report import making
-    from hlotool.report.report import show
+    from hlotool.report.report import show, summary_of
     from hlotool.rewrite.plan import Options
 
     options = Options(exact, overlap)
@@ -66,10 +66,13 @@ def optimize(
         else:
             module = outcome.chosen.module
             report = making.of_outcome(outcome, source.name, compiler, options)
+    if not reports:
+        report = summary_of(report)
+    del outcome  # each executable holds a copy of the constants, and printing them takes four more
     saving.save(module, output, source)
     common.save_reports(report, reports)
 
     is_piped = output == writing.STANDARD_STREAM
     console = common.console(stderr=is_piped)
-    show(report, console, with_details=bool(reports))
+    show(report, console)
     common.say_written(console, [*([] if is_piped else [output]), *(reports or [])])

@@ -16,7 +16,7 @@ _NO_MEANING = re.compile(
     rf"|, (?:{'|'.join(hlo.CALLING_ROLES)}|control-predecessors)={_NAMES}"
 )
 _INDEX_COMMENT = re.compile(r"/\*index=\d+\*/")
-_HEADER_FACTS = re.compile(rf"\b(?:num_partitions|replica_count|input_output_alias|buffer_donor)=(?:\d+|{_BRACED})")
+_HEADER_FACTS = re.compile(rf"\b(?:input_output_alias|buffer_donor)={_BRACED}")  # a proto has no device counts
 _UNSET = re.compile(r"0|(?:[A-Z_]+_)?(?:INVALID|UNSPECIFIED|DEFAULT)")
 _POINT_TO_POINT = ("send", "recv")
 

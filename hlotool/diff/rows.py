@@ -12,6 +12,7 @@ Pair = tuple[int | None, int | None]
 _LIKENESSES: tuple[Callable[[Line], Hashable], ...] = (
     lambda line: (line.depth, line.op.opcode, line.op.type, line.op.attributes),
     lambda line: (line.depth, line.op.opcode),
+    lambda line: (line.depth, line.op.type),
 )
 
 

@@ -44,7 +44,10 @@ def swap_with_main(module: ir.Module, entry: str) -> None:
                 ir.SymbolTable.set_symbol_name(function, new)
 
 
-def make_public(module: ir.Module) -> None:
+def make_compilable(module: ir.Module) -> None:
+    """JAX wants a module to have a name, and MLIR would drop a private entry as unused."""
+    if "sym_name" not in module.operation.attributes:
+        module.operation.attributes["sym_name"] = ir.StringAttr.get("module", module.context)
     main = query.entry_function(module)
     if main is not None and _is_private(main):
         del main.attributes["sym_visibility"]

@@ -13,7 +13,7 @@ FILE_BYTES = 4 << 30
 STREAM_BYTES = 2 << 30  # from a pipe, or after decompression
 BRACKETS = 1000
 REGIONS = 100
-CALLS = 200
+CALLS = 64
 
 _NO_BRACKETS = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"|//[^\n]*|->|[<>]=')
 _STEPS = np.zeros(256, np.int8)

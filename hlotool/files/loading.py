@@ -60,7 +60,7 @@ def load_any(path: Path, entry_name: str | None = None) -> Loaded | CompiledText
     module = parse(name, data, context)
     symbol = entry.find(name, module, entry_name)
     entry.swap_with_main(module, symbol)
-    entry.make_public(module)
+    entry.make_compilable(module)
     entry.declare_devices(module)
     has_debug_info = found.form is not Form.TEXT or b" loc(" in data
     version = content.artifact_version(data)
@@ -108,7 +108,7 @@ def _checked_hlo(found: Content) -> str:
     text = data.decode(errors="replace")
     if importing.is_compiled(text):
         try:
-            hlo.check(hlo.parse(text), limits.CALLS)
+            hlo.check(hlo.parse(text), limits.REGIONS)
         except HlotoolError as error:
             raise HlotoolError(f"{name} is not valid HLO: {error}. Dump it again.") from None
     return text

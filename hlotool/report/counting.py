@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import jax
+
 from hlotool.xla import hlo, traffic
 from hlotool.xla.hlo import Computation, Instruction, Module
 from hlotool.xla.traffic import Launch, Traffic
@@ -48,14 +50,14 @@ def counts(compiled: Any) -> Counts:
 
     >>> assert hlotool.counts(f.lower(x).compile()).collectives["all-gather"] == 0
     """
-    if not hasattr(compiled, "memory_analysis"):
+    if not isinstance(compiled, jax.stages.Compiled):
         raise TypeError(
             f"counts takes the result of jax.jit(f).lower(*args).compile(), not a {type(compiled).__name__}"
         )
-    platform = compiled.runtime_executable().client.platform
-    return Program.of_text(
-        compiled.as_text(), "gpu" if platform == "cuda" else platform, compiled.memory_analysis()
-    ).counts
+    text = compiled.as_text()
+    shardings = jax.tree.leaves((compiled.input_shardings, compiled.output_shardings))
+    platform = next(iter(shardings[0].device_set)).platform if shardings else platform_of(text)
+    return Program.of_text(text, "gpu" if platform == "cuda" else platform, compiled.memory_analysis()).counts
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from hlotool.xla.hlo import Instruction
 from hlotool.xla.sources import Sources
 
 MOST_STEPS = 200
+_PLUMBING = ("broadcast", "concatenate", "convert", "iota", "reshape", "slice")  # named last
 _ARRAY = re.compile(r"[a-z]\w*\[[\d,<=]*\](?:\{[\d,]*)?")
 
 
@@ -34,6 +35,7 @@ class _Tracer:
         self._program, self._smallest = program, smallest
         self._sources = Sources(program.text)
         self._launches = {id(launch.op): launch for launch in reversed(program.traffic.launches)}
+        self._scaled = {id(x.op) for x in program.traffic.launches if x.opcode == "fft-scaling"}
         self.steps: list[Step] = []
         self.unshown = 0
 
@@ -66,8 +68,8 @@ class _Tracer:
             return "collective", launch.opcode + (f" among {len(groups[0])}" if groups else "")
         if op.opcode == "fft":
             kind, lengths = op.find(r"fft_type=(\w+)"), op.find(r"fft_length=\{([^}]*)") or ""
-            return "fft", f"{kind} of {lengths.replace(',', '×')}"
-        opcodes = self._program.opcodes_in(op)
+            return "fft", f"{kind} of {lengths.replace(',', '×')}" + ", then a scaling pass" * (id(op) in self._scaled)
+        opcodes = sorted(self._program.opcodes_in(op), key=lambda opcode: opcode in _PLUMBING)
         label = op.find(r'custom_call_target="([^"]*)') or ", ".join(opcodes[:4]) + (", …" if opcodes[4:] else "")
         return "move" if set(opcodes) <= MOVES else "compute", label or op.opcode
 

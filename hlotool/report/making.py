@@ -103,7 +103,8 @@ def _changes(figures: list[Figure]) -> str:
     for figure in (by_key[key] for key in _HEADLINE if key in by_key):
         old, new = figure.before, figure.after
         if old is not None and new is not None and abs(new - old) > 0.005 * old:
-            change = f"{old:g} → {new:g}" if figure.unit == "count" else f"×{new / old:.2g}" if old else "up from 0"
+            ratio = "up from 0" if not old else f"×{new / old:.2f}" if new >= old / 100 else f"×{new / old:.1g}"
+            change = f"{old:,} → {new:,}" if figure.unit == "count" else ratio
             changes.append(f"{figure.label} {change}")
     return f"{', '.join(changes[:3])} ({COUNTED})" if changes else "its counts are the same"
 

@@ -67,6 +67,10 @@ def findings_of(report: Report) -> Findings:
     return report._findings
 
 
-def show(report: Report, console: Console, with_details: bool, with_lines: bool = False) -> None:
-    """Without details it compiles and compares nothing more."""
-    console.print(as_text.render(report._findings, report._details() if with_details else Details(), with_lines))
+def summary_of(report: Report) -> Report:
+    """It compiles and compares nothing more, and keeps no executable alive."""
+    return Report(report._findings, Details)
+
+
+def show(report: Report, console: Console, with_lines: bool = False) -> None:
+    console.print(as_text.render(report._findings, report._details(), with_lines))

@@ -52,7 +52,7 @@ def all_tactics(findings: Findings) -> list[Table]:
 def tactics(site: Tactics) -> Table:
     known = {name: cost for name, cost in site.costs.items() if cost is not None and math.isfinite(cost)}
     best = min(known.values(), default=0)
-    rows = []
+    rows: list[tuple[str, ...]] = []
     for name, cost in site.costs.items():
         if name in known:
             shown = format_seconds(known[name]) if site.basis == TIMED else f"{known[name]:.3g}"
@@ -61,7 +61,9 @@ def tactics(site: Tactics) -> Table:
             cells = (_UNKNOWN, _UNKNOWN, "not tried" if cost is None else "ruled out")
         rows.append((name, *cells, "chosen" if name == site.chosen else ""))
     columns = ("tactic", "time" if site.basis == TIMED else "cost", "over best", "basis", "")
-    return Table(site.name, columns, rows, range(1, 3), f"{site.key}  {site.source}".strip(), [r[-1] for r in rows])
+    return Table(
+        site.name, columns, rows, range(1, 3), f"Site {site.key}  {site.source}".strip(), [r[-1] for r in rows]
+    )
 
 
 def unranked(findings: Findings) -> list[Table]:

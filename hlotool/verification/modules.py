@@ -18,6 +18,7 @@ from hlotool.verification import deviation
 from hlotool.verification.deviation import Deviation
 from hlotool.xla import gpus, running
 from hlotool.xla.compiler import ModuleCompiler, ModuleExecutable
+from hlotool.xla.targets import Target
 
 _DTYPES = {"i1": "bool", "bf16": "bfloat16", "complex<f32>": "complex64", "complex<f64>": "complex128"}
 _FAMILIES = {"f": "float", "i": "int", "ui": "uint"}
@@ -48,8 +49,13 @@ def verify(before: Loaded, after: Loaded, target_name: str | None, seed: int, to
     on_host = replicas * (sum(t.bytes for t in inputs) + 2 * sum(t.bytes for t in outputs))
     programs = []
     for source, compiler in zip((before, after), offline.compilers_for([before, after], target_name), strict=True):
+        # XLA can crash on compiling sizes that no machine holds, so the signature alone is checked first.
+        signature = replicas * sum(t.bytes for t in (*inputs, *outputs))
+        _check_fits(source.name, compiler.target, signature // len(compiler.target.devices), on_host)
         executable = _compiled(source, compiler)
-        _check_fits(source.name, executable, compiler, on_host)
+        sizes = executable.memory_analysis()
+        per_device = sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
+        _check_fits(source.name, compiler.target, per_device, on_host)
         programs.append((source.name, executable, compiler))
 
     generator = np.random.default_rng(seed)
@@ -98,9 +104,7 @@ def _compiled(source: Loaded, compiler: ModuleCompiler) -> ModuleExecutable:
     return original.executable
 
 
-def _check_fits(name: str, executable: ModuleExecutable, compiler: ModuleCompiler, on_host: int) -> None:
-    sizes, target = executable.memory_analysis(), compiler.target
-    per_device = sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
+def _check_fits(name: str, target: Target, per_device: int, on_host: int) -> None:
     device_limit = running.device_memory(target)
     needs = [(on_host + (0 if device_limit else per_device * len(target.devices)), running.host_memory(), "memory")]
     if device_limit:
@@ -108,7 +112,7 @@ def _check_fits(name: str, executable: ModuleExecutable, compiler: ModuleCompile
     for needed, available, what in needs:
         if needed > available:
             raise HlotoolError(
-                f"verifying {name} needs {format_bytes(needed)} of {what}, and this machine has "
+                f"verifying {name} needs at least {format_bytes(needed)} of {what}, and this machine has "
                 f"{format_bytes(available)}. Save the program at a smaller size, and verify that."
             )
 

@@ -10,8 +10,8 @@ from hlotool.errors import HlotoolError
 _HEADER = re.compile(r"\s*(ENTRY\s+)?%?([\w.\-]+)\s.*\{\s*$")
 _DEFINITION = re.compile(r"\s*(ROOT\s+)?%?([\w.\-]+) = ")
 _ARRAY = re.compile(r"\b([a-z]+)(\d*)\w*\[([\d,<=]*)\]")
-_NAME = re.compile(r"%([\w.\-]+)")
-_BARE_NAME = re.compile(r"(?:^|[\s/{])([A-Za-z_][\w.\-]*)(?=,|\}|$)")  # the short form prints no % sign
+_NAME = re.compile(r"%([\w.\-#]+)")
+_BARE_NAME = re.compile(r"(?:^|[\s/{])([A-Za-z_][\w.\-#]*)(?=,|\}|$)")  # the short form prints no % sign
 _PARENTHESIS = re.compile(r"[()]")
 _FEWEST_OPERANDS = {"slice": 1, "dynamic-slice": 1, "dynamic-update-slice": 2}
 
@@ -94,8 +94,12 @@ def parse(text: str) -> Module:
                 entry = header[2] if header[1] else entry
         elif definition := _DEFINITION.match(line):
             try:
-                current[definition[2]] = _instruction(definition[2], line[definition.end() :], bool(definition[1]))
-            except ValueError:
+                op = _instruction(definition[2], line[definition.end() :], bool(definition[1]))
+                for operand in op.operands:
+                    if "#" in operand:
+                        _define_element(operand, current)
+                current[op.name] = op
+            except (ValueError, LookupError):
                 raise HlotoolError(f"line {number} is no instruction") from None
         elif line.startswith("}") or line.strip() == "}":
             current = None
@@ -141,6 +145,20 @@ def _instruction(name: str, text: str, is_root: bool) -> Instruction:
     opcode, inside = text[shape_end:opening].strip(), text[opening + 1 : closing - 1]
     operands, literal = ((), inside) if opcode in ("constant", "parameter") else (tuple(_names(inside)), "")
     return Instruction(name, text[:shape_end], opcode, operands, text[closing:], literal, is_root)
+
+
+def _define_element(name: str, body: Computation) -> None:
+    """Some dumps write `%tuple#1` in place of a get-tuple-element."""
+    whole, _, index = name.rpartition("#")
+    if "#" in whole:
+        _define_element(whole, body)
+    shapes, depth, start, text = [], 0, 1, body[whole].shape
+    for mark in re.finditer(r"[()]|, ", text):
+        depth += {"(": 1, ")": -1}.get(mark[0], 0)
+        if depth == (1 if mark[0] == ", " else 0):
+            shapes.append(re.sub(r"^/\*.*?\*/", "", text[start : mark.start()]))
+            start = mark.end()
+    body.setdefault(name, Instruction(name, shapes[int(index)], "get-tuple-element", (whole,), f", index={index}"))
 
 
 def _names(text: str) -> list[str]:
