@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from hlotool import partitioning
-from hlotool.building import executable, first_call
+from hlotool.building import executable, first_call, outcome
 from hlotool.building.program import Program
 from hlotool.errors import Declined
 from hlotool.settings import DEFAULT_BUDGET, Settings, is_set
@@ -25,6 +25,7 @@ def jit(
     *,
     exact: bool = False,
     overlap: bool = False,
+    verify: bool = False,
     tune: bool = False,
     tune_budget: float = DEFAULT_BUDGET,
     tactics: str | os.PathLike[str] | None = None,
@@ -42,6 +43,7 @@ def jit(
     Args:
         exact: allow only rewrites that reorder no arithmetic.
         overlap: on GPUs, cut exchanges into chunks that can be sent while others compute. Time it first.
+        verify: on the first call of each signature, also run the original, and raise if the results differ.
         tune: choose by timing on the first call, not by counts.
         tune_budget: the seconds after which tuning tries nothing new.
         tactics: a tactic file to build from. With `tune`, programs that it lacks are added to it.
@@ -56,7 +58,9 @@ def jit(
         raise ValueError(f"tune_budget must be a positive number of seconds, not {tune_budget!r}")
     if not isinstance(version, str | None):
         raise TypeError(f"version must be a string, not {type(version).__name__}")
-    settings = Settings(exact, overlap, tune, tune_budget, _path(tactics), strict_tactics, cache, _path(cache_dir))
+    settings = Settings(
+        exact, overlap, tune, tune_budget, _path(tactics), strict_tactics, cache, _path(cache_dir), verify
+    )
 
     def decorate(fun: Callable[..., Any]) -> Any:
         jitted = jax.jit(fun, **jit_options)
@@ -114,6 +118,15 @@ class _Function:
 
     def lower(self, /, *args: Any, **kwargs: Any) -> "_Lowered":
         return _Lowered(self._jitted.lower(*args, **kwargs), self._settings)
+
+    def report(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Before and after for these arguments, which may be shapes. It prints, saves, and shows in a notebook."""
+        from hlotool.report import making  # few calls need it, and it is slow to import
+
+        compiler = LoweredCompiler(self._jitted.lower(*args, **kwargs))
+        program = Program(compiler.module, compiler, self._settings)
+        name = getattr(self, "__name__", program.name)
+        return making.of_outcome(outcome.build(program), name, program.compiler, program.options)
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._jitted.eval_shape(*args, **kwargs)

@@ -17,6 +17,7 @@ class Settings:
     strict_tactics: bool = False
     cache: bool = True
     cache_dir: Path | None = None
+    verify: bool = False
 
 
 def is_set(variable: str, default: bool = False) -> bool:

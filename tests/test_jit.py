@@ -15,6 +15,8 @@ from support import assert_close, grid, noise, placed
 
 import hlotool
 from hlotool import pipeline
+from hlotool.errors import HlotoolError
+from hlotool.ir.builder import Builder
 from hlotool.rewrite import plan
 
 X = noise((60, 50))
@@ -221,6 +223,23 @@ def test_a_program_that_nothing_applies_to_is_compiled_once(monkeypatch):
     monkeypatch.setattr(pipeline, "Candidate", lambda *args: compiled.append(1) or real(*args))
     assert hlotool.jit(lambda x: jnp.tanh(x @ x.T).sum())(X.real) == jax.jit(lambda x: jnp.tanh(x @ x.T).sum())(X.real)
     assert len(compiled) == 1
+
+
+def test_verify_keeps_donated_buffers_and_catches_a_wrong_rewrite(monkeypatch):
+    assert_close(hlotool.jit(work, verify=True, donate_argnums=0)(jnp.array(X)), work(X))
+    real = Builder.fft_along
+    monkeypatch.setattr(Builder, "fft_along", lambda build, x, *rest: real(build, build.pointwise("add", x, x), *rest))
+    with pytest.raises(HlotoolError, match="differs from jax"):
+        hlotool.jit(work, verify=True)(X)
+
+
+def test_a_report_from_the_cache_equals_the_first(tmp_path, monkeypatch, outcomes):
+    monkeypatch.setenv("HLOTOOL_CACHE", "1")
+    function, shape = hlotool.jit(work, cache_dir=tmp_path), jax.ShapeDtypeStruct(X.shape, X.dtype)
+    for name in ("first.json", "second.json"):
+        function.report(shape).save(tmp_path / name)
+    assert (tmp_path / "first.json").read_text() == (tmp_path / "second.json").read_text()
+    assert "merge FFTs" in (tmp_path / "first.json").read_text() and len(outcomes) == 1
 
 
 def test_it_can_be_disabled(monkeypatch):

@@ -1,6 +1,6 @@
 """Builds the executable of a lowered function through the cache: first its plan is looked up, then its executable."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,8 +34,17 @@ def load_executable(store: Store, digest: str, target: Target) -> Any:
         return None
 
 
-def build(program: Program, arguments: Sequence[Any] | None = None) -> Build:
-    """`arguments` are those of a call, for tuning."""
+def build(
+    program: Program, arguments: Sequence[Any] | None = None, check: Callable[[Outcome], None] | None = None
+) -> Build:
+    """`arguments` are those of a call, for tuning. A `check` needs the original too, so both are compiled."""
+
+    def settle(stored: Record | None) -> Outcome:
+        outcome = program.settle(stored, arguments)
+        if check:
+            check(outcome)
+        return outcome
+
     compiler, store, fingerprint = program.plain_compiler, plans.store_of(program.settings), Fingerprint(program)
     assert isinstance(compiler, LoweredCompiler)
     try:
@@ -44,17 +53,17 @@ def build(program: Program, arguments: Sequence[Any] | None = None) -> Build:
         log.info("%s is not cached: %s", program.name, reason)
         key = None
     if store is None or key is None:
-        outcome = program.settle(None, arguments)
+        outcome = settle(None)
         return Build(outcome.chosen.executable, record_of(outcome))
 
     plan, slot = plans.load(store, key, program.settings), _slot(program, fingerprint)
     known = plan.executables if plan else {}
-    is_agreed = plan is not None and program.agreed(plan.record).builds_like(plan.record)
-    if plan and is_agreed and slot in known and (executable := load_executable(store, known[slot], program.target)):
+    may_load = plan is not None and program.agreed(plan.record).builds_like(plan.record) and not check
+    if plan and may_load and slot in known and (executable := load_executable(store, known[slot], program.target)):
         log.debug("%s is loaded from the cache", program.name)
         program.file(plan.record)
         return Build(compiler.with_executable(executable), plan.record, known[slot])
-    outcome = program.settle(plan.record if plan else None, arguments)
+    outcome = settle(plan.record if plan else None)
     record, stored_as = record_of(outcome), ""
     if program.is_repeatable(outcome):
         stored_as = _store_executable(store, fingerprint, outcome, record.name) if slot else ""

@@ -1,5 +1,7 @@
 """Gets the executable for the first call of a signature, by a warm start if one is allowed."""
 
+from functools import partial
+
 from hlotool.building import executable, plans
 from hlotool.building.program import Program
 from hlotool.building.warm_start import WarmStart
@@ -7,6 +9,7 @@ from hlotool.cache import sources
 from hlotool.cache.store import log
 from hlotool.errors import Unstorable
 from hlotool.settings import Settings, is_set
+from hlotool.verification.first_call import verify_call
 from hlotool.xla.calls import Call, Loaded
 from hlotool.xla.compiler import LoweredCompiler
 
@@ -18,7 +21,7 @@ def load(settings: Settings, version: str | None, call: Call) -> Loaded | None:
     checks, files = is_set("HLOTOOL_CHECK_VERSION"), dict[str, str]()
     try:
         if warm:
-            if loaded := None if checks else warm.load():
+            if loaded := None if checks or settings.verify else warm.load():
                 log.debug('a warm start for version="%s"', version)
                 return loaded
             with sources.recording() as files:
@@ -31,7 +34,8 @@ def load(settings: Settings, version: str | None, call: Call) -> Loaded | None:
 
     compiler = LoweredCompiler(call.lowered)
     program = Program(compiler.module, compiler, settings)
-    build = executable.build(program, call.arguments)
+    check = partial(verify_call, leaves=call.leaves, name=program.name) if settings.verify else None
+    build = executable.build(program, call.arguments, check)
     try:
         if warm and checks:
             warm.check(program, build)

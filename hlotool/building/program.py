@@ -71,6 +71,10 @@ class Program:
     def target(self) -> Target:
         return self.plain_compiler.target
 
+    @property
+    def options(self) -> Options:
+        return Options(self.settings.exact, self.settings.overlap)
+
     @cached_property
     def name(self) -> str:
         return pipeline.name_of(self.module)
@@ -147,8 +151,7 @@ class Program:
                 file.add(self.id, record)
 
     def _bench(self, cache_bytes: int | None, pins: dict[str, str] | None = None) -> Workbench:
-        options = Options(self.settings.exact, self.settings.overlap)
-        return Workbench(self.module, self.compiler, options, cache_bytes, pins)
+        return Workbench(self.module, self.compiler, self.options, cache_bytes, pins)
 
     def _chosen(self, arguments: Sequence[Any] | None) -> Outcome:
         bench = self._bench(self.target.cache_bytes)
