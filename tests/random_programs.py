@@ -6,6 +6,7 @@ from math import prod
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from support import exchange
 
@@ -102,6 +103,15 @@ class Program:
         inner = self.rng.choice([self.pointwise, self.vector, self.iota, self.combine, self.reverse, self.fft])(x)
         return exchange(inner, name, join, split) if inner is not None and inner.shape == x.shape else None
 
+    def uneven(self, x):
+        """Pads an axis that the peers do not divide, as the partitioner does."""
+        name, split, join = self.rng.choice(list(PEERS)), self.axis(x), self.axis(x)
+        if split == join or x.shape[split] % PEERS[name]:
+            return None
+        x = exchange(x, name, split, join)
+        x = self.rng.choice([self.vector, self.iota])(lax.slice_in_dim(x, 0, x.shape[join] - 1, axis=join))
+        return exchange(jnp.pad(x, [(0, int(axis == join)) for axis in range(x.ndim)]), name, join, split)
+
     def siblings(self, x):
         """Sends variants of a value down one chain, and joins them."""
         variants = [self.rng.choice([self.vector, self.vector, self.iota, lambda same: same])(x) for _ in range(3)]
@@ -132,7 +142,7 @@ class Program:
             there, back = self.rng.sample([jnp.fft.fft, jnp.fft.ifft], 2) if self.rng.random() < 0.3 else FORWARD
             x = there(x, axis=axis, norm=norm)
             way_back.append(partial(back, axis=axis, norm=norm))
-            name, join = self.rng.choice(["z", "y"]), self.axis(x)
+            name, join = self.rng.choice(list(PEERS)), self.axis(x)
             if x.shape[axis] % PEERS[name] == 0 and self.rng.random() < 0.7:
                 x = exchange(x, name, axis, join)
                 way_back.append(partial(exchange, axis=name, split=join, join=axis))
@@ -162,6 +172,37 @@ class Program:
             kept = kept.at[index].set(self.vector(spectrum[index]))
         return (jnp.fft.irfftn if real else jnp.fft.ifftn)(kept, axes=axes)
 
+    def dealias(self, x):
+        """Zeroes the high frequencies, spelled in one of several ways."""
+        axes = sorted(self.rng.sample(range(x.ndim), min(2, x.ndim)))
+        if any(x.shape[axis] < 5 for axis in axes):
+            return None
+        spectrum = jnp.fft.fftn(x, axes=axes, norm="ortho")
+        if self.rng.random() < 0.3:
+            spectrum = spectrum * jnp.log(jnp.abs(spectrum) + self.rng.choice([1, 2]))
+        for axis in axes:
+            length = x.shape[axis]
+            fftfreq = self.rng.choice([jnp.fft.fftfreq, np.fft.fftfreq])
+            low = (abs(fftfreq(length)) < self.rng.choice([0.21, 0.3])).reshape(-1, *[1] * (x.ndim - axis - 1))
+            high = (*[slice(None)] * axis, slice(length // 3, length - length // 3 + 1))
+            spectrum = self.rng.choice([spectrum * low, jnp.where(low, spectrum, 0), spectrum.at[high].set(0)])
+        result = jnp.fft.ifftn(spectrum, axes=axes, norm="ortho")
+        return result if jnp.iscomplexobj(x) else result.real
+
+    def by_axis(self, x):
+        transform, norm = self.rng.choice(FORWARD), self.rng.choice([None, "ortho", "forward"])
+        for axis in self.rng.sample(range(x.ndim), min(3, x.ndim)):
+            x = transform(x, axis=axis, norm=norm)
+        return x
+
+    def centred(self, x):
+        """A shift or a scale on one side of an FFT, and a kernel on the other."""
+        axes = range(self.axis(x), x.ndim)[-3:]
+        rider = self.rng.choice([jnp.fft.fftshift, jnp.fft.ifftshift, lambda v: v / 3])
+        before, after = self.rng.sample([rider, self.vector], 2)
+        transform = self.rng.choice([jnp.fft.fftn, jnp.fft.ifftn])
+        return after(transform(before(lax.optimization_barrier(x)), axes=axes))
+
     def undone(self, x):
         axes = self.rng.sample(range(x.ndim), min(2, x.ndim))
         if any(x.shape[axis] < 2 for axis in axes):
@@ -177,6 +218,20 @@ class Program:
         trips, axis = self.rng.choice([3, 8, 37]), self.axis(x)
         fixed = self.rng.choice([lambda: x, lambda: jnp.fft.fft(x, axis=axis).real])
         return lax.fori_loop(1, 1 + trips, lambda index, carry: carry / 2 + fixed() / index, x)
+
+    def scan(self, x):
+        def body(carry, row):
+            carry = carry / 2 + x * row.mean() if heavy else carry / 2 + x * row[0]
+            return carry, carry * row[-1]
+
+        heavy, rows = self.rng.random() < 0.3, jnp.cos(jnp.arange(self.rng.choice([2, 5, 35]) * 2.0)).reshape(-1, 2)
+        last, every = lax.scan(body, x, rows, reverse=self.rng.random() < 0.5)
+        return last + every[1]
+
+    def energy(self, x):
+        flat = x.reshape(self.rng.choice([1, x.shape[0]]), -1)
+        rows = flat * jnp.conj(flat + 1j)
+        return x + self.rng.choice([rows, rows.real]).mean() / (1 + jnp.abs(x).max())
 
     def reduce(self, x):
         axes = tuple(self.rng.sample(range(x.ndim), self.rng.randint(1, min(2, x.ndim))))
@@ -247,25 +302,10 @@ class Program:
 
 
 WEIGHTS = {
-    **dict.fromkeys(
-        [
-            "iota",
-            "combine",
-            "reduce",
-            "dot",
-            "slice",
-            "window",
-            "pad",
-            "concatenate",
-            "reverse",
-            "shifted",
-            "modes",
-            "undone",
-        ],
-        2,
-    ),
-    **dict.fromkeys(["broadcast", "loop", "fence", "branch", "filter", "iterate"], 1),
-    **dict.fromkeys(["reshape", "vector", "there_and_back", "siblings", "spread_filter"], 3),
-    **dict.fromkeys(["transpose", "pointwise"], 4),
+    **dict.fromkeys(["broadcast", "loop", "fence", "branch", "filter", "scan"], 1),
+    **dict.fromkeys(["iota", "combine", "reduce", "dot", "slice", "window", "pad", "concatenate", "reverse"], 2),
+    **dict.fromkeys(["shifted", "modes", "dealias", "by_axis", "centred", "undone", "uneven", "iterate", "energy"], 2),
+    **dict.fromkeys(["reshape", "vector", "there_and_back", "siblings"], 3),
+    **dict.fromkeys(["transpose", "pointwise", "spread_filter"], 4),
     **dict.fromkeys(["fft", "exchange"], 9),
 }

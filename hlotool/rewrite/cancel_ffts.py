@@ -1,7 +1,8 @@
 """Cancels an FFT against the inverse transform of the same axis. rfft(irfft(x)) is not x, and stays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import groupby
 
 from hlotool.ir import table
 from hlotool.ir.builder import Builder, rebuild
@@ -9,8 +10,11 @@ from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
+from hlotool.rewrite.hermitian import joined
 from hlotool.rewrite.linearity import ANCHORS, is_linear
 from hlotool.rewrite.log import Log
+from hlotool.rewrite.multipliers import digits_before
+from hlotool.rewrite.ranges import factors_may_meet
 from hlotool.rewrite.scaling import as_scaled
 
 NAME = "cancel FFTs"
@@ -28,40 +32,49 @@ def cancel_ffts(graph: Graph, log: Log) -> Graph:
         if second.kind is not Kind.FFT or len(second.axes) != 1:
             return None
         node, between = second.operands[0], list[tuple[Node, Digit]]()
-        digit, is_real, is_shared = (
-            digits.whole_axis(node.shape, second.axes[0]),
-            not second.type.is_complex,
-            False,
-        )
-        while not (node.kind is Kind.FFT and digit.axis in node.axes):
+        parts = [digits.whole_axis(node.shape, second.axes[0])]  # views may spread the axis over several
+        is_real, is_shared = not second.type.is_complex, False
+        while not (node.kind is Kind.FFT and any(part.axis in node.axes for part in parts)):
             is_shared |= len(users[node]) > 1
-            cuts = table.backward(node, digit)
-            if not (cuts and spans.together(node, second) and _commutes(node, is_real)) or len(between) > _LONGEST:
+            if not (spans.together(node, second) and _commutes(node, is_real)) or len(between) > _LONGEST:
                 return None
-            if node in used_up or (is_shared and node.kind in ANCHORS):
+            earlier = _parts_before(node, parts)
+            if not earlier or (is_real and len(earlier) > 1) or node in used_up or (is_shared and node.kind in ANCHORS):
                 return None
-            between.insert(0, (node, digit))
-            source = scaled[0] if (scaled := as_scaled(node)) else node.operands[0]
-            node, digit = source, cuts[node.operands.index(source)] or digit
-        undoes = (_UNDONE_BY.get(node.detail.type), node.detail.lengths) == (
-            second.detail.type,
-            second.detail.lengths,
-        )
-        if not undoes or digit.size != node.shape[-1] or node in used_up or not spans.together(node, second):
+            between.insert(0, (node, parts[0]))
+            node, parts = scaled[0] if (scaled := as_scaled(node)) else node.operands[0], earlier
+        undoes = _UNDONE_BY.get(node.detail.type) == second.detail.type and node.detail.lengths == second.detail.lengths
+        is_same_axis = parts == [digits.whole_axis(node.shape, node.axes[0])]
+        if not (undoes and is_same_axis) or node in used_up or not spans.together(node, second):
+            return None
+        if not factors_may_meet(node, (op for op, _ in between), second, users):
+            log.decline(NAME, "the product of the factors around them would be out of range", second)
             return None
 
         x = new(node.operands[0])
-        for op, digit in between:
+        for op, digit in _scales_after_views(between):
             if scaled := as_scaled(op):
                 x = scaled[1].apply(build, x, new)
             else:
-                shape = digits.resized(op.shape, digit, second.shape[-1])
+                shape = digits.resized(op.shape, digit, second.shape[-1]) if is_real else op.shape
                 x = build.copy(replace(op, type=x.type.reshaped(shape)), [x])
         used_up.update([second, *(op for op, _ in between if op.kind in ANCHORS)])
         log.fire(NAME, f"{second.detail.type} undoes {node.detail.type}", second)
         return x
 
     return rebuild(graph, cancel)
+
+
+def _scales_after_views(ops: list[tuple[Node, Digit]]) -> Iterator[tuple[Node, Digit]]:
+    """Views that meet can collapse, which uncovers the next pair of exchanges."""
+    for _, run in groupby(ops, key=lambda op: op[0].is_view or as_scaled(op[0]) is not None):
+        yield from sorted(run, key=lambda op: not op[0].is_view)
+
+
+def _parts_before(node: Node, parts: list[Digit]) -> list[Digit] | None:
+    if not node.is_view:
+        return parts if all(table.backward(node, part) for part in parts) else None
+    return [part for part in joined(digits_before([node], parts) or ()) if isinstance(part, Digit)]
 
 
 def _commutes(node: Node, on_real_data: bool) -> bool:

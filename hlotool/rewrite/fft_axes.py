@@ -13,13 +13,16 @@ from hlotool.layout import digits
 from hlotool.layout import view as views
 from hlotool.layout.digits import Digit
 from hlotool.layout.view import Transpose, View
+from hlotool.rewrite.hermitian import SymmetricInverse
 from hlotool.rewrite.log import LEAVE, Log
+from hlotool.rewrite.ranges import factors_may_meet
 from hlotool.rewrite.scaling import as_scaled
 from hlotool.rewrite.views import collapse_views, seen_through, step_of
 
 MERGE = "merge FFTs"
 SPLIT = "split FFT"
 _MOST_AXES = 3  # of one StableHLO op
+_LONGEST = 32  # ops in a chain
 _MAY_FOLLOW = {("FFT", "FFT"), ("RFFT", "FFT"), ("IFFT", "IFFT"), ("IFFT", "IRFFT")}
 
 
@@ -32,7 +35,8 @@ def split_ffts(graph: Graph) -> Graph:
         whole, x = node.detail, new(node.operands[0])
         for axis, length in list(zip(node.axes, whole.lengths, strict=True))[:: 1 if whole.is_inverse else -1]:
             kind = whole.type if axis == node.axes[-1] else whole.type.replace("RFFT", "FFT")
-            x = build.fft_along(x, (axis,), Transform(kind, (length,), whole.origin))
+            part = (SymmetricInverse if kind == "IRFFT" else Transform)(kind, (length,), whole.origin)
+            x = build.fft_along(x, (axis,), part)
         return x
 
     return collapse_views(in_every_block(graph, lambda block: rebuild(block, split)))
@@ -41,6 +45,10 @@ def split_ffts(graph: Graph) -> Graph:
 def merge_ffts(graph: Graph, log: Log, separate_origins: bool) -> Graph:
     """Joins the parts of one transform again, or with `separate_origins` also FFTs that were written apart."""
     return collapse_views(in_every_block(graph, lambda block: _merge_in_block(block, log, separate_origins)))
+
+
+class _Merged:
+    """The origin of FFTs that were merged by choice. They are not split again unless that is chosen too."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +70,7 @@ class _Chain:
         shape = fft.operands[0].shape
         whole = {digits.whole_axis(shape, axis) for axis in range(len(shape) - 1)}
         last = self.ffts[-1].detail
-        # cuFFT defines an inverse real FFT over several axes only for a symmetric spectrum.
-        is_defined = fft.detail.type != "IRFFT" or (self.has_one_origin and last.origin is fft.detail.origin)
+        is_defined = fft.detail.type != "IRFFT" or isinstance(fft.detail, SymmetricInverse)
         fits = len(self.axes) < _MOST_AXES and whole.issuperset(self.axes)
         fits &= all(scaled[1].fits(fft.type) for scaled in map(as_scaled, self.ops) if scaled)
         return fits and is_defined and (last.type, fft.detail.type) in _MAY_FOLLOW
@@ -78,13 +85,17 @@ def _merge_in_block(graph: Graph, log: Log, separate_origins: bool) -> Graph:
     def merge(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
         if (chain := chains.get(node)) is None:
             return None
+        if any(map(as_scaled, chain.ops)) and not factors_may_meet(chain.ops[0], chain.ops, node, users):
+            return None
         ffts, x = chain.ffts, _untransformed(build, chain, new)
         after = _views_after(node, users)
         copies, axes = min((_merged_copies(x, node, axes, after), axes) for axes in _sequences(chain))
         is_cheaper = copies <= _separate_copies(ffts, after)
         what = f"FFTs of lengths {sorted(fft.detail.lengths[0] for fft in ffts)}"
+        origin = node.detail.origin if chain.has_one_origin else _Merged()
         if chain.has_one_origin:
-            if log.choose(SPLIT, what, node, ["split"], LEAVE if is_cheaper else "split") != LEAVE:
+            default = LEAVE if is_cheaper or isinstance(origin, _Merged) else "split"
+            if log.choose(SPLIT, what, node, ["split"], default) != LEAVE:
                 log.fire(SPLIT, f"{len(ffts)} FFTs in place of one", node)
                 return None
         elif log.choose(MERGE, what, node, ["merge"], "merge" if is_cheaper else LEAVE) == LEAVE:
@@ -93,7 +104,7 @@ def _merge_in_block(graph: Graph, log: Log, separate_origins: bool) -> Graph:
             log.fire(MERGE, f"one FFT in place of {len(ffts)}", node)
         length_of = {digit.axis: fft.detail.lengths[0] for digit, fft in zip(chain.axes, ffts, strict=True)}
         kind = "RFFT" if ffts[0].detail.type == "RFFT" else node.detail.type
-        x = build.fft_along(x, axes, Transform(kind, tuple(length_of[axis] for axis in axes), node.detail.origin))
+        x = build.fft_along(x, axes, Transform(kind, tuple(length_of[axis] for axis in axes), origin))
         for op in chain.ops:
             if scaled := as_scaled(op):
                 x = scaled[1].apply(build, x, new)
@@ -118,7 +129,7 @@ def _chains(graph: Graph, users: dict[Node, list[Node | None]], separate_origins
                 reaching[node] = complete[node] = _Chain((*chain.ops, node), (*chain.axes, own))
             elif own.size > 1:
                 reaching[node] = _Chain((node,), (own,))
-        elif chain and (node.is_view or scaled):
+        elif chain and len(chain.ops) < _LONGEST and (node.is_view or (scaled and scaled[1].is_moderate)):
             moved = [digit for old in chain.axes if (digit := table.forward(node, 0, old) if node.is_view else old)]
             if len(moved) == len(chain.axes):
                 reaching[node] = _Chain((*chain.ops, node), tuple(moved))

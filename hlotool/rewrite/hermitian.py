@@ -1,7 +1,12 @@
 """Follows the symmetry X[-k] = conj(X[k]) of a real array's spectrum through FFTs, views and exchanges."""
 
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
 from hlotool.ir.builder import Builder
-from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.ir.graph import Graph, Kind, Node, Transform
 from hlotool.ir.groups import Groups
 from hlotool.ir.variation import Variation
 from hlotool.layout import digits
@@ -15,6 +20,14 @@ Symmetry = frozenset[Frequency]
 """The indices that are negated together. With none, the array is real."""
 
 _LONGEST = 32
+
+
+@dataclass(frozen=True, slots=True)
+class SymmetricInverse(Transform):
+    """An IRFFT that may join the inverse FFTs before it, which cuFFT defines only for a symmetric spectrum.
+
+    It equals no plain IRFFT, so no rewrite sends another spectrum through it.
+    """
 
 
 def symmetries(graph: Graph) -> dict[Node, Symmetry]:
@@ -44,9 +57,9 @@ def linear_operand(node: Node) -> Node | None:
 
 def across(node: Node, symmetry: Symmetry, variation: Variation, backward: bool = False) -> Symmetry | None:
     """The symmetry on the other side of an op that has a `linear_operand`."""
-    spread = {part for frequency in symmetry for part in frequency if isinstance(part, Groups)}
     if scaled := as_scaled(node):
         _, scale = scaled
+        spread = {part for frequency in symmetry for part in frequency if isinstance(part, Groups)}
         is_even = all(variation.is_uniform(scale.scalar, groups) for groups in spread)
         return symmetry if is_even and scale.is_real else None
     if node.kind is Kind.FFT:
@@ -54,23 +67,20 @@ def across(node: Node, symmetry: Symmetry, variation: Variation, backward: bool 
         touched = {f for f in symmetry if any(isinstance(part, Digit) and part.axis in node.axes for part in f)}
         is_plain = len(node.axes) == 1 and node.type == node.operands[0].type and node.shape[-1] > 1
         return symmetry ^ {own} if is_plain and touched <= {own} else None
-    if node.kind is Kind.EXCHANGE and not all(g == node.detail or g.times(node.detail) for g in spread):
-        return None
     moved = []
     for frequency in symmetry:
         parts = [_moved(node, part, backward) for part in frequency]
         if not all(parts):
             return None
-        moved.append(_joined([part for group in parts for part in group or ()]))
+        moved.append(joined([part for group in parts for part in group or ()]))
     return frozenset(moved)
 
 
-def _moved(node: Node, part: Digit | Groups, backward: bool) -> list[Digit] | list[Groups] | None:
+def _moved(node: Node, part: Digit | Groups, backward: bool) -> Sequence[Digit | Groups] | None:
     if node.kind is Kind.EXCHANGE:
-        peers = digits.whole_axis(node.shape, 0)
         if isinstance(part, Groups):
-            return [peers] if part == node.detail else [part]
-        return [node.detail] if part == peers else [part] if part.axis else None
+            return _received(part, node.detail)
+        return [part] if part.axis else [_subgroups(node.detail, part.stride, part.size)]
     if isinstance(part, Groups):
         return [part]
     if node.kind is Kind.TRANSPOSE:
@@ -79,15 +89,37 @@ def _moved(node: Node, part: Digit | Groups, backward: bool) -> list[Digit] | li
     return digits.split_by_reshape(part, *(shapes[::-1] if backward else shapes))
 
 
-def _joined(parts: list[Digit | Groups]) -> Frequency:
-    joined: list[Digit | Groups] = []
+def _subgroups(groups: Groups, stride: int, size: int) -> Groups:
+    """The devices whose places differ only in one digit."""
+    rows = np.reshape(groups.rows, (-1, size, stride)).transpose(0, 2, 1).reshape(-1, size)
+    return Groups(tuple(sorted(map(tuple, rows.tolist()))), groups.across_partitions)
+
+
+def _received(place: Groups, exchanged: Groups) -> list[Digit | Groups] | None:
+    """What an exchange makes of a device's place. One over several mesh axes may take only part of it."""
+    if place.times(exchanged):
+        return [place]
+    for stride in range(1, exchanged.peers):
+        if exchanged.peers % (stride * place.peers) == 0 and _subgroups(exchanged, stride, place.peers) == place:
+            return [Digit(0, stride, place.peers)]
+    for size in (size for size in range(2, place.peers) if place.peers % size == 0):
+        minor = _received(_subgroups(place, 1, size), exchanged)
+        if minor and (major := _received(_subgroups(place, size, place.peers // size), exchanged)):
+            return major + minor
+    return None
+
+
+def joined(parts: Iterable[Digit | Groups]) -> Frequency:
+    whole: list[Digit | Groups] = []
     for part in parts:
-        major = joined[-1] if joined else None
+        major = whole[-1] if whole else None
         if isinstance(major, Digit) and isinstance(part, Digit) and major[:2] == (part.axis, part.stride * part.size):
-            joined[-1] = part._replace(size=major.size * part.size)
+            whole[-1] = part._replace(size=major.size * part.size)
+        elif isinstance(major, Groups) and isinstance(part, Groups) and (both := major.times(part)):
+            whole[-1] = _subgroups(both, 1, both.peers)
         else:
-            joined.append(part)
-    return tuple(joined)
+            whole.append(part)
+    return tuple(whole)
 
 
 def _real_source(z: Node) -> Node | None:

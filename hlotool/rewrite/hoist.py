@@ -25,8 +25,11 @@ def _hoist(build: Builder, loop: Node, new: Callable[[Node], Node], log: Log) ->
     condition, body = loop.regions
     outside = {inner: new(value) for inner, value in invariants(loop, body).items()}
     hoisted = _worth_hoisting(body, set(outside))
+    if not hoisted:
+        return None
     # An exchange moved out of a loop that never runs would wait for peers that may not come.
-    if not hoisted or (count := count_of(loop)) is None or count.trips < 2:
+    if (count := count_of(loop)) is None or count.trips < 2:
+        log.decline(NAME, "the loop is not known to run twice", loop)
         return None
     for node in body.nodes:
         if _is_movable(node) and all(operand in outside for operand in node.operands):

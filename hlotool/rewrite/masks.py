@@ -8,14 +8,17 @@ from hlotool.ir import constants, table
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
+from hlotool.rewrite.fixed_masks import may_be_nonzero
 from hlotool.rewrite.linearity import is_linear
-from hlotool.rewrite.scaling import is_op, is_zero, products
+from hlotool.rewrite.scaling import as_scaled, is_op, is_zero, products
 
 Masks = dict[Digit, np.ndarray]
 """For some digits, the indices that matter. Of any other digit, all do."""
 
 Piece = tuple[Node, dict[int, int]]
 """An array, and where it starts along the axes that it does not fill."""
+
+_SELECTIONS = (Kind.BROADCAST, Kind.SLICE)
 
 
 def pieces_of(node: Node) -> list[Piece] | None:
@@ -40,37 +43,87 @@ def pieces_of(node: Node) -> list[Piece] | None:
 
 def nonzero(graph: Graph) -> dict[Node, Masks]:
     found: dict[Node, Masks] = {}
+    fixed = may_be_nonzero(graph)
     for node in graph.nodes:
-        if pieces := pieces_of(node):
+        operands = [found.get(operand, {}) for operand in node.operands]
+        if node in fixed:
+            masks = _by_axis(fixed[node])
+        elif pieces := pieces_of(node):
             masks = _union(_placed(node, piece, found) for piece in pieces if not is_zero(piece[0]))
-        elif is_linear(node) or is_op(node, "negate", "real", "imag"):
-            masks = _forward(node, 0, found.get(node.operands[0], {}))
-        elif is_op(node, "add", "subtract", "complex"):
-            masks = _union(found.get(operand, {}) for operand in node.operands)
+            if node.kind is Kind.WRITE_WINDOW and is_zero(node.operands[1]):
+                masks = _intersection([masks, _uncovered(node)])
+        elif is_linear(node) or node.kind in _SELECTIONS or is_op(node, "convert", "negate", "real", "imag"):
+            masks = _forward(node, 0, operands[0])
+        elif is_op(node, "add", "subtract", "complex", "or"):
+            masks = _union(found.get(operand, {}) for operand in node.operands if not is_zero(operand))
+        elif is_op(node, "and") or (is_op(node, "select") and is_zero(node.operands[2])):
+            masks = _intersection(operands[:2])
         else:
-            factors = [product.value for product in products(node) if product.op == "multiply"]
-            masks = {digit: mask for value in factors for digit, mask in found.get(value, {}).items()}
+            linear_in = (way.value for way in products(node) if way.op == "multiply" or as_scaled(node))
+            masks = _intersection(found.get(value, {}) for value in linear_in)
         if masks:
             found[node] = masks
     return found
 
 
-def read(graph: Graph) -> dict[Node, Masks]:
+def read(graph: Graph, nonzero: dict[Node, Masks]) -> dict[Node, Masks]:
     found: dict[Node, Masks] = {result: {} for result in graph.results}
+    # An index that a factor of zero hides may be set to zero, but not to what `1 / x` or `log(x)` makes of zero.
+    must_stay_finite: set[Node] = set()
     for node in reversed(graph.nodes):
         wanted: list[Masks] = [{} for _ in node.operands]
-        for digit, mask in found.get(node, {}).items():
-            for masks, cut in zip(wanted, table.backward(node, digit) or (), strict=False):
-                if cut:
-                    masks[cut] = mask
+        if node not in must_stay_finite or _stays_finite(node):
+            for digit, mask in found.get(node, {}).items():
+                for masks, cut in zip(wanted, table.backward(node, digit) or (), strict=False):
+                    if cut:
+                        masks[cut] = mask
+            if node in must_stay_finite:
+                must_stay_finite.update(node.operands)
         if node.kind is Kind.SLICE:
             for axis, window in zip(node.axes, node.detail, strict=True):
                 digit = digits.whole_axis(node.operands[0].shape, axis)
                 wanted[0][digit] = np.zeros(digit.size, bool)
                 wanted[0][digit][slice(*window)] = True
+        elif node.kind is Kind.WRITE_WINDOW:
+            wanted[0] = _intersection([wanted[0], _uncovered(node)])
+        elif is_op(node, "select"):
+            wanted[1] = _intersection([wanted[1], nonzero.get(node.operands[0], {})])
+        for way in products(node):
+            if way.op == "multiply" and way.factor in nonzero and way.factor is not way.value:
+                port = node.operands.index(way.value)
+                wanted[port] = _intersection([wanted[port], nonzero[way.factor]])
+                must_stay_finite.add(way.value)
         for operand, masks in zip(node.operands, wanted, strict=True):
             found[operand] = _union([found[operand], masks]) if operand in found else masks
     return found
+
+
+def _stays_finite(node: Node) -> bool:
+    """Whether zeros in place of some of its operands' elements cannot give an infinity or a NaN."""
+    is_product = any(way.op == "multiply" for way in products(node)) or as_scaled(node) is not None
+    only_moves = node.kind in _SELECTIONS or pieces_of(node) is not None
+    return (
+        is_product
+        or only_moves
+        or is_linear(node)
+        or is_op(node, "add", "subtract", "negate", "complex", "real", "imag")
+    )
+
+
+def _by_axis(truths: np.ndarray) -> Masks:
+    axes = range(truths.ndim)
+    masks = {axis: truths.any(tuple(set(axes) - {axis})) for axis in axes if truths.shape[axis] > 1}
+    return {digits.whole_axis(truths.shape, axis): mask for axis, mask in masks.items() if not mask.all()}
+
+
+def _uncovered(write: Node) -> Masks:
+    """The indices outside an update that fills all axes but one."""
+    if len(write.axes) != 1 or not (pieces := pieces_of(write)):
+        return {}
+    (axis,), (update, starts) = write.axes, pieces[1]
+    mask = np.ones(write.shape[axis], bool)
+    mask[starts[axis] : starts[axis] + update.shape[axis]] = False
+    return {digits.whole_axis(write.shape, axis): mask}
 
 
 def _forward(node: Node, port: int, masks: Masks) -> Masks:
@@ -91,3 +144,10 @@ def _union(all_masks: Iterable[Masks]) -> Masks:
     first, *others = list(all_masks) or [{}]
     shared = (digit for digit in first if all(digit in other for other in others))
     return {digit: np.any([masks[digit] for masks in (first, *others)], 0) for digit in shared}
+
+
+def _intersection(all_masks: Iterable[Masks]) -> Masks:
+    both: Masks = {}
+    for masks in all_masks:
+        both |= {digit: mask & both.get(digit, True) for digit, mask in masks.items()}
+    return both

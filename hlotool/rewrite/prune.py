@@ -24,9 +24,10 @@ Ranges = list[tuple[int, int]]
 
 
 def prune(graph: Graph, log: Log) -> Graph:
-    if not any(node.kind in _LAYS_OUT for node in graph.nodes):
+    nonzero = masks.nonzero(graph)
+    if not (nonzero or any(node.kind in _LAYS_OUT for node in graph.nodes)):
         return graph
-    nonzero, read, symmetry = masks.nonzero(graph), masks.read(graph), symmetries(graph)
+    read, symmetry = masks.read(graph, nonzero), symmetries(graph)
 
     def shrink(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
         if node.kind not in ANCHORS:

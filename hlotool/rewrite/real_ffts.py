@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from hlotool.ir import table
 from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node, Transform
+from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.ir.groups import Groups
 from hlotool.ir.types import ValueType
 from hlotool.ir.variation import Variation
@@ -20,12 +20,12 @@ from hlotool.layout import digits
 from hlotool.layout.digits import Digit
 from hlotool.layout.view import Shape
 from hlotool.rewrite import hermitian
-from hlotool.rewrite.hermitian import Frequency, Symmetry
+from hlotool.rewrite.hermitian import Frequency, SymmetricInverse, Symmetry
 from hlotool.rewrite.linearity import ANCHORS
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.prune import MOST_KEPT
 from hlotool.rewrite.reflection import Axis, Reflector
-from hlotool.rewrite.scaling import as_scaled, is_op
+from hlotool.rewrite.scaling import as_scaled, is_op, products
 
 NAME = "real FFTs"
 _MOST_OPS = 100
@@ -40,7 +40,13 @@ class _Inverse:
     ops: tuple[Node, ...]
 
 
-def halve_spectra(graph: Graph, log: Log) -> Graph:
+def halve_returned_spectra(graph: Graph, log: Log) -> Graph:
+    """For a product that is taken between two exchanges. Once those cancel, its frequencies lie across its axes."""
+    has_exchange = any(node.kind is Kind.EXCHANGE for node in graph.nodes)
+    return halve_spectra(graph, log, returned_only=True) if has_exchange else graph
+
+
+def halve_spectra(graph: Graph, log: Log, returned_only: bool = False) -> Graph:
     if not any(is_op(node, "real") for node in graph.nodes):
         return graph
     spans, users, variation = Spans(graph), graph.users(), Variation(graph)
@@ -72,26 +78,40 @@ def halve_spectra(graph: Graph, log: Log) -> Graph:
         if not is_op(real, "real") or not (inverse := inverse_before(real)).symmetry:
             return None
         opened, spectra = expression(inverse, real)
-        if not spectra:
+        is_returned = next(op.kind for op in inverse.ops if op.kind in ANCHORS) is Kind.EXCHANGE
+        if not spectra or (returned_only and not (is_returned and opened)):
             return None
         axes = [axis for frequency in inverse.symmetry if (axis := _as_axis(frequency, inverse.spectrum.shape))]
         axes.sort(key=lambda axis: axis.position or 0)
         long_enough = [axis for axis in axes if axis.length // 2 + 1 <= MOST_KEPT * axis.length]
         if len(axes) < len(inverse.symmetry) or not long_enough:
-            log.decline(NAME, "the spectrum's axes are too short, or cut in a way that is not followed", real)
+            if not returned_only:
+                log.decline(NAME, "the spectrum's axes are too short, or cut in a way that is not followed", real)
             return None
         halved = max(long_enough, key=lambda axis: _anchors_passed(inverse, _digit(axis)))
         kept = halved.length // 2 + 1
         wanted = tuple(replace(axis, kept=kept) if axis is halved else axis for axis in axes)
         reflector = Reflector(build, new, variation, opened, spectra)
-        half = reflector.half(inverse.spectrum, wanted, reflected=False)
-        if inverse.spectrum not in spectra:
-            both = build.pointwise("add", half, build.conjugate(reflector.half(inverse.spectrum, wanted, True)))
-            half = build.product("multiply", both, build.full(0.5, ValueType(both.shape, real.type.element)))
+        half = _symmetric_part(reflector, inverse.spectrum, wanted)
         log.fire(NAME, f"{kept} of {halved.length} frequencies are enough for a real result", real)
         return hermitian.real_part(build, _inverted(build, inverse, half, _digit(halved), new))
 
     return rebuild(graph, halve)
+
+
+def _symmetric_part(reflector: Reflector, node: Node, axes: tuple[Axis, ...]) -> Node:
+    """A symmetric factor stays outside, so that a kernel is one array if it has to be exchanged."""
+    build = reflector.build
+    if node in reflector.spectra:
+        return reflector.half(node, axes, reflected=False)
+    for way in products(node) if node in reflector.opened else ():
+        if way.op == "multiply" and way.value in reflector.spectra:
+            factor = _symmetric_part(reflector, way.factor, axes)
+            return build.product("multiply", reflector.half(way.value, axes, reflected=False), factor)
+    mirrored = reflector.half(node, axes, reflected=True)
+    mirrored = build.conjugate(mirrored) if node.type.is_complex else mirrored
+    both = build.pointwise("add", reflector.half(node, axes, reflected=False), mirrored)
+    return build.product("multiply", both, build.full(0.5, ValueType(both.shape, node.type.real_element)))
 
 
 def _as_axis(frequency: Frequency, shape: Shape) -> Axis | None:
@@ -136,7 +156,7 @@ def _inverted(build: Builder, inverse: _Inverse, x: Node, digit: Digit, new: Cal
     first, *rest = inverse.ops[len(places) :]
     is_last_fft = first.kind is Kind.FFT and not any(op.kind is Kind.FFT for op in rest)
     if is_last_fft and first.detail.is_inverse and digit.stride == 1:
-        real = build.fft(_lower_half(build, x, digit), Transform("IRFFT", first.detail.lengths, origin))
+        real = build.fft(_lower_half(build, x, digit), SymmetricInverse("IRFFT", first.detail.lengths, origin))
         x = build.pointwise("convert", real, element=first.type.element)
     else:
         x, rest = _weighted(build, x, digit), [first, *rest]

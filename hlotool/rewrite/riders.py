@@ -10,6 +10,7 @@ from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node, in_every_block
 from hlotool.ir.types import ValueType
 from hlotool.rewrite.log import Log
+from hlotool.rewrite.ranges import factors_may_meet
 from hlotool.rewrite.scaling import as_scaled
 from hlotool.rewrite.views import collapse_views
 
@@ -39,6 +40,8 @@ class _Sweep:
         moves: dict[Node, tuple[Node, list[Node], bool]] = {}  # by the last op: the FFT, its riders, and their side
         taken: set[Node] = set()
         for fft in (node for node in self._graph.nodes if node.kind is Kind.FFT):
+            if not factors_may_meet(fft, (), fft, self._users):
+                continue
             before, after = self._riders_before(fft), self._riders_after(fft)
             source, end = _source(before[0] if before else fft), after[-1] if after else fft
             carried_before, carried_after = self._is_fused_before(source, fft), self._is_fused_after(end, fft)
@@ -60,11 +63,14 @@ class _Sweep:
 
         return rebuild(self._graph, move)
 
-    def _rides(self, node: Node, fft: Node) -> bool:
+    def _rides(self, node: Node, fft: Node, is_before: bool) -> bool:
         if not self._spans.together(node, fft):
             return False
         if scaled := as_scaled(node):
-            return fft.type == fft.operands[0].type or scaled[1].is_real
+            _, scale = scaled
+            # In fft(x / x.max()) the factor may be what stops an overflow.
+            keeps_range = scale.is_moderate if is_before else not scale.is_extreme
+            return keeps_range and (fft.type == fft.operands[0].type or scale.is_real)
         if node.kind is not Kind.ROLL:
             return False
         is_half = 2 * node.detail == node.shape[node.axes[0]] and fft.type == fft.operands[0].type
@@ -72,15 +78,15 @@ class _Sweep:
 
     def _riders_before(self, fft: Node) -> list[Node]:
         riders, node = list[Node](), fft.operands[0]
-        while len(self._users[node]) == 1 and self._rides(node, fft):
+        while len(self._users[node]) == 1 and self._rides(node, fft, is_before=True):
             riders.insert(0, node)
             node = _source(node)
         return riders
 
     def _riders_after(self, fft: Node) -> list[Node]:
         riders, node = [], fft
-        while len(self._users[node]) == 1 and (user := self._users[node][0]) and self._rides(user, fft):
-            if _source(user) is not node:
+        while len(self._users[node]) == 1 and (user := self._users[node][0]):
+            if not self._rides(user, fft, is_before=False) or _source(user) is not node:
                 break
             riders.append(node := user)
         return riders

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hlotool.ir import constants, names
+from hlotool.ir import names
 from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node, in_every_block
 from hlotool.ir.types import ValueType
+from hlotool.rewrite.factors import value_of
 
+_MODERATE = 2.0**40  # 1 / n is within it for any array that fits in memory
 _PRODUCTS = {
     "stablehlo.multiply": "multiply",
     "stablehlo.divide": "divide",
@@ -83,9 +85,11 @@ def products(node: Node) -> list[Product]:
 
 def scalar_of(node: Node) -> Node | None:
     """The scalar that an array repeats."""
+    scalar = None if node.shape else node
     while node.is_view or node.kind is Kind.BROADCAST:
         node = node.operands[0]
-    return None if node.shape else node
+        scalar = scalar if node.shape else node
+    return scalar
 
 
 def is_zero(node: Node) -> bool:
@@ -110,8 +114,18 @@ class Scale:
         """JAX spells the factor of norm="ortho" as a complex number."""
         if not self.scalar.type.is_complex:
             return True
-        value = constants.evaluate(self.scalar)
-        return value is not None and bool(value.imag == 0)
+        value = value_of(self.scalar)
+        return value is not None and value.imag == 0
+
+    @property
+    def is_moderate(self) -> bool:
+        """Whether it is a known factor, too near 1 to be what keeps a transform within the range of its type."""
+        value = value_of(self.scalar)
+        return value is not None and 1 / _MODERATE <= abs(value) <= _MODERATE
+
+    @property
+    def is_extreme(self) -> bool:
+        return not self.is_moderate and value_of(self.scalar) is not None
 
     def apply(self, build: Builder, x: Node, new: Callable[[Node], Node]) -> Node:
         """A factor that `is_real` may also be applied to a real array."""

@@ -12,7 +12,7 @@ from hlotool.rewrite.linearity import ANCHORS, merge_linear_terms
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.move_exchanges import move_exchanges
 from hlotool.rewrite.prune import prune
-from hlotool.rewrite.real_ffts import halve_spectra
+from hlotool.rewrite.real_ffts import halve_returned_spectra, halve_spectra
 from hlotool.rewrite.riders import fold_into_copies
 from hlotool.rewrite.rolls import cancel_rolls
 from hlotool.rewrite.scaling import drop_added_zeros, join_scalings
@@ -25,7 +25,7 @@ Pass = Callable[[Graph, Log], Graph]
 
 EXACT: tuple[Pass, ...] = (move_exchanges, keep_padding, cancel_rolls, compose_exchanges)
 ALL: tuple[Pass, ...] = (
-    *(move_exchanges, keep_padding, cancel_rolls),
+    *(halve_returned_spectra, move_exchanges, keep_padding, cancel_rolls),
     *(cancel_ffts, merge_linear_terms, halve_spectra, prune, share_stages, compose_exchanges),
 )
 
