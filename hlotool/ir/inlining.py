@@ -49,6 +49,16 @@ class Inlining:
         return self._contents[name]
 
 
+def inlined_location(inner: ir.Location, caller: ir.Location) -> ir.Location:
+    """Joins JAX's names as XLA's own inliner does. Some releases drop the lines of a plain call site."""
+    if isinstance(caller, ir.UnknownLoc):
+        return inner
+    if not (isinstance(inner, ir.NameLoc) and isinstance(caller, ir.NameLoc)):
+        return ir.Location.callsite(inner, [caller])
+    name = inner.name_str if inner.name_str.startswith(caller.name_str) else f"{caller.name_str}/{inner.name_str}"
+    return ir.Location.name(name, (caller if isinstance(inner.child_loc, ir.UnknownLoc) else inner).child_loc)
+
+
 def _is_plain(function: ir.OpView) -> bool:
     """Whether inlining loses nothing that the function's attributes say."""
     attributes = query.attributes_of(function)

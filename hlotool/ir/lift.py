@@ -10,15 +10,18 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
 from hlotool.ir import names, query, types
+from hlotool.ir.branches import Branches
 from hlotool.ir.builder import Builder, parameter
 from hlotool.ir.effects import Classifier
 from hlotool.ir.graph import Effect, Graph, Kind, Node
 from hlotool.ir.groups import read_groups
-from hlotool.ir.inlining import Inlining
+from hlotool.ir.inlining import Inlining, inlined_location
 from hlotool.ir.meshes import meshes_of
 from hlotool.ir.readers import READERS, Source
 
 _DONATION = ("tf.aliasing_output", "jax.buffer_donor")
+# The partitioner may split these even when their operands are only constants, such as a loop that starts from zeros.
+_SPLIT_REGARDLESS = names.CONTROL_FLOW | {"stablehlo.fft", "stablehlo.all_to_all"}
 
 
 def lift(module: ir.Module) -> Graph | None:
@@ -41,6 +44,7 @@ class _Scope:
     frozen: bool = False  # its op is not understood, so everything in it is kept as written
     manual_axes: frozenset[str] = frozenset()
     caller: ir.Location | None = None
+    automatic: bool = False  # Shardy has yet to split it along some mesh axis
 
 
 class _Lifter:
@@ -49,6 +53,7 @@ class _Lifter:
         self._meshes = meshes_of(module)
         self._effects = Classifier(module)
         self._inlining = Inlining(module)
+        self._branches = Branches(module)
         self._unpartitioned: set[Node] = set()
 
     def entry(self, main: ir.OpView) -> Graph:
@@ -58,9 +63,10 @@ class _Lifter:
             parameter(types.from_mlir(argument.type), any(name in entries for name in _DONATION))
             for argument, entries in zip(block.arguments, signature, strict=True)
         ]
+        scope = _Scope(dict(zip(block.arguments, parameters, strict=True)))
         if query.device_counts(self._module)[1] > 1:
             self._unpartitioned.update(parameters)
-        scope = _Scope(dict(zip(block.arguments, parameters, strict=True)))
+            scope.automatic = bool(self._meshes)
         return replace(scope.builder.finish(parameters, self._block(block, scope)), terminator="func.return")
 
     def _block(self, block: ir.Block, scope: _Scope) -> list[Node]:
@@ -86,7 +92,7 @@ class _Lifter:
         operands = tuple(self._node_of(value, scope) for value in operation.operands)
         location = operation.location
         if scope.caller is not None:
-            location = ir.Location.callsite(location, [scope.caller])
+            location = inlined_location(location, scope.caller)
         scope.builder.location = location
 
         if name == "func.call" and not scope.frozen and (callee := self._inlining.callee_to_inline(operation)):
@@ -100,7 +106,7 @@ class _Lifter:
         understood = not (
             scope.frozen
             or any("." in attribute for attribute in attributes)
-            or any(operand in self._unpartitioned for operand in operands)
+            or self._reads_unpartitioned(name, operands, scope)
         )
         plain = len(result_types) == 1 and all(t.is_plain for t in (*result_types, *(x.type for x in operands)))
         if understood and plain and name in READERS:
@@ -138,11 +144,13 @@ class _Lifter:
         if is_manual:
             unpartitioned = not self._covers_mesh(operation, manual_axes)
         else:
-            unpartitioned = any(operand in self._unpartitioned for operand in node.operands)
+            unpartitioned = self._reads_unpartitioned(node.detail, node.operands, scope)
+        automatic = unpartitioned if is_manual else scope.automatic
         frozen = (
             scope.frozen
             or not (is_manual or node.detail in names.CONTROL_FLOW)
             or "mhlo.frontend_attributes" in dict(node.attributes)
+            or self._branches.may_meet(operation)
         )
         captured: dict[Node, Node] = {}
         read = []
@@ -156,7 +164,7 @@ class _Lifter:
             if unpartitioned:
                 self._unpartitioned.update(parameters)
             values = dict(zip(block.arguments, parameters, strict=True))
-            inner = _Scope(values, scope, Builder(), captured, frozen, manual_axes, scope.caller)
+            inner = _Scope(values, scope, Builder(), captured, frozen, manual_axes, scope.caller, automatic)
             terminator = query.name_of(block.operations[len(block.operations) - 1])
             read.append((inner.builder, parameters, self._block(block, inner), terminator))
         node.operands += tuple(captured)
@@ -176,7 +184,10 @@ class _Lifter:
             return not self._covers_mesh(operation, scope.manual_axes)
         if node.detail in names.ANNOTATIONS and not scope.manual_axes:
             return query.device_counts(self._module)[1] > 1
-        return any(operand in self._unpartitioned for operand in node.operands)
+        return self._reads_unpartitioned(node.detail, node.operands, scope)
+
+    def _reads_unpartitioned(self, name: str, operands: tuple[Node, ...], scope: _Scope) -> bool:
+        return (scope.automatic and name in _SPLIT_REGARDLESS) or not self._unpartitioned.isdisjoint(operands)
 
     def _covers_mesh(self, computation: ir.OpView, manual_axes: frozenset[str]) -> bool:
         shardings = [

@@ -7,12 +7,17 @@ import numpy as np
 from jaxlib.mlir import ir, passmanager
 
 from hlotool.errors import Declined
-from hlotool.ir import names, query
+from hlotool.ir import branches, names, query
 from hlotool.ir.meshes import meshes_of
 
 _BODY = "per_device"
 _IMPORT_NOTES = ("mhlo.sharding", "sdy.sharding", "result_layout", "xla_shape", "mhlo.original_value")
 _PARTITIONER_NOTES = ("is_spmd_generated", "xla.sdy.")
+# The importer gives XLA's own spelling of these, which no pass knows and other tools cannot read.
+_AS_CHLO = {
+    "mhlo.topk": "chlo.top_k",
+    **{f"mhlo.{name}": f"chlo.{name}" for name in ("acos", "acosh", "asin", "asinh", "atanh", "cosh", "erf", "sinh")},
+}
 
 
 class Tiling(Protocol):
@@ -43,6 +48,8 @@ def wrap(imported: ir.Module, original: ir.Module, inputs: Sequence[Tiling], out
     signature = main.attributes["function_type"].value
     with original.context, main.location:
         body = _tidied(imported)
+        if not branches.Branches(original).any_may_meet():
+            branches.mark_uniform(imported)
         local = body.attributes["function_type"].value
         if (len(local.inputs), len(local.results)) != (len(signature.inputs), len(signature.results)):
             raise Declined("the import changed the number of arguments or results")
@@ -81,11 +88,26 @@ def _tidied(imported: ir.Module) -> ir.OpView:
         if query.name_of(operation) == "func.func":
             for name in attributes.keys() & {"arg_attrs", "res_attrs"}:
                 del operation.attributes[name]
+        if query.name_of(operation) in _AS_CHLO:
+            _respell(operation)
     body = query.entry_function(imported)
     assert body is not None
     body.attributes["sym_name"] = ir.StringAttr.get(_BODY)
     body.attributes["sym_visibility"] = ir.StringAttr.get("private")
     return body
+
+
+def _respell(operation: ir.OpView) -> None:
+    attributes = query.attributes_of(operation)
+    largest = attributes.pop("largest", None)
+    if attributes.keys() - {"k", "is_stable"} or (largest is not None and not largest.value):
+        return
+    name, result_types = _AS_CHLO[query.name_of(operation)], [result.type for result in operation.results]
+    with ir.InsertionPoint(operation), operation.location:
+        respelled = ir.Operation.create(name, result_types, list(operation.operands), attributes)
+    for old, new in zip(operation.results, respelled.results, strict=True):
+        old.replace_all_uses_with(new)
+    operation.operation.erase()
 
 
 def _call_body(arguments: Sequence[ir.Value], local: ir.FunctionType) -> list[ir.Value]:

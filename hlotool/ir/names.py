@@ -20,7 +20,9 @@ POINTWISE = _in_dialect(
 # Pointwise ops of hlotool's own: a complex array, with both parts multiplied or divided by a real one.
 SCALINGS = {"hlotool.scale_up": "stablehlo.multiply", "hlotool.scale_down": "stablehlo.divide"}
 
-COMBINERS = _in_dialect("stablehlo", "add multiply maximum minimum and or xor")
+# What a reduction may combine with: ops that ignore a repeated operand, and others with their identities.
+IDEMPOTENT = _in_dialect("stablehlo", "maximum minimum and or")
+IDENTITIES = {"stablehlo.add": 0, "stablehlo.multiply": 1, "stablehlo.xor": 0}
 
 PURE = (
     POINTWISE

@@ -74,12 +74,19 @@ def _reduce(build: Builder, op: Source) -> Node | None:
         return None
     combine, finish = block.operations
     if (
-        query.name_of(combine) not in names.COMBINERS
+        not _may_repeat(op.operands[1], query.name_of(combine))
         or set(combine.operands) != set(block.arguments)
         or list(finish.operands) != list(combine.results)
     ):
         return None
     return build.add(Node(Kind.REDUCE, op.operands, op.type, op.integers("dimensions"), query.name_of(combine)))
+
+
+def _may_repeat(initial: Node, combiner: str) -> bool:
+    """How often XLA adds the initial value depends on the operand's shape, which passes change."""
+    if combiner not in names.IDENTITIES:
+        return combiner in names.IDEMPOTENT
+    return initial.kind is Kind.CONSTANT and initial.detail == names.IDENTITIES[combiner]
 
 
 def _dot(build: Builder, op: Source) -> Node:

@@ -113,4 +113,4 @@ class _Finder:
             steps.insert(0, step_of(value))
             value = value.operands[0]
         view = views.apply(views.dense(value.shape), steps)
-        return view and (value, view)
+        return None if view is None else (value, view)

@@ -3,15 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from hlotool.ir import table
+from hlotool.ir import names, table
 from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout.digits import Digit
 from hlotool.rewrite.transport import peer_digit
-
-_IDEMPOTENT = ("stablehlo.maximum", "stablehlo.minimum", "stablehlo.and", "stablehlo.or")
-_IDENTITY = {"stablehlo.add": 0, "stablehlo.multiply": 1}
 
 
 def split_at_exchanged_axes(graph: Graph, reorder_sums: bool) -> Graph:
@@ -34,7 +31,7 @@ def split_at_exchanged_axes(graph: Graph, reorder_sums: bool) -> Graph:
             if any(size < 0 for margin in margins.values() for size in margin):
                 return None
             return build.pad(build.pad(x, value, {axis: margins.pop(axis)}), value, margins)
-        if node.kind is Kind.REDUCE and reorder_sums and _may_repeat_initial_value(node):
+        if node.kind is Kind.REDUCE and reorder_sums and _may_store_partial_result(node):
             others = tuple(other for other in node.axes if other != axis)
             partial = _reduced(build, node, x, new(node.operands[1]), others)
             remaining = axis - sum(other < axis for other in others)
@@ -44,12 +41,10 @@ def split_at_exchanged_axes(graph: Graph, reorder_sums: bool) -> Graph:
     return rebuild(graph, split)
 
 
-def _may_repeat_initial_value(reduce: Node) -> bool:
+def _may_store_partial_result(reduce: Node) -> bool:
     # A sum of narrow floats may be accumulated in a wider type, which a stored partial sum would lose.
     is_narrow = reduce.type.is_inexact and reduce.type.element_bytes < 4
-    initial = reduce.operands[1]
-    is_identity = initial.kind is Kind.CONSTANT and initial.detail == _IDENTITY.get(reduce.detail, ...)
-    return reduce.detail in _IDEMPOTENT or (is_identity and not is_narrow)
+    return reduce.detail in names.IDEMPOTENT or not is_narrow
 
 
 def _reduced(build: Builder, like: Node, x: Node, initial: Node, axes: tuple[int, ...]) -> Node:

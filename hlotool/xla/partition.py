@@ -25,8 +25,8 @@ _ANY_GROUPS = (_LISTED_GROUPS, 87, 92, 93)
 
 _LOST_ON_IMPORT = {
     "control-predecessors=": "control dependencies",
-    "annotate_device_placement": "memory placement",
-    "_xla_compute_type": "compute placement",
+    **dict.fromkeys(["annotate_device_placement", '"MoveToHost"', '"MoveToDevice"'], "memory placement"),
+    **dict.fromkeys(["_xla_compute_type", "DEVICE_TYPE_HOST"], "compute placement"),
 }
 
 

@@ -1,0 +1,48 @@
+"""Finds conditionals in which peers may take different branches and still meet in an exchange.
+
+Rewriting the exchanges of one such branch would leave the peers in another waiting for ever.
+"""
+
+from jaxlib.mlir import ir
+
+from hlotool.ir import query
+
+_CONDITIONALS = ("stablehlo.case", "stablehlo.if")
+_UNIFORM = "hlotool.uniform"  # all devices take the same branch
+
+
+class Branches:
+    def __init__(self, module: ir.Module) -> None:
+        self._module = module
+        self._functions = query.symbols(module, "func.func")
+        self._function_exchanges: dict[str, bool] = {}
+
+    def may_meet(self, operation: ir.OpView) -> bool:
+        if query.name_of(operation) not in _CONDITIONALS or _UNIFORM in operation.attributes:
+            return False
+        return sum(map(self._region_exchanges, operation.regions)) > 1
+
+    def any_may_meet(self) -> bool:
+        return any(map(self.may_meet, query.nested(self._module.operation)))
+
+    def _region_exchanges(self, region: ir.Region) -> bool:
+        return any(self._exchanges(operation) for block in region.blocks for operation in block.operations)
+
+    def _exchanges(self, operation: ir.OpView) -> bool:
+        name = query.name_of(operation)
+        if name == "sdy.manual_computation":
+            return False  # the conditional is outside it, where all devices see one predicate
+        if name != "func.call":
+            return name == "stablehlo.all_to_all" or any(map(self._region_exchanges, operation.regions))
+        callee = operation.attributes["callee"].value
+        if callee not in self._function_exchanges:
+            self._function_exchanges[callee] = True  # what a recursive call finds
+            self._function_exchanges[callee] = self._exchanges(self._functions[callee])
+        return self._function_exchanges[callee]
+
+
+def mark_uniform(module: ir.Module) -> None:
+    """For a module whose branches got their exchanges from the partitioner, which replicates predicates."""
+    branches = Branches(module)
+    for operation in list(filter(branches.may_meet, query.nested(module.operation))):
+        operation.attributes[_UNIFORM] = ir.UnitAttr.get()
