@@ -8,14 +8,18 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+from jaxlib.mlir import ir
 
 from hlotool import pipeline
 from hlotool.ir.emit import emit
 from hlotool.ir.graph import Graph, Kind
 from hlotool.ir.lift import lift
+from hlotool.partitioning import partitioned
+from hlotool.rewrite.distribute_fft import distribute_ffts
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.plan import Options, Plan, apply_plan
-from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.compiler import LoweredCompiler, ModuleCompiler, new_context
+from hlotool.xla.targets import Target
 
 PENCIL = P("z", "y")
 TINY_CACHE = 1024
@@ -115,3 +119,34 @@ def optimized(function, *args, options=None, **jit_options):
     """What the whole pipeline makes of a program."""
     compiler = LoweredCompiler(jax.jit(function, **jit_options).lower(*args))
     return pipeline.optimize(compiler.module, compiler, options or Options())
+
+
+def partition_first(function, *args, using=None, exact=False, **jit_options):
+    """Distributes FFTs, partitions and applies a plan, whatever that costs. Gives the rewriting and its executable."""
+    compiler = LoweredCompiler(jax.jit(function, **jit_options).lower(*args))
+    with compiler.module.context:
+        log = Log()
+        distributed = emit(distribute_ffts(lift(compiler.module), compiler.module, log, exact), compiler.module)
+        per_device = partitioned(distributed, compiler)
+        before = lift(per_device)
+        after = apply_plan(before, using or Plan(exact, simplify=True), log)
+        module = emit(after, per_device)
+    return Rewritten(before, after, log), compiler.compile(module)
+
+
+def parsed(text):
+    return ir.Module.parse(text, new_context())
+
+
+def rewrite_module(module, plan):
+    """Gives the rewriting and the module that it makes."""
+    with module.context:
+        before, log = lift(module), Log()
+        after = apply_plan(before, plan, log)
+        return Rewritten(before, after, log), emit(after, module)
+
+
+def run_module(module, mesh, *args):
+    """Each result of a module with no JAX program behind it, as an array with one row for each device."""
+    executable = ModuleCompiler(Target(tuple(mesh.devices.flat))).compile(module)
+    return [np.stack(shards) for shards in executable(*args)]
