@@ -62,6 +62,7 @@ SPELLINGS = {
     "utf-16": lambda: text().replace("\n", "\r\n").encode("utf-16"),
     "utf-16 big-endian with no mark": lambda: text().encode("utf-16-be"),
     "latin-1 comment": lambda: ("// déjà vu\n" + text()).encode("latin-1"),
+    "pasted from a web page": lambda: text().replace("  ", "\N{NO-BREAK SPACE} ").encode(),
     "gzip": lambda: gzip.compress(text().encode()),
     "gzip of utf-16": lambda: gzip.compress(text().encode("utf-16")),
     "generic": lambda: text(print_generic_op_form=True).encode(),

@@ -27,6 +27,7 @@ _JAXPR = re.compile(_PREAMBLE + rb"(?:let \S+ = )?\{ *(?:\x1b\[[\d;]*m)*lambda\b
 _FENCE = re.compile(rb"\n[ >]*(?:```|~~~)")
 _ARTIFACT = re.compile(rb"ML\xefR.StableHLO_v(\d+\.\d+\.\d+)\0", re.DOTALL)
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a\x1c-\x1f]")
+_PASTED_SPACE = re.compile(rb'("(?:[^"\\\n]++|\\.)*+")|\xc2\xa0')  # a no-break space, outside strings
 _ARCHIVES = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz", b"BZh": "bzip2"}
 
 
@@ -63,6 +64,9 @@ def read(path: Path) -> Content:
         data = data.decode(encoding, errors="replace").encode()
     if _CONTROL.search(data[:4096]):
         return _binary(name, data)
+    if not data.isascii():
+        data = data.decode(errors="replace").encode()  # MLIR's bindings abort on an error that quotes a stray byte
+        data = _PASTED_SPACE.sub(lambda match: match[1] or b" ", data)
     return _text(name, data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
 
 

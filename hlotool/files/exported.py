@@ -6,6 +6,7 @@
 import struct
 
 BYTECODE_MAGIC = b"ML\xefR"
+_FUNCTION_NAME = 1  # the field that lies last in the file, so that a truncated one lacks it
 _WORD = struct.Struct("<I")
 
 
@@ -41,11 +42,14 @@ def _module_field(data: bytes) -> int | None:
         (size,) = struct.unpack_from("<H", data, layout)
         if layout < 0 or not 4 < size < 256:
             return None
-        for offset in struct.unpack_from(f"<{size // 2 - 2}H", data, layout + 4):
+        offsets = struct.unpack_from(f"<{size // 2 - 2}H", data, layout + 4)
+        if _vector(data, table + offsets[_FUNCTION_NAME])[1] > len(data):
+            return None
+        for offset in offsets:
             start, end = _vector(data, table + offset)
             if offset and end <= len(data) and data.startswith(BYTECODE_MAGIC, start):
                 return table + offset
-    except struct.error:
+    except (struct.error, IndexError):
         pass
     return None
 

@@ -81,7 +81,7 @@ def collected_diagnostics(context: ir.Context) -> Iterator[list[str]]:
     def keep(diagnostic: ir.Diagnostic) -> bool:
         try:
             messages.append(diagnostic.message.partition("\n")[0][:200])
-        except UnicodeDecodeError:
+        except (RuntimeError, ValueError):
             messages.append("its strings are damaged")
         return True
 
@@ -109,7 +109,8 @@ def _explained(name: str, text: bytes, unclosed: int, error: Exception) -> Hloto
     last = line_at(text, len(text.rstrip()))
     if len(starts := _module_lines(text)) > 1:
         return several_modules(name, starts)
-    if (unclosed > 0 and line >= last - 1) or "location alias was never defined" in cause:
+    ends_in_alias = line == last and text.startswith(b"#", text.rstrip().rfind(b"\n") + 1)
+    if ends_in_alias or (unclosed > 0 and line >= last - 1) or "location alias was never defined" in cause:
         return HlotoolError(f"{name}:{last}: the file is truncated: it ends before the module does. Save it again.")
     if foreign := _FOREIGN.search(cause):
         quoted = re.search(rb'["#!](\w+)\.', text.split(b"\n", line)[line - 1][:1000]) if line else None

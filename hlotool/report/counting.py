@@ -26,6 +26,7 @@ COLLECTIVES = (
 _GPU_MARKS = re.compile(
     r"kind=kInput|operation_queue_id|fingerprint_before_lhs|__cublas|__cudnn|(?:all-\w+|to-all)-start|\"is_sync\""
 )
+_INDEX = re.compile(r"(?:[su]\d+|pred)\[\]")
 _LAYOUT = re.compile(r"\[([\d,]*)\]\{([\d,]*)")
 
 
@@ -109,9 +110,11 @@ class Program:
         return {id(op): body for body in self.hlo.computations.values() for op in body.values()}
 
     def opcodes_in(self, op: Instruction) -> list[str]:
-        """What a kernel does, without repeats."""
+        """What a kernel does, without repeats and the arithmetic on indices."""
         ops = self.hlo.computations[op.callees("calls")[0]].values() if op.opcode == "fusion" else [op]
-        return list(dict.fromkeys(inner.opcode for inner in ops if not traffic.moves_nothing(inner)))
+        working = [inner for inner in ops if not traffic.moves_nothing(inner)]
+        on_data = [inner for inner in working if not _INDEX.match(inner.shape)]
+        return list(dict.fromkeys(inner.opcode for inner in on_data or working))
 
 
 def platform_of(text: str) -> str:

@@ -20,9 +20,9 @@ def module_proto(data: bytes) -> Any:
             if re.fullmatch(rb"[ -~]*", fields[0].payload) and any(f.number == _COMPUTATIONS for f in fields):
                 return xla_client.hlo.HloModule.from_serialized_hlo_module_proto(data)
             data = next((f.payload for f in reversed(fields) if f.number == _MODULE), b"")
-    except (IndexError, KeyError):
+    except (IndexError, KeyError, RuntimeError):
         pass
-    raise ValueError("it is truncated, or is some other protobuf message")
+    raise ValueError("it is truncated, from another version of XLA, or some other protobuf message")
 
 
 def text_of(module: Any, with_constants: bool = False) -> str:
