@@ -6,13 +6,13 @@ The names in `__all__` and the command line are public. Every submodule is priva
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from hlotool.errors import FallbackWarning
+from hlotool.errors import CacheWarning, FallbackWarning, HlotoolError
 
 if TYPE_CHECKING:
     from hlotool.decorator import export, jit
     from hlotool.report.counting import counts
 
-__all__ = ["FallbackWarning", "counts", "export", "jit"]
+__all__ = ["CacheWarning", "FallbackWarning", "HlotoolError", "counts", "export", "jit"]
 __version__ = "0.1.0"
 
 _HOMES = {"counts": "report.counting", "export": "decorator", "jit": "decorator"}

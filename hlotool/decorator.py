@@ -120,7 +120,7 @@ class _Function:
         return _Lowered(self._jitted.lower(*args, **kwargs), self._settings)
 
     def report(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Before and after for these arguments, which may be shapes. It prints, saves, and shows in a notebook."""
+        """Before and after for these arguments, which may be shapes. It prints, saves, and shows in notebooks."""
         from hlotool.report import making  # few calls need it, and it is slow to import
 
         compiler = LoweredCompiler(self._jitted.lower(*args, **kwargs))

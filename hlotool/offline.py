@@ -7,13 +7,15 @@ from pathlib import Path
 
 from jaxlib.mlir import ir
 
-from hlotool import partitioning, pipeline
+from hlotool import partitioning
+from hlotool.building import outcome
+from hlotool.building.program import Program
 from hlotool.errors import HlotoolError, first_line
 from hlotool.files import content, loading
 from hlotool.files.loading import Loaded
 from hlotool.ir import query
 from hlotool.pipeline import Outcome
-from hlotool.rewrite.plan import Options
+from hlotool.settings import Settings
 from hlotool.tuning import Candidate
 from hlotool.xla import targets
 from hlotool.xla.compiler import ModuleCompiler
@@ -51,14 +53,10 @@ def compilers_for(sources: Sequence[Loaded], target_name: str | None) -> list[Mo
     return [ModuleCompiler(targets.Target(devices[: count[0] * count[1]]), count[0]) for count in counts]
 
 
-def optimize(source: Loaded, compiler: ModuleCompiler, options: Options) -> Outcome | Uncompiled:
+def optimize(source: Loaded, compiler: ModuleCompiler, settings: Settings) -> Outcome | Uncompiled:
     with _explaining(source, compiler) as failure:
-        return pipeline.optimize(source.module, compiler, options)
+        return outcome.build(Program(source.module, compiler, settings))
     return failure[0]
-
-
-def optimize_file(path: Path, target_name: str | None, options: Options) -> Outcome | Uncompiled:
-    return optimize(*open_file(path, target_name), options)
 
 
 def compile_original(source: Loaded, compiler: ModuleCompiler) -> Candidate | Uncompiled:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -228,7 +229,7 @@ def test_a_program_that_nothing_applies_to_is_compiled_once(monkeypatch):
 def test_verify_keeps_donated_buffers_and_catches_a_wrong_rewrite(monkeypatch):
     assert_close(hlotool.jit(work, verify=True, donate_argnums=0)(jnp.array(X)), work(X))
     real = Builder.fft_along
-    monkeypatch.setattr(Builder, "fft_along", lambda build, x, *rest: real(build, build.pointwise("add", x, x), *rest))
+    monkeypatch.setattr(Builder, "fft_along", lambda *args: real(*args[:3], replace(args[3], type="FFT")))
     with pytest.raises(HlotoolError, match="differs from jax"):
         hlotool.jit(work, verify=True)(X)
 

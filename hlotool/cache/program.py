@@ -31,11 +31,20 @@ def digest(module: ir.Module, blank_rules: bool = False) -> str:
     with module.context:
         copy = module.operation.clone(ip=False).operation
         passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(copy)
+        for function in copy.regions[0].blocks[0].operations:
+            _drop_empty_signature_notes(function.attributes)
         if blank_rules:
             copy.walk(blank)
         result = _bytecode_digest(copy)
         copy.erase()
     return result
+
+
+def _drop_empty_signature_notes(attributes: ir.OpAttributeMap) -> None:
+    """Text leaves them out, and a program should be the same one once it is saved."""
+    for name in ("arg_attrs", "res_attrs"):
+        if name in attributes and not any(len(entries) for entries in attributes[name]):
+            del attributes[name]
 
 
 def _bytecode_digest(operation: ir.Operation) -> str:

@@ -6,15 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hlotool.cli.common import CacheDirOption
 from hlotool.errors import HlotoolError
 
 if TYPE_CHECKING:
     from hlotool.cache.store import File, Store
 
 app = typer.Typer(help="Inspect and trim the cache.", no_args_is_help=True, rich_markup_mode=None)
-CacheDirOption = Annotated[
-    Path | None, typer.Option("--cache-dir", help="Default: HLOTOOL_CACHE_DIR, or the platform's folder for caches.")
-]
 _ID_LENGTH = 12
 _DAY = 86400
 

@@ -38,6 +38,9 @@ ReportOption = Annotated[
 EntryOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="The entry function. Default: main, or the only one nothing calls.")
 ]
+CacheDirOption = Annotated[
+    Path | None, typer.Option("--cache-dir", help="Default: HLOTOOL_CACHE_DIR, or the platform's folder for caches.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

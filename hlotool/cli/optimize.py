@@ -8,6 +8,7 @@ import typer
 from hlotool.cli import common
 from hlotool.cli.common import EntryOption, ExactOption, OverlapOption, ReportOption, TargetOption
 from hlotool.errors import HlotoolError
+from hlotool.settings import Settings
 
 EXAMPLES = """\b
 Examples:
@@ -39,6 +40,12 @@ def optimize(
     entry: EntryOption = None,
     exact: ExactOption = False,
     overlap: OverlapOption = False,
+    tactics: Annotated[Path | None, typer.Option(help="Build from this tactic file. See `hlotool tune`.")] = None,
+    strict_tactics: Annotated[
+        bool, typer.Option("--strict-tactics", help="Fail on any site that the tactic file does not pin.")
+    ] = False,
+    cache_dir: common.CacheDirOption = None,
+    no_cache: Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")] = False,
 ) -> None:
     """Rewrite a StableHLO module, and show what that saves."""
     common.configure_jax(target)
@@ -48,7 +55,14 @@ def optimize(
     from hlotool.report.report import show, summary_of
     from hlotool.rewrite.plan import Options
 
+    if strict_tactics and tactics is None:
+        raise HlotoolError("--strict-tactics needs a tactic file. Give one with --tactics.")
+    if tactics and any(common.is_same_file(tactics, path) for path in [*filter(None, [output]), *(reports or [])]):
+        raise HlotoolError(f"that would replace the tactic file {tactics}. Write to another path.")
     options = Options(exact, overlap)
+    settings = Settings(
+        exact, overlap, tactics=tactics, strict_tactics=strict_tactics, cache=not no_cache, cache_dir=cache_dir
+    )
     with common.working("Compiling"):
         source, compiler = offline.open_file(model, target, entry)
         output = output or saving.default_output(model, source)
@@ -57,7 +71,7 @@ def optimize(
             raise HlotoolError(f"writing StableHLO over {model} would lose what it holds. Give -o another path.")
         common.check_reports(reports, [model, output])
 
-        outcome = offline.optimize(source, compiler, options)
+        outcome = offline.optimize(source, compiler, settings)
         if isinstance(outcome, offline.Uncompiled):
             module, report = (
                 source.module,

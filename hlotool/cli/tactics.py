@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from hlotool.cli import common
 from hlotool.errors import TacticError
 
 app = typer.Typer(help="Read and edit tactic files.", no_args_is_help=True, rich_markup_mode=None)
@@ -14,16 +15,14 @@ FileArgument = Annotated[Path, typer.Argument(help="A file from `hlotool tune` o
 @app.command(epilog="Example: hlotool tactics show model.tactics.toml")
 def show(file: FileArgument) -> None:
     """Rank the tactics of each site."""
-    from rich.console import Console
-
     from hlotool.tactics.file import TacticFile
     from hlotool.tactics.table import ranked
 
-    loaded, console = TacticFile.load(file), Console()
+    loaded, console = TacticFile.load(file), common.console()
     records = loaded.records(check_tactics=True)
     console.print(f"{len(records)} program{'s' * (len(records) != 1)} for {loaded.device}", markup=False, emoji=False)
     for program, record in records.items():
-        console.print(ranked(program, record))
+        console.print(ranked(program, record), soft_wrap=False)
 
 
 @app.command("set", epilog="Example: hlotool tactics set model.tactics.toml tiling-3f2a9c-1 tile-4")

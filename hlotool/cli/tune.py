@@ -5,11 +5,16 @@ from typing import Annotated
 
 import typer
 
-from hlotool.cli.common import ExactOption, TargetOption, configure_jax
+from hlotool.cli import common
+from hlotool.cli.common import EntryOption, ExactOption, TargetOption
 from hlotool.errors import HlotoolError
 from hlotool.settings import DEFAULT_BUDGET, Settings
 
-EXAMPLES = "Example: hlotool tune model.mlir --budget 120 && hlotool optimize model.mlir --tactics model.tactics.toml"
+EXAMPLES = """\b
+Example:
+  hlotool tune model.mlir --budget 120
+  hlotool optimize model.mlir --tactics model.tactics.toml
+"""
 
 
 def tune(
@@ -19,20 +24,19 @@ def tune(
     ] = None,
     target: TargetOption = None,
     budget: Annotated[float, typer.Option(min=0.1, help="Seconds after which nothing new is tried.")] = DEFAULT_BUDGET,
+    entry: EntryOption = None,
     exact: ExactOption = False,
 ) -> None:
     """Time the tactics of each site on the attached devices, and record the best. With h100 or a100, count."""
-    configure_jax(target)
-    from rich.console import Console
-
+    common.configure_jax(target)
     from hlotool import offline
     from hlotool.building.program import Program, record_of
+    from hlotool.files import writing
     from hlotool.tactics.table import ranked
 
     tactics = tactics or Path(model.parent, f"{'stdin' if str(model) == '-' else model.stem}.tactics.toml")
-    if not tactics.parent.is_dir():
-        raise HlotoolError(f"cannot write {tactics}: the folder {tactics.parent} does not exist")
-    source, compiler = offline.open_file(model, target)
+    writing.check_writable(tactics)
+    source, compiler = offline.open_file(model, target, entry)
     settings = Settings(exact, tune=True, budget=budget, tactics=tactics, cache=False)
     program = Program(source.module, compiler, settings)
     if record := program.filed:
@@ -41,6 +45,6 @@ def tune(
         raise HlotoolError(f"cannot tune {source.name}: {outcome.reason}")
     else:
         record, verdict = record_of(outcome), f"Wrote {tactics}"
-    console = Console()
-    console.print(ranked(program.id, record))
+    console = common.console()
+    console.print(ranked(program.id, record), soft_wrap=False)
     console.print(verdict, markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -10,7 +10,7 @@ from hlotool.cli import common
 from hlotool.cli.common import EntryOption, JsonOption
 
 if TYPE_CHECKING:
-    from hlotool.verification.modules import Result
+    from hlotool.verify_modules import Result
 
 EXAMPLES = """\b
 Examples:
@@ -33,13 +33,15 @@ def verify(
 ) -> None:
     """Run two programs on the same random inputs, and print the largest error. Exits with 3 if they differ."""
     common.configure_jax(target)
+    from hlotool import verify_modules
     from hlotool.files import loading
     from hlotool.report.as_json import SCHEMA, finite
-    from hlotool.verification import modules
 
     common.check_one_pipe(before, after)
     with common.working("Running"):
-        results = modules.verify(loading.load(before, entry), loading.load(after, entry), target, seed, tolerance)
+        results = verify_modules.verify(
+            loading.load(before, entry), loading.load(after, entry), target, seed, tolerance
+        )
     wrong = [str(index) for index, result in enumerate(results) if not result.agrees]
     if as_json:
         document = {"schema": SCHEMA, "seed": seed, "agrees": not wrong, "outputs": [_facts(x) for x in results]}

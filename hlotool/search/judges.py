@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from hlotool.tuning import TIE, Candidate
+from hlotool.verification import deviation
 from hlotool.xla.peers import Peers
 from hlotool.xla.trial import Trial
 
@@ -84,11 +85,4 @@ def verdict_on(seconds: np.ndarray) -> Verdict:
 
 
 def _is_close(actual: np.ndarray, expected: np.ndarray) -> bool:
-    if expected.dtype.kind in "biu":
-        return np.array_equal(actual, expected)
-    bytes_per_part = expected.dtype.itemsize // (2 if expected.dtype.kind == "c" else 1)
-    tolerance = {8: 1e-9, 4: 1e-3}.get(bytes_per_part, 5e-2)
-    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-    actual, expected = actual.astype(wide), expected.astype(wide)
-    finite = np.isfinite(expected)
-    return bool(np.linalg.norm((actual - expected)[finite]) <= tolerance * np.linalg.norm(expected[finite]))
+    return deviation.between(expected, actual).relative <= deviation.usual_tolerance(expected.dtype)

@@ -1,8 +1,6 @@
 """The tactic file: TOML, with one table for each site. Edits keep the user's comments and sequence."""
 
 import contextlib
-import os
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +11,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from hlotool.errors import TacticError
+from hlotool.files import writing
 from hlotool.tactics.record import Pin, Record
 
 FORMAT = 1
@@ -99,17 +98,8 @@ class TacticFile:
                 sites[key] = entry
 
     def save(self) -> None:
-        """An existing file is replaced only by a complete one."""
-        destination = self.path.resolve()
-        try:
-            with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".hlotool-") as folder:
-                draft = Path(folder, "draft")
-                draft.write_bytes(tomlkit.dumps(self.document).encode())
-                if destination.exists():
-                    draft.chmod(destination.stat().st_mode)
-                os.replace(draft, destination)
-        except OSError as error:
-            raise TacticError(f"cannot write {self.path}: {error.strerror}") from None
+        with writing.replacing(self.path) as file:
+            file.write(tomlkit.dumps(self.document).encode())
 
     def _programs(self) -> Any:
         if "programs" not in self.document:
