@@ -24,7 +24,7 @@ except ModuleNotFoundError:
 
 MESH = Mesh(np.reshape(jax.devices(), (4, 2)), ("x", "y"))
 PENCILS = P("x", "y")
-EDGE = 96
+EDGE = 64
 HALO = 2  # cells. A particle may stray one cell less than this from its own
 TIME_STEP = 0.1
 

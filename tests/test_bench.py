@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import pytest
 from typer.testing import CliRunner
 
-from hlotool.bench import arrays, builds, catalog, timing
+from hlotool.bench import arrays, builds, catalog, cost, timing
 from hlotool.bench.progress import Progress
 from hlotool.cli import app
 from hlotool.errors import HlotoolError
@@ -162,11 +162,12 @@ def test_nan_or_another_shape_or_type_is_never_close(actual):
     assert arrays.relative_error(jnp.array(actual), jnp.array([1.0, 2.0])) == float("inf")
 
 
-def test_cost_tells_hlotool_from_xla():
+def test_cost_tells_hlotool_from_xla(monkeypatch):
+    monkeypatch.setattr(cost, "GROWTH", 2)
     plain, exchanging = bench_json("cost", "--layers", "1")["overheads"]["cost"]
     assert plain["counted"]["compiles"] == 1 < exchanging["counted"]["compiles"]
     for row in (plain, exchanging):
-        assert 9 < row["counted"]["large_ops"] / row["counted"]["ops"] < 12
+        assert 1.8 < row["counted"]["large_ops"] / row["counted"]["ops"] < 2.3
         assert row["timed"]["own_seconds"] + row["timed"]["xla_seconds"] < row["timed"]["hlotool_cold_seconds"]
 
 

@@ -77,7 +77,7 @@ def cold_compiles(device: Any) -> Iterator[None]:
     was_enabled = jax.config.jax_enable_compilation_cache
     _enable_disk_cache(False)
     try:
-        shape = jax.ShapeDtypeStruct((8,), "complex64", sharding=jax.sharding.SingleDeviceSharding(device))
+        shape = jax.ShapeDtypeStruct((8,), "complex64", sharding=jax.sharding.make_single_device_sharding(device))
         jax.jit(lambda x: jax.numpy.fft.fft(x * x)).lower(shape).compile()
         yield
     finally:

@@ -74,7 +74,7 @@ def judged(contender: Contender, actual: jax.Array, expected: jax.Array) -> Cont
 
 
 def _shares(job: Job, machine: Machine) -> Sequence[jax.ShapeDtypeStruct]:
-    sharding = jax.sharding.SingleDeviceSharding(machine.devices[0])
+    sharding = jax.sharding.make_single_device_sharding(machine.devices[0])
     return [
         jax.ShapeDtypeStruct(whole.sharding.shard_shape(whole.shape), whole.dtype, sharding=sharding)
         for whole in job.shapes

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, Sharding, SingleDeviceSharding
+from jax.sharding import AxisType, Mesh, NamedSharding, Sharding
 from jax.sharding import PartitionSpec as P
 
 from hlotool.bench.pencils import COLUMNS, ROWS
@@ -88,7 +88,7 @@ class Job:
 
     def _sharding(self, spec: P) -> Sharding:
         is_alone = self.workload.device_count == 1
-        return SingleDeviceSharding(self.devices[0]) if is_alone else NamedSharding(self.mesh, spec)
+        return jax.sharding.make_single_device_sharding(self.devices[0]) if is_alone else NamedSharding(self.mesh, spec)
 
     @contextmanager
     def precision(self) -> Iterator[None]:
