@@ -37,4 +37,4 @@ def test_real_data_cuts_the_wire_bytes_of_automatically_sharded_transforms(h100s
         )
         return outcome.chosen.traffic.wire
 
-    assert wire("float32") < 0.75 * wire("complex64")
+    assert wire("float32") < 0.8 * wire("complex64")

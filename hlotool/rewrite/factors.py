@@ -1,6 +1,7 @@
 """Evaluates a scalar factor. JAX spells that of norm="ortho" from a complex array of the transform's lengths."""
 
 import re
+from collections.abc import Mapping
 
 from hlotool.ir import constants
 from hlotool.ir.builder import Builder
@@ -11,7 +12,7 @@ _MOST_OPS = 16
 _MOST_LENGTHS = 16
 
 
-def value_of(scalar: Node) -> complex | None:
+def value_of(scalar: Node, bound: Mapping[Node, Node] | None = None) -> complex | None:
     if scalar.kind is Kind.CONSTANT and scalar.detail is not None:
         return complex(scalar.detail)
     sources = [scalar]
@@ -19,7 +20,7 @@ def value_of(scalar: Node) -> complex | None:
         if len(sources) < _MOST_OPS:
             sources += node.operands
     spelled = {node: parts for node in sources if (parts := _as_concatenation(node))}
-    value = constants.evaluate(scalar, spelled)
+    value = constants.evaluate(scalar, {**spelled, **(bound or {})})
     return None if value is None else complex(value)
 
 

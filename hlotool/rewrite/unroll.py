@@ -9,7 +9,6 @@ from hlotool.ir.graph import Graph, Kind, Node, in_every_block
 from hlotool.rewrite.log import LEAVE, Log
 from hlotool.rewrite.loops import Count, count_of, inlined, is_users_loop
 from hlotool.rewrite.ranges import most_trips_in_range
-from hlotool.rewrite.scaling import join_scalings
 
 NAME = "unroll"
 _BUDGET = 256  # ops in one unrolled body
@@ -47,7 +46,8 @@ def _unroll_in_block(graph: Graph, log: Log) -> Graph:
             return None
         body = node.regions[1]
         most = min(_MOST_TRIPS, _BUDGET // sum(op.kind is Kind.POINTWISE for op in body.nodes))
-        most = int(min(most, most_trips_in_range(join_scalings(body))))
+        if (in_range := most_trips_in_range(node)) < count.trips:
+            most = min(most, int(in_range), count.trips // 2)  # XLA would dissolve a loop of one trip
         if most < 2 or count.trips < 2:
             return None
         factors = _factors(count.trips, most)
