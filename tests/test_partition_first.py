@@ -25,7 +25,7 @@ from support import (
 )
 
 import hlotool
-from hlotool import offline, partitioning
+from hlotool import offline, partitioning, pipeline
 from hlotool.errors import Declined, HlotoolError
 from hlotool.ir import manual
 from hlotool.ir.graph import Kind
@@ -271,9 +271,10 @@ def test_export_saves_a_program_with_its_partitioning_rules_applied(tmp_path):
     lowered = jax.jit(opaque_round_trip()).lower(x)
     path.write_text(lowered.as_text())
     with pytest.raises(HlotoolError, match=r"hlotool\.export"):
-        offline.optimize_file(path, "cpu", Options())
+        offline.open_file(path, "cpu")
     path.write_text(hlotool.export(lowered))
-    outcome = offline.optimize_file(path, "cpu", Options())
+    source, compiler = offline.open_file(path, "cpu")
+    outcome = pipeline.optimize(source.module, compiler, Options())
     assert outcome.chosen.hlo.count("all-to-all") == 0
     assert_close(run_module(outcome.chosen.module, grid(), x), [np.tanh([s.data for s in x.addressable_shards])])
 
