@@ -11,6 +11,7 @@ from jaxlib.mlir import ir
 from hlotool import source, tuning
 from hlotool.errors import Declined, FallbackWarning, TacticError, first_line
 from hlotool.ir import query
+from hlotool.rewrite import fft_axes
 from hlotool.rewrite.log import LEAVE, Event, Site
 from hlotool.rewrite.plan import Options, Plan, apply_plan, plans_for
 from hlotool.tuning import Candidate, Ranking
@@ -150,12 +151,20 @@ class Workbench:
     def _defaults(self) -> list[Candidate]:
         found: dict[Hashable, Candidate] = {}
         for plan, following in zip(self._plans, [*self._plans[1:], None], strict=False):
-            if candidate := self.candidate(self.pins, plan):
+            if candidate := self._within_scratch(plan):
                 found.setdefault(_identity(candidate), candidate)
                 woken = plan.idle - following.idle if following else frozenset()
                 if not any(site.rewrite in woken for site in candidate.log.sites.values()):
                     break
         return [candidate for candidate in found.values() if candidate.log.fired]
+
+    def _within_scratch(self, plan: Plan) -> Candidate | None:
+        """A merged FFT can need one more whole array, which should not cost the program its other rewrites."""
+        candidate = self.candidate(self.pins, plan)
+        if candidate and candidate.log.has(fft_axes.MERGE) and tuning.needs_more_scratch(candidate, self.original):
+            apart = {key: LEAVE for key, site in candidate.log.sites.items() if site.rewrite == fft_axes.MERGE}
+            return self.candidate({**apart, **self.pins}, plan)
+        return candidate
 
     @contextmanager
     def _fallback(self, stage: str) -> Iterator[None]:

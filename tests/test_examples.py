@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from hlotool import pipeline
-from hlotool.ir import files
+from hlotool.files import loading
 from hlotool.rewrite.plan import Options
-from hlotool.xla.compiler import ModuleCompiler, new_context
+from hlotool.xla.compiler import ModuleCompiler
 from hlotool.xla.targets import Target
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -48,6 +48,6 @@ def test_example_agrees_with_jax(example, tmp_path):
 def test_the_saved_fft_gains_on_the_h100(h100s):
     path = EXAMPLES / "pencil_ifft.mlir"
     assert "loc(" not in path.read_text()
-    outcome = pipeline.optimize(files.load(path, new_context()), ModuleCompiler(Target(tuple(h100s))), Options())
+    outcome = pipeline.optimize(loading.load(path).module, ModuleCompiler(Target(tuple(h100s))), Options())
     assert outcome.original.traffic.arguments == 2048**3
     assert outcome.chosen.traffic.memory <= 0.71 * outcome.original.traffic.memory

@@ -18,13 +18,14 @@ from hlotool.bench.progress import Progress
 from hlotool.bench.results import Row
 from hlotool.bench.settings import Settings
 from hlotool.bench.timing import seconds_of
-from hlotool.ir import files, query
+from hlotool.files import loading
+from hlotool.ir import query
 from hlotool.ir.emit import emit
 from hlotool.ir.lift import lift
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.plan import Plan, apply_plan, plans_for
 from hlotool.xla import meter
-from hlotool.xla.compiler import LoweredCompiler, new_context
+from hlotool.xla.compiler import LoweredCompiler
 
 GROWTH = 10
 
@@ -78,12 +79,13 @@ def _passes_alone(compiler: LoweredCompiler, plan: Plan) -> tuple[int, float, in
     """In a fresh process, whose peak memory owes nothing to tracing or to XLA."""
     with tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
         path = Path(folder, "module.mlirbc")
-        files.save(compiler.module, path)
+        with path.open("wb") as file:
+            compiler.module.operation.write_bytecode(file)
         return in_fresh_process(_run_passes, path, plan)
 
 
 def _run_passes(path: Path, plan: Plan) -> tuple[int, float, int]:
-    module = files.load(path, new_context())
+    module = loading.load(path).module
     before, start = _peak_memory(), time.perf_counter()
     with module.context:
         graph = lift(module)

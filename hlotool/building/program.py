@@ -1,4 +1,7 @@
-"""Settles the tactics of one program, from a tactic file, a stored record, tuning or counts, alike on every host."""
+"""Settles the tactics of one program, from a tactic file, a stored record, tuning or counts, alike on every host.
+
+Tuning and tactic files are imported where they are used, so that a warm start does not wait for them.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -16,9 +19,7 @@ from hlotool.errors import FallbackWarning, HlotoolError, TacticError
 from hlotool.pipeline import PROGRAM, Outcome, Workbench
 from hlotool.rewrite.log import LEAVE, Site
 from hlotool.rewrite.plan import Options
-from hlotool.search import descent
 from hlotool.settings import Settings
-from hlotool.tactics.file import TacticFile, editing
 from hlotool.tactics.record import Pin, Record
 from hlotool.tuning import Ranking
 from hlotool.xla import environment
@@ -43,6 +44,8 @@ def filed_record(settings: Settings, program_id: str, target: Target) -> Record 
     """What the user's tactic file has for a program."""
     if settings.tactics is None or (settings.tune and not settings.tactics.exists()):
         return None
+    from hlotool.tactics.file import TacticFile
+
     file = TacticFile.load(settings.tactics)
     file.check_device(target.devices[0].device_kind)
     record = file.records().get(program_id)
@@ -147,6 +150,8 @@ class Program:
     def file(self, record: Record) -> None:
         """After tuning, adds the program to the tactic file."""
         if self.settings.tune and self.settings.tactics and self.filed is None and self.peers.is_first:
+            from hlotool.tactics.file import editing
+
             with editing(self.settings.tactics, self.target.devices[0].device_kind) as file:
                 file.add(self.id, record)
 
@@ -156,6 +161,8 @@ class Program:
     def _chosen(self, arguments: Sequence[Any] | None) -> Outcome:
         bench = self._bench(self.target.cache_bytes)
         if self.settings.tune:
+            from hlotool.search import descent
+
             return descent.tune(bench, self.peers, self.settings.budget, arguments)
         return bench.outcome(bench.choose())
 

@@ -68,6 +68,10 @@ def mesh_size(mesh: ir.OpView) -> int:
 
 
 def source_line(location: ir.Location | None) -> str:
-    """The innermost `file:line` of a location, or nothing."""
-    match = re.search(r'"([^"]+)":(\d+):\d+', str(location or ""))
-    return f"{match[1]}:{match[2]}" if match else ""
+    """The innermost `file:line` outside installed packages, else the innermost of all, or nothing."""
+    frames = re.findall(r'"([^"]+)":(\d+):\d+', str(location or ""))
+    if not frames:
+        return ""
+    file, line = next((frame for frame in frames if not re.search(r"(site|dist)-packages", frame[0])), frames[0])
+    raw = re.sub(rb"\\(\\|[0-9A-F]{2})", lambda m: m[1] if m[1] == b"\\" else bytes([int(m[1], 16)]), file.encode())
+    return f"{raw.decode(errors='replace')}:{line}"  # MLIR prints bytes outside ASCII as \XX

@@ -94,8 +94,8 @@ def _merge_in_block(graph: Graph, log: Log, separate_origins: bool) -> Graph:
         what = f"FFTs of lengths {sorted(fft.detail.lengths[0] for fft in ffts)}"
         origin = node.detail.origin if chain.has_one_origin else _Merged()
         if chain.has_one_origin:
-            default = LEAVE if is_cheaper or isinstance(origin, _Merged) else "split"
-            if log.choose(SPLIT, what, node, ["split"], default) != LEAVE:
+            has_site = not isinstance(origin, _Merged)  # the site that merged it has decided
+            if has_site and log.choose(SPLIT, what, node, ["split"], LEAVE if is_cheaper else "split") != LEAVE:
                 log.fire(SPLIT, f"{len(ffts)} FFTs in place of one", node)
                 return None
         elif log.choose(MERGE, what, node, ["merge"], "merge" if is_cheaper else LEAVE) == LEAVE:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax.extend.mlir
 import numpy as np
 from jaxlib import xla_client
 from jaxlib.mlir import ir
@@ -48,6 +47,8 @@ class Partitioned:
 
 def partition(module: ir.Module, target: Target, options: Mapping[str, Any]) -> Partitioned:
     """Calls XLA directly, because a hit in JAX's compilation cache would dump nothing."""
+    import jax.extend.mlir  # slow to import, and a warm start never needs it
+
     with tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
         dumping = {
             "xla_dump_to": folder,
