@@ -14,10 +14,10 @@ from hlotool.ir import query
 from hlotool.rewrite import fft_axes
 from hlotool.rewrite.log import LEAVE, Event, Site
 from hlotool.rewrite.plan import Options, Plan, apply_plan, plans_for
+from hlotool.tactics.record import PROGRAM
 from hlotool.tuning import Candidate, Ranking
 from hlotool.xla.compiler import Compiler
 
-PROGRAM = "program"  # the site that holds all others
 REWRITE = "rewrite"
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DEFAULT_BUDGET = 60.0  # seconds
+LEAVE = "none"  # the tactic that every site has
 
 
 @dataclass(frozen=True)

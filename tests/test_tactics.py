@@ -22,6 +22,7 @@ from hlotool.ir.builder import Builder
 from hlotool.search import judges
 from hlotool.settings import Settings
 from hlotool.tactics.file import TacticFile, editing
+from hlotool.tactics.record import Pin, Record
 from hlotool.xla.compiler import LoweredCompiler
 from hlotool.xla.trial import Trial
 
@@ -126,6 +127,14 @@ def test_set_and_merge(path, tmp_path):
     ]
     other.write_text(FORMAT_1.replace('"cpu"', '"NVIDIA H100"'))
     assert "NVIDIA H100" in str(command("tactics", "merge", path, other, "-o", merged).exception)
+
+
+def test_records_that_leave_the_program_alone_agree_whatever_else_they_list():
+    def record(program, **sites):
+        return Record("f", 0, {key: Pin(tactic) for key, tactic in {"program": program, **sites}.items()})
+
+    assert record("none").builds_like(record("none", tiling="tile-2"))
+    assert not record("rewrite").builds_like(record("rewrite", tiling="tile-2"))
 
 
 def test_a_file_from_another_device_is_refused(path):

@@ -21,6 +21,8 @@ from hlotool.pipeline import Outcome
 from hlotool.rewrite.log import Event, Log, Site
 from hlotool.tuning import Candidate, Ranking
 
+_LARGEST_BYTES = 128 << 20
+
 
 @dataclass(frozen=True)
 class _Described:
@@ -58,11 +60,22 @@ def build(program: Program) -> Outcome:
     if program.is_repeatable(outcome):
         if plan is None:
             plans.save(store, plan_key, StoredPlan(record_of(outcome), {}))
-        store.put(key, program.name, _dumped(outcome))
+        if payload := _dumped(outcome):
+            store.put(key, program.name, payload)
     return outcome
 
 
-def _dumped(outcome: Outcome) -> bytes:
+class _Bounded(io.BytesIO):
+    """Stops growing where a copy of a module's constants would strain the memory."""
+
+    overflowed = False
+
+    def write(self, content: Any, /) -> int:
+        self.overflowed |= self.tell() + len(content) > _LARGEST_BYTES
+        return len(content) if self.overflowed else super().write(content)
+
+
+def _dumped(outcome: Outcome) -> bytes | None:
     def described(candidate: Candidate) -> list[Any]:
         sizes = candidate.executable.memory_analysis()
         return [candidate.text, {name: getattr(sizes, name) for name in dir(sizes) if name.endswith("_in_bytes")}]
@@ -75,11 +88,11 @@ def _dumped(outcome: Outcome) -> bytes:
         "sites": [asdict(ranking) for ranking in outcome.sites],
         "cache_bytes": outcome.cache_bytes,
     }
-    file = io.BytesIO()
+    file = _Bounded()
     file.write(json.dumps(fields).encode() + b"\n")
     if outcome.is_rewritten:
         outcome.chosen.module.operation.write_bytecode(file)
-    return file.getvalue()
+    return None if file.overflowed else file.getvalue()
 
 
 def _restored(payload: bytes, program: Program) -> Outcome:

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from hlotool.errors import TacticError
 from hlotool.ir import query
 from hlotool.ir.graph import Graph, Node
-
-LEAVE = "none"
+from hlotool.settings import LEAVE
 
 
 @dataclass(frozen=True)

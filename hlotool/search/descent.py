@@ -26,7 +26,14 @@ _FINAL_SHARE = 0.15  # of the budget, kept for the last race
 def tune(bench: Workbench, peers: Peers, budget: float, arguments: Sequence[Any] | None = None) -> Outcome:
     """Without the `arguments` of a call, it runs on noise. Sites that `bench` has pinned stay as they are."""
     deadline = time.monotonic() + budget * (1 - _FINAL_SHARE)
-    counted = bench.choose()
+    counted, defaults = bench.choose(), bench.defaults()
+    # Hosts must run the same programs in the same sequence, so all start from the first host's choice.
+    place = next((index for index, candidate in enumerate(defaults) if candidate is counted), None)
+    (first, place), *others = peers.gather([[candidate.log.chosen for candidate in defaults], place])
+    if any(chosen != first for chosen, _ in others):
+        bench.fail("the hosts found different rewrites, so none was timed")
+        return bench.outcome(counted)
+    counted = bench.original if place is None else defaults[place]
     with _progress(bench.name) as status:
         search = _Search(bench, _judge(bench, peers, budget, arguments), peers, deadline, status)
         return search.run(counted)

@@ -3,6 +3,10 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from hlotool.settings import LEAVE
+
+PROGRAM = "program"  # the site that holds all others
+
 
 @dataclass(frozen=True)
 class Pin:
@@ -26,6 +30,8 @@ class Record:
         return {key: pin.tactic for key, pin in self.sites.items()}
 
     def builds_like(self, other: "Record") -> bool:
+        if self.pins.get(PROGRAM) == other.pins.get(PROGRAM) == LEAVE:
+            return True
         return (self.cache_bytes, self.pins) == (other.cache_bytes, other.pins)
 
     def to_json(self) -> dict[str, Any]:
