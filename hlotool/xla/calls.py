@@ -70,11 +70,11 @@ class Call:
     def identity(self) -> dict[str, Any]:
         """The signature and the function, as values that `describe` takes."""
         structure = self._structure
-        names = config.trace_context_names()
+        # Importing parts of JAX adds settings, which start off.
         settings = {
             name: value
-            for name, value in zip(names, config.trace_context(), strict=False)
-            if "user_context" not in name
+            for name, value in zip(config.trace_context_names(), config.trace_context(), strict=False)
+            if "user_context" not in name and value is not None and value is not False
         }
         return {
             "function": self._jitted._fun,

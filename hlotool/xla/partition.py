@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxlib import xla_client
+from jaxlib import _jax, xla_client
 from jaxlib.mlir import ir
 
 from hlotool.errors import Declined
@@ -47,8 +47,6 @@ class Partitioned:
 
 def partition(module: ir.Module, target: Target, options: Mapping[str, Any]) -> Partitioned:
     """Calls XLA directly, because a hit in JAX's compilation cache would dump nothing."""
-    import jax.extend.mlir  # slow to import, and a warm start never needs it
-
     with tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
         dumping = {
             "xla_dump_to": folder,
@@ -71,7 +69,7 @@ def partition(module: ir.Module, target: Target, options: Mapping[str, Any]) -> 
     listed = _with_listed_groups(wire.first(proto, _MODULE), groups)
     count = len(target.devices)
     return Partitioned(
-        ir.Module.parse(jax.extend.mlir.hlo_to_stablehlo(listed), module.context),
+        ir.Module.parse(_jax.mlir.hlo_to_stablehlo(listed), module.context),
         kinds,
         tuple(_tiling(sharding, count) for sharding in executable.get_parameter_shardings() or ()),
         tuple(_tiling(sharding, count) for sharding in executable.get_output_shardings() or ()),
