@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 from programs import pencils
-from support import check, check_per_device, exchange, noise
+from support import P, assert_close, check, check_per_device, exchange, grid, noise, optimized, placed, sharded
 
 from hlotool.ir.graph import Kind
 from hlotool.rewrite.plan import Plan, apply_plan
@@ -123,3 +123,12 @@ def test_every_tile_length_that_a_site_offers_is_right():
 )
 def test_tile_length_fits_the_cache_and_prefers_a_divisor(extent, bytes_per_index, length):
     assert tile_length(extent, bytes_per_index, CACHE) == length
+
+
+def test_a_scan_over_transforms_does_not_tile_its_stacked_output(small_cache):
+    mesh, stacked = grid(), P(None, "z", "y")
+    function = sharded(lambda x: lax.scan(lambda _, block: (None, pencils(block)), None, x)[1], mesh, stacked, stacked)
+    x = placed(noise((4, 72, 60, 96)), mesh, stacked)
+    outcome = optimized(function, x)
+    assert outcome.chosen.log.has("tiling") and outcome.chosen.traffic.scratch <= outcome.original.traffic.scratch
+    assert_close(outcome.chosen.executable(x), outcome.original.executable(x))
