@@ -82,9 +82,9 @@ class Workbench:
                     best = candidate
         return best
 
-    def follow_pins(self) -> Candidate:
+    def follow_pins(self, binding: bool) -> Candidate:
         """What the pins ask for, whatever it costs."""
-        candidate = None if self.pins.get(PROGRAM) == LEAVE else self.candidate(self.pins)
+        candidate = None if self.pins.get(PROGRAM) == LEAVE else self.candidate(self.pins, binding=binding)
         if candidate and (reason := tuning.why_unsafe(candidate, self.original, self.compiler)):
             self.fail(f"the pinned tactics were not used, because {reason}")
             return self.original
@@ -94,12 +94,15 @@ class Workbench:
         """One for each plan that gives another program."""
         return self._defaults
 
-    def candidate(self, pins: Mapping[str, str], plan: Plan | None = None) -> Candidate | None:
-        """None if nothing applies, or a rewrite fails. Unpinned sites follow the plan."""
+    def candidate(self, pins: Mapping[str, str], plan: Plan | None = None, binding: bool = False) -> Candidate | None:
+        """None if nothing applies, or a rewrite fails. Unpinned sites follow the plan.
+
+        One site's tactic can change what later ones offer, so only a user's pins are `binding`.
+        """
         if not self._plans or self._source is None:
             return None
         with self.original.module.context, self._fallback("a rewrite"):
-            log = self._source.log.fork(pins)
+            log = self._source.log.fork(pins, binding)
             rewritten = apply_plan(self._source.graph, plan or self._plans[-1], log)
             self._outcome.declined = list(dict.fromkeys([*self._outcome.declined, *log.declined]))
             identity = _identity(Candidate(self.original.module, None, self.original.target, log))

@@ -232,6 +232,16 @@ def test_compile_only_gpus_are_tuned_by_counts_with_a_folder_for_xlas_autotuner(
     assert "fft" in hlotool.jit(function, tactics=path, strict_tactics=True).lower(x).compile().as_text()
 
 
+def test_only_a_users_pin_must_be_a_tactic_of_its_site(path):
+    x = noise((60, 50))
+    site = next(key for key in record_into(path, by_axis, x).sites if key.startswith("merge"))
+    program = program_of(by_axis, x)
+    assert record_of(program.settle(Record("f", 0, {site: Pin("gone")}))).pins[site] == "merge"
+    path.write_text(path.read_text().replace('"merge"', '"gone"'))
+    with pytest.raises(TacticError, match=f'{site} = "gone".*none, merge'):
+        program_of(by_axis, x, tactics=path).settle()
+
+
 def test_xlas_autotuning_is_saved_and_replayed_on_a_gpu(path, gpu):
     def function(x):
         return by_axis(x.astype("complex64")).real @ x.T

@@ -173,9 +173,9 @@ class Program:
 
         try:
             bench = self._bench(record.cache_bytes or None, record.pins)
-            outcome = bench.outcome(bench.follow_pins(), as_recorded)
+            outcome = bench.outcome(bench.follow_pins(binding=record is self.filed), as_recorded)
         except TacticError as error:
-            raise TacticError(f"{self.settings.tactics or 'the stored plan'}: programs.{self.id}: {error}") from None
+            raise TacticError(f"{self.settings.tactics}: programs.{self.id}: {error}") from None
         if record is self.filed:
             self._check_sites(record, outcome)
         return replace(outcome, lost=[])

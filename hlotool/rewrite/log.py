@@ -42,6 +42,7 @@ class Log:
     declined: list[Event] = field(default_factory=list)
     sites: dict[str, Site] = field(default_factory=dict)
     _alike: Counter[str] = field(default_factory=Counter)
+    binding: bool = True  # else a pin that its site does not offer is passed over
 
     def fire(self, rewrite: str, text: str, at: Node) -> None:
         self.fired.append(Event(rewrite, text, query.source_line(at.location)))
@@ -79,11 +80,13 @@ class Log:
         self.fired += trial.fired
         return rewritten
 
-    def fork(self, pins: Mapping[str, str]) -> "Log":
-        return Log(pins, list(self.fired), list(self.declined), dict(self.sites), self._alike.copy())
+    def fork(self, pins: Mapping[str, str], binding: bool = True) -> "Log":
+        return Log(pins, list(self.fired), list(self.declined), dict(self.sites), self._alike.copy(), binding)
 
     def _decide(self, site: Site) -> str:
         chosen = self.pins.get(site.key, site.chosen)
+        if chosen not in site.tactics and not self.binding:
+            chosen = site.chosen
         if chosen not in site.tactics:
             raise TacticError(
                 f'{site.key} = "{chosen}" is no tactic of that site. Choose from: {", ".join(site.tactics)}'
