@@ -9,8 +9,6 @@ from hlotool.xla import hlo
 from hlotool.xla.compiler import Compiler
 from hlotool.xla.partition import partition
 
-_PYTHON_CALLBACKS = ("CustomSPMDPartitioning", "InspectSharding")
-
 
 def partitioned(module: ir.Module, compiler: Compiler) -> ir.Module:
     """An equivalent module that is one fully manual computation. Raises `Declined` if that is not proved."""
@@ -21,7 +19,7 @@ def partitioned(module: ir.Module, compiler: Compiler) -> ir.Module:
 
 def has_partitioning_callback(module: ir.Module) -> bool:
     """Such a call holds an address in the process that lowered it."""
-    return any(query.call_target(operation) in _PYTHON_CALLBACKS for operation in query.nested(module.operation))
+    return any(query.call_target(op) in names.PARTITIONING_CALLBACKS for op in query.nested(module.operation))
 
 
 def has_anchor(compiled: str) -> bool:

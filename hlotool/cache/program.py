@@ -4,7 +4,7 @@ import hashlib
 
 from jaxlib.mlir import ir, passmanager
 
-_PYTHON_RULES = ("CustomSPMDPartitioning", "InspectSharding")
+from hlotool.ir import names
 
 
 class _Hasher:
@@ -24,7 +24,10 @@ def digest(module: ir.Module, blank_rules: bool = False) -> str:
 
     def blank(operation: ir.Operation) -> ir.WalkResult:
         attributes = operation.attributes
-        if operation.name == "stablehlo.custom_call" and attributes["call_target_name"].value in _PYTHON_RULES:
+        if (
+            operation.name == "stablehlo.custom_call"
+            and attributes["call_target_name"].value in names.PARTITIONING_CALLBACKS
+        ):
             attributes["backend_config"] = ir.StringAttr.get("")
         return ir.WalkResult.ADVANCE
 

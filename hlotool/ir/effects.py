@@ -56,7 +56,7 @@ class Classifier:
 def _custom_call_effect(operation: ir.OpView) -> Effect:
     attributes = query.attributes_of(operation)
     target = attributes["call_target_name"].value
-    if "has_side_effect" in attributes and attributes["has_side_effect"].value:
+    if query.declares_side_effect(operation):
         return Effect.UNKNOWN
     if target in names.ANNOTATION_TARGETS:
         return Effect.ANNOTATION

@@ -49,6 +49,9 @@ CONTROL_FLOW = _in_dialect("stablehlo", "case if while")
 
 ANNOTATIONS = _in_dialect("sdy", "propagation_barrier reshard sharding_constraint sharding_group")
 
+# Custom calls that hold the address of a Python function, which the partitioner calls.
+PARTITIONING_CALLBACKS = ("CustomSPMDPartitioning", "InspectSharding")
+
 ENTER_MANUAL = "SPMDFullToShardShape"
 LEAVE_MANUAL = "SPMDShardToFullShape"
 ANNOTATION_TARGETS = frozenset({"Sharding", ENTER_MANUAL, LEAVE_MANUAL})

@@ -45,6 +45,10 @@ def call_target(operation: ir.OpView) -> str | None:
     return operation.attributes["call_target_name"].value if is_custom else None
 
 
+def declares_side_effect(operation: ir.OpView) -> bool:
+    return "has_side_effect" in operation.attributes and operation.attributes["has_side_effect"].value
+
+
 def device_counts(module: ir.Module) -> tuple[int, int]:
     """The module's replicas and partitions."""
     attributes = attributes_of(module.operation)

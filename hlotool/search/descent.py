@@ -144,8 +144,7 @@ def _obstacle(bench: Workbench, arguments: Sequence[Any] | None) -> str | None:
 def _has_side_effect(operation: Any) -> bool:
     if query.call_target(operation) is None:
         return query.name_of(operation).partition(".")[2] in ("infeed", "outfeed", "send", "recv")
-    declared = query.attributes_of(operation).get("has_side_effect")
-    return (declared is not None and declared.value) or "callback" in (query.call_target(operation) or "")
+    return query.declares_side_effect(operation) or "callback" in (query.call_target(operation) or "")
 
 
 @contextmanager

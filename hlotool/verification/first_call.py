@@ -44,7 +44,7 @@ def verify_call(outcome: Outcome, leaves: Sequence[Any], name: str) -> None:
 
 def _has_effectful_call(outcome: Outcome) -> bool:
     calls = (op for op in query.nested(outcome.original.module.operation) if query.call_target(op))
-    return any("has_side_effect" in op.attributes and op.attributes["has_side_effect"].value for op in calls)
+    return any(map(query.declares_side_effect, calls))
 
 
 def _run(compiled: Any, leaves: Sequence[Any]) -> Any:

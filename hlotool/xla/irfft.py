@@ -10,6 +10,8 @@ import jax
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
+from hlotool.xla.compiler import copy_of
+
 _DTYPES = {"complex<f32>": "complex64", "complex<f64>": "complex128"}
 
 
@@ -18,14 +20,9 @@ def without_symmetrizing(module: ir.Module) -> ir.Module:
     matches = [index for index, op in enumerate(module.body.operations) if _is_jax_irfft(op, module.context)]
     if not matches:
         return module
-    copy = ir.Module.create(module.operation.location)
-    for index in range(len(module.operation.attributes)):
-        attribute = module.operation.attributes[index]
-        copy.operation.attributes[attribute.name] = attribute.attr
-    with ir.InsertionPoint(copy.body):
-        clones = [operation.operation.clone() for operation in module.body.operations]
+    copy = copy_of(module)
     for index in matches:
-        block = clones[index].regions[0].blocks[0]
+        block = copy.body.operations[index].regions[0].blocks[0]
         *added, fft, _ = block.operations
         fft.operands[0] = block.arguments[0]
         for operation in reversed(added):
