@@ -1,17 +1,13 @@
 """Every example runs as its users run it, and hlotool does rewrite it."""
 
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-
-from hlotool import pipeline
-from hlotool.files import loading
-from hlotool.rewrite.plan import Options
-from hlotool.xla.compiler import ModuleCompiler
-from hlotool.xla.targets import Target
+from cli_support import hlotool_cli  # noqa: F401
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -33,7 +29,16 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
-@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
+def examples(suffix):
+    return pytest.mark.parametrize("example", sorted(EXAMPLES.rglob(f"*{suffix}")), ids=lambda path: path.name)
+
+
+def test_every_example_is_of_a_kind_that_is_run():
+    files = [path for path in EXAMPLES.rglob("[!.]*") if path.is_file() and "__pycache__" not in path.parts]
+    assert {path.suffix for path in files} == {".py", ".mlir"}
+
+
+@examples(".py")
 def test_example_agrees_with_jax(example, tmp_path):
     if "import jaxdecomp" in example.read_text():
         pytest.importorskip("jaxdecomp")
@@ -45,9 +50,13 @@ def test_example_agrees_with_jax(example, tmp_path):
     assert "rewritten: True" in process.stdout
 
 
-def test_the_saved_fft_gains_on_the_h100(h100s):
-    path = EXAMPLES / "pencil_ifft.mlir"
-    assert "loc(" not in path.read_text()
-    outcome = pipeline.optimize(loading.load(path).module, ModuleCompiler(Target(tuple(h100s))), Options())
-    assert outcome.original.traffic.arguments == 2048**3
-    assert outcome.chosen.traffic.memory <= 0.71 * outcome.original.traffic.memory
+@examples(".mlir")
+def test_a_saved_module_gains_on_the_h100(example, h100s, hlotool_cli):
+    assert "loc(" not in example.read_text()
+    ran = hlotool_cli("optimize", example, "--target", "h100", "-o", "faster.mlir", "--report", "report.json")
+    report = json.loads(Path("report.json").read_text())
+    assert (ran.code, report["status"]) == (0, "rewritten")
+    if example.name == "pencil_ifft.mlir":  # the README quotes these
+        memory = report["figures"]["memory_bytes"]
+        assert report["figures"]["argument_bytes"]["before"] == 2048**3
+        assert memory["after"] <= 0.71 * memory["before"]
