@@ -10,7 +10,7 @@ from typing import Any
 
 import hlotool
 from hlotool.errors import HlotoolError
-from hlotool.xla import gpus, targets
+from hlotool.xla import gpus, running, targets
 
 DEVICES = 8  # the most that a workload uses
 _PACKAGES = ("jax", "jaxlib", "jaxdecomp", "enzyme-ad")
@@ -39,7 +39,7 @@ class Machine:
     def memory_for(self, devices: int) -> int:
         """The bytes that this many devices have between them."""
         if self.platform == "cpu":
-            return _host_memory()
+            return running.host_memory()
         return devices * self.devices[0].memory_stats()["bytes_limit"]
 
     def description(self) -> dict[str, Any]:
@@ -49,8 +49,8 @@ class Machine:
             "devices": len(self.devices),
             "can_run": self.can_run,
             "processor": _processor(),
-            "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
-            "memory_bytes": _host_memory(),
+            "cores": targets.cores(),
+            "memory_bytes": running.host_memory(),
             "system": f"{platform.system()} {platform.machine()}",
             "xla_flags": os.environ.get("XLA_FLAGS", ""),
             "versions": {"hlotool": hlotool.__version__, **_installed(), "python": platform.python_version()},
@@ -67,10 +67,6 @@ def machine_for(target: str | None) -> Machine:
         gpus.require_cuda_plugin(target)
         raise HlotoolError("JAX finds no GPU. Use --target h100 or a100 for counts without one, or --target cpu.")
     return Machine(target, targets.attached("gpu")[:DEVICES])
-
-
-def _host_memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def _processor() -> str:

@@ -56,7 +56,7 @@ class _Reader:
         texts += self._attributes(name, attributes)
         if name == "sdy.mesh":
             texts.insert(0, f"@{attributes['sym_name'].value}")
-        has_effect = "has_side_effect" in attributes and attributes["has_side_effect"].value
+        holds_effect = any(op.is_ordered for body in bodies for op in body.ops)
         return Op(
             name.removeprefix("stablehlo.").removeprefix("func."),
             ", ".join(_type(result.type) for result in operation.results),
@@ -64,7 +64,7 @@ class _Reader:
             tuple(values[operand] for operand in operation.operands),
             tuple(bodies),
             source,
-            is_ordered=has_effect or any(op.is_ordered for body in bodies for op in body.ops),
+            is_ordered=holds_effect or query.declares_side_effect(operation),
         )
 
     def _function(self, name: str) -> Body:

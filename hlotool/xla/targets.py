@@ -44,9 +44,9 @@ class Target:
         """
         if self.platform != "cpu" or len({device.process_index for device in self.devices}) > 1:
             return None
-        cores = _cores() // len(self.devices)
+        own = cores() // len(self.devices)
         # A device with several cores forks and joins in every kernel, which takes larger tiles to pay for.
-        return _l2_bytes() * (_FORKED_TILE * cores if cores > 1 else 1)
+        return _l2_bytes() * (_FORKED_TILE * own if own > 1 else 1)
 
 
 def request_cpu_devices(count: int) -> None:
@@ -56,7 +56,7 @@ def request_cpu_devices(count: int) -> None:
     except RuntimeError:
         return
     if jax.__version__.startswith("0.11."):
-        os.environ.setdefault("PJRT_NPROC", str(max(4 * count, _cores())))  # its FFT deadlocks on few threads
+        os.environ.setdefault("PJRT_NPROC", str(max(4 * count, cores())))  # its FFT deadlocks on few threads
 
 
 def by_name(name: str | None, count: int) -> Target:
@@ -84,7 +84,7 @@ def attached(platform: str) -> Sequence[Any]:
         return ()
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
