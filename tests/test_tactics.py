@@ -19,7 +19,7 @@ from hlotool.cache.store import Store
 from hlotool.cli import app
 from hlotool.errors import FallbackWarning, TacticError
 from hlotool.ir.builder import Builder
-from hlotool.search import judges
+from hlotool.search import descent, judges
 from hlotool.settings import Settings
 from hlotool.tactics.file import TacticFile, editing
 from hlotool.tactics.record import Pin, Record
@@ -230,6 +230,26 @@ def test_compile_only_gpus_are_tuned_by_counts_with_a_folder_for_xlas_autotuner(
     options = program_of(function, x, tactics=path).compiler.options
     assert str(path) + ".autotune" in options.values() and "AUTOTUNE_CACHE_MODE_READ" in options.values()
     assert "fft" in hlotool.jit(function, tactics=path, strict_tactics=True).lower(x).compile().as_text()
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_tuning_by_counts_leaves_overlap_as_the_user_set_it(h100s, asked):
+    mesh = grid(2, 2, h100s)
+    x = shaped((256, 256, 256), "complex64", mesh)
+    outcome = program_of(sharded(pencils, mesh), x, tune=True, overlap=asked, exact=True).settle()
+    assert [ranking.costs for ranking in outcome.sites if ranking.site.rewrite == "overlap"] == [{}, {}]
+    assert outcome.chosen.log.has("overlap") == asked
+
+
+def test_a_tune_that_fails_leaves_no_empty_folder(path, h100s, monkeypatch):
+    def interrupt(*_):
+        assert path.with_name("tactics.toml.autotune").is_dir()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(descent, "tune", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        program_of(by_axis, shaped((6, 5), "complex64", grid(1, 1, h100s)), tune=True, tactics=path).settle()
+    assert not list(path.parent.iterdir())
 
 
 def test_only_a_users_pin_must_be_a_tactic_of_its_site(path):

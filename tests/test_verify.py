@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cli_support import NEGATE, assert_refused, function_text, hlotool_cli, round_trip, round_trip_lowered  # noqa: F401
+from jax.experimental import io_callback
 from jax.sharding import PartitionSpec as P
 from programs import pencils_in_place
 from support import assert_close, grid, noise, optimized, placed, shaped, sharded
 
+import hlotool
 from hlotool.verification import deviation
 from hlotool.verification.first_call import MismatchError, verify_call
 
@@ -124,17 +126,38 @@ def test_a_first_call_names_the_output_that_differs():
         verify_call(outcome, [x], "step")
 
 
-def test_a_first_call_repeats_no_side_effect():
+def test_a_first_call_compares_outputs_of_every_kind():
+    def step(x, unused, scale, key):
+        count = jax.grad(lambda n: 0.0, allow_int=True)(1)
+        return sharded(round_trip, grid())(x) * scale, count, x[:0], jax.random.fold_in(key, 1), None
+
+    args = argument(), np.ones(3), 2.0, jax.random.key(0)
+    assert optimized(step, *args).is_rewritten
+    assert_close(hlotool.jit(step, verify=True)(*args)[0], 2 * np.sin(argument()))
+
+
+def test_the_blocks_of_an_array_share_one_scale():
+    found = deviation.between_blocks([np.array([1e-9]), np.array([4.0])], [np.array([-1e-9]), np.array([4.0])])
+    assert (found.largest, found.scale, found.finite) == (2e-9, 4.0, 2)
+
+
+@pytest.mark.parametrize("is_pure", [False, True])
+@pytest.mark.parametrize(
+    ("option", "warning", "message"),
+    [("verify", RuntimeWarning, "step was not verified"), ("tune", hlotool.FallbackWarning, "step is tuned by counts")],
+)
+def test_neither_verifying_nor_tuning_repeats_a_callback(is_pure, option, warning, message):
     calls = []
 
-    def step(x):
-        jax.debug.callback(calls.append, 1)
-        return x
+    def note(value):
+        calls.append(1)
+        return value
 
-    x = argument()
-    outcome = optimized(step, x)
-    outcome.chosen = replace(outcome.original)
-    with pytest.warns(RuntimeWarning, match="step was not verified"):
-        verify_call(outcome, [x], "step")
+    def step(x, offset):
+        offset = (jax.pure_callback if is_pure else io_callback)(note, offset, offset)
+        return jnp.fft.ifft(jnp.fft.ifft(x, axis=0), axis=1) + offset
+
+    with pytest.warns(warning, match=f"{message}.*side effects"):
+        jax.block_until_ready(hlotool.jit(step, **{option: True})(noise((60, 50)), np.float32(1)))
     jax.effects_barrier()
-    assert calls == []
+    assert calls == [1]

@@ -3,8 +3,10 @@
 Tuning and tactic files are imported where they are used, so that a warm start does not wait for them.
 """
 
+import os
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -27,7 +29,7 @@ from hlotool.xla.compiler import Compiler
 from hlotool.xla.peers import Peers
 from hlotool.xla.targets import Target
 
-_ID_LENGTH = 12
+_PROGRAM_ID_LENGTH = 12  # a part of the tactic file's format
 
 
 def record_of(outcome: Outcome) -> Record:
@@ -63,6 +65,13 @@ def autotune_folder(tactics: Path) -> Path:
     return tactics.with_name(f"{tactics.name}.autotune")
 
 
+def _remove_if_empty(folder: Path) -> None:
+    """XLA may have made folders of its own inside."""
+    for inner, _, _ in os.walk(folder, topdown=False):
+        with suppress(OSError):
+            os.rmdir(inner)
+
+
 @dataclass
 class Program:
     module: ir.Module
@@ -89,7 +98,7 @@ class Program:
     @cached_property
     def id(self) -> str:
         """Names it in a tactic file. Exact mode has other sites."""
-        return digest_of(f"{self.digest} {self.settings.exact}")[:_ID_LENGTH]
+        return digest_of(f"{self.digest} {self.settings.exact}")[:_PROGRAM_ID_LENGTH]
 
     @cached_property
     def filed(self) -> Record | None:
@@ -121,6 +130,14 @@ class Program:
 
     def settle(self, stored: Record | None = None, arguments: Sequence[Any] | None = None) -> Outcome:
         """`stored` is what an earlier build with the same settings chose."""
+        try:
+            return self._settled(stored, arguments)
+        except BaseException:
+            if self.settings.tune and self.settings.tactics:
+                _remove_if_empty(autotune_folder(self.settings.tactics))
+            raise
+
+    def _settled(self, stored: Record | None, arguments: Sequence[Any] | None) -> Outcome:
         if self.settings.tactics and not self.settings.tune and self.filed is None:
             message = (
                 f"{self.settings.tactics} has no entry for {self.name} (programs.{self.id}). Tune it into that file"

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from hlotool.cli import common
-from hlotool.cli.common import EntryOption, ExactOption, TargetOption
+from hlotool.cli.common import EntryOption, ExactOption, OverlapOption, TargetOption
 from hlotool.errors import HlotoolError
 from hlotool.settings import DEFAULT_BUDGET, Settings
 
@@ -26,6 +26,7 @@ def tune(
     budget: Annotated[float, typer.Option(min=0.1, help="Seconds after which nothing new is tried.")] = DEFAULT_BUDGET,
     entry: EntryOption = None,
     exact: ExactOption = False,
+    overlap: OverlapOption = False,
 ) -> None:
     """Time the tactics of each site on the attached devices, and record the best. With h100 or a100, count."""
     common.configure_jax(target)
@@ -37,7 +38,7 @@ def tune(
     tactics = tactics or Path(model.parent, f"{'stdin' if str(model) == '-' else model.stem}.tactics.toml")
     writing.check_writable(tactics)
     source, compiler = offline.open_file(model, target, entry)
-    settings = Settings(exact, tune=True, budget=budget, tactics=tactics, cache=False)
+    settings = Settings(exact, overlap, tune=True, budget=budget, tactics=tactics, cache=False)
     program = Program(source.module, compiler, settings)
     if record := program.filed:
         verdict = f"{tactics} already has this program, and is left as it is. To tune again, delete its tables there."

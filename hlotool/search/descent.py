@@ -2,21 +2,20 @@
 
 import time
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-
-from rich.console import Console
 
 from hlotool import tuning
 from hlotool.errors import FallbackWarning, first_line
 from hlotool.ir import query
 from hlotool.pipeline import PROGRAM, REWRITE, Outcome, Workbench
+from hlotool.rewrite import overlap
 from hlotool.rewrite.log import LEAVE, Site
 from hlotool.search.judges import Counting, Judge, Timing
+from hlotool.search.progress import progress
 from hlotool.tuning import Candidate, Ranking
-from hlotool.xla.compiler import LoweredCompiler
+from hlotool.verification import repeating
 from hlotool.xla.peers import Peers
 from hlotool.xla.trial import Trial
 
@@ -24,7 +23,7 @@ _FINAL_SHARE = 0.15  # of the budget, kept for the last race
 
 
 def tune(bench: Workbench, peers: Peers, budget: float, arguments: Sequence[Any] | None = None) -> Outcome:
-    """Without the `arguments` of a call, it runs on noise. Sites that `bench` has pinned stay as they are."""
+    """Without the `arguments` of a call, it runs on noise."""
     deadline = time.monotonic() + budget * (1 - _FINAL_SHARE)
     counted, defaults = bench.choose(), bench.defaults()
     # Hosts must run the same programs in the same sequence, so all start from the first host's choice.
@@ -34,32 +33,32 @@ def tune(bench: Workbench, peers: Peers, budget: float, arguments: Sequence[Any]
         bench.fail("the hosts found different rewrites, so none was timed")
         return bench.outcome(counted)
     counted = bench.original if place is None else defaults[place]
-    with _progress(bench.name) as status:
-        search = _Search(bench, _judge(bench, peers, budget, arguments), peers, deadline, status)
-        return search.run(counted)
+    with progress(bench.name) as say:
+        return _Search(bench, counted, _judge(bench, peers, budget, arguments), peers, deadline, say).run()
 
 
 @dataclass
 class _Search:
     bench: Workbench
+    counted: Candidate  # what would run without tuning
     judge: Judge
     peers: Peers
     deadline: float
-    status: Any
+    say: Callable[[str], None]
     costs: dict[str, dict[str, float]] = field(default_factory=dict)
 
-    def run(self, counted: Candidate) -> Outcome:
-        original, pinned = self.bench.original, self.bench.pins.get(PROGRAM)
+    def run(self) -> Outcome:
+        original, counted = self.bench.original, self.counted
         defaults = [candidate for candidate in self.bench.defaults() if self._is_usable(candidate)]
-        if not defaults or pinned == LEAVE:
+        if not defaults:
             return self.bench.outcome(original, self._rankings)
         best = defaults[self.judge.race(defaults).winner if len(defaults) > 1 else 0]
         while (site := self._next_site(best)) and self._has_time():
-            self.status.update(f"Tuning {site.key}, site {len(self.costs) + 1} of {len(best.log.sites)}")
+            self.say(f"Tuning {site.key}, site {len(self.costs) + 1} of {len(best.log.sites)}")
             best = self._settle(site, best)
 
         # Small losses at each site could add up, so the untuned choice runs again too.
-        finalists = [original] if original.runs and pinned is None else []
+        finalists = [original] if original.runs and (self.judge.times or not counted.log.has(overlap.NAME)) else []
         finalists += [best] + [counted] * (counted is not best and any(counted is other for other in defaults))
         verdict = self.judge.race(finalists)
         self.costs[PROGRAM] = {
@@ -74,8 +73,12 @@ class _Search:
 
     def _next_site(self, best: Candidate) -> Site | None:
         """Switches come last: turning a whole rewrite off seldom wins."""
-        open_sites = [s for key, s in best.log.sites.items() if key not in self.costs and key not in self.bench.pins]
+        open_sites = [site for key, site in best.log.sites.items() if key not in self.costs and self._can_judge(site)]
         return min(open_sites, key=lambda site: site.is_switch, default=None)
+
+    def _can_judge(self, site: Site) -> bool:
+        """No count shows what overlap gains, so without timings it stays as the user set it."""
+        return self.judge.times or site.rewrite != overlap.NAME
 
     def _settle(self, site: Site, best: Candidate) -> Candidate:
         rivals: dict[str, Candidate] = {}
@@ -96,7 +99,8 @@ class _Search:
     def _is_usable(self, candidate: Candidate | None) -> bool:
         original, compiler = self.bench.original, self.bench.compiler
         is_sound = candidate is not None and not (
-            tuning.why_unsafe(candidate, original, compiler) or tuning.needs_more_scratch(candidate, original)
+            tuning.why_unsafe(candidate, original, compiler)
+            or tuning.needs_more_scratch(candidate, original, self.counted)
         )
         if not all(self.peers.gather(is_sound)) or candidate is None:
             return False
@@ -113,7 +117,7 @@ def _judge(bench: Workbench, peers: Peers, budget: float, arguments: Sequence[An
     original, main = bench.original, query.entry_function(bench.original.module)
     if not bench.defaults() or not original.target.is_attached:
         return Counting()
-    trial, obstacle = None, _obstacle(bench, arguments)
+    trial, obstacle = None, _obstacle(original, arguments)
     if obstacle is None:
         try:
             if arguments is None:
@@ -128,41 +132,7 @@ def _judge(bench: Workbench, peers: Peers, budget: float, arguments: Sequence[An
     return Counting()
 
 
-def _obstacle(bench: Workbench, arguments: Sequence[Any] | None) -> str | None:
-    original = bench.original
-    calls_back = isinstance(bench.compiler, LoweredCompiler) and bench.compiler.has_effects
-    if calls_back or any(map(_has_side_effect, query.nested(original.module.operation))):
-        return "running it would repeat its side effects"
-    if not original.runs:
-        return "XLA cannot run the original, to check results against"
+def _obstacle(original: Candidate, arguments: Sequence[Any] | None) -> str | None:
     loops = (op for body in original.hlo.computations.values() for op in body.values() if op.opcode == "while")
-    if arguments is None and any("known_trip_count" not in loop.attributes for loop in loops):
-        return "a loop might never end on random inputs"
-    return None
-
-
-def _has_side_effect(operation: Any) -> bool:
-    if query.call_target(operation) is None:
-        return query.name_of(operation).partition(".")[2] in ("infeed", "outfeed", "send", "recv")
-    return query.declares_side_effect(operation) or "callback" in (query.call_target(operation) or "")
-
-
-@contextmanager
-def _progress(name: str) -> Iterator[Any]:
-    console = Console(stderr=True)
-    if console.is_terminal or console.is_jupyter:
-        with console.status("Tuning") as status:
-            yield status
-    else:
-        yield _Lines(console, name)
-
-
-@dataclass
-class _Lines:
-    """Progress for a log file."""
-
-    console: Console
-    name: str
-
-    def update(self, text: str) -> None:
-        self.console.print(f"hlotool: {self.name}: {text}", markup=False, highlight=False, emoji=False, soft_wrap=True)
+    may_spin = arguments is None and any("known_trip_count" not in loop.attributes for loop in loops)
+    return repeating.obstacle(original) or ("a loop might never end on random inputs" if may_spin else None)

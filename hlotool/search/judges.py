@@ -53,7 +53,7 @@ class Timing:
     peers: Peers
     budget: float
     times = True
-    _expected: list[np.ndarray] = field(default_factory=list)
+    _expected: list[list[np.ndarray]] = field(default_factory=list)
 
     def is_right(self, candidate: Candidate) -> bool:
         self._expected = self._expected or self.trial.results(self.reference.executable)
@@ -84,5 +84,5 @@ def verdict_on(seconds: np.ndarray) -> Verdict:
     return Verdict(np.median(seconds, 0).tolist(), int(np.argmax(lag <= np.maximum(noise, _SMALLEST_WIN))))
 
 
-def _is_close(actual: np.ndarray, expected: np.ndarray) -> bool:
-    return deviation.between(expected, actual).relative <= deviation.usual_tolerance(expected.dtype)
+def _is_close(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> bool:
+    return deviation.between_blocks(expected, actual).relative <= deviation.usual_tolerance(expected[0].dtype)

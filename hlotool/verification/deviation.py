@@ -1,6 +1,7 @@
 """How far one array is from another."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -47,3 +48,10 @@ def between(expected: np.ndarray, actual: np.ndarray) -> Deviation:
             largest, position = float(errors.max()), start + int(errors.argmax())
     at = np.unravel_index(position, expected.shape) if expected.size else ()
     return Deviation(largest, scale, tuple(map(int, at)), finite)
+
+
+def between_blocks(expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -> Deviation:
+    """The blocks of one array share a scale, since one of them may hold nothing but rounding errors."""
+    found = [between(*pair) for pair in zip(expected, actual, strict=True)]
+    worst = max(found, key=lambda block: block.largest)
+    return replace(worst, scale=max(block.scale for block in found), finite=sum(block.finite for block in found))

@@ -116,11 +116,6 @@ class LoweredCompiler:
     def target(self) -> Target:
         return Target(tuple(self.device_assignment or self.lowered._lowering._device_list))
 
-    @property
-    def has_effects(self) -> bool:
-        built = self.lowered._lowering.compile_args
-        return any(built[name] for name in ("host_callbacks", "mut", "ordered_effects", "unordered_effects"))
-
     def compile(self, module: ir.Module) -> jax.stages.Compiled:
         # JAX keeps an executable for as long as its module lives, so it gets a copy that does not.
         lowered = self._with(copy_of(module), None)

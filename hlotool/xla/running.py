@@ -64,9 +64,3 @@ def host_memory() -> int:
 def device_memory(target: Target) -> int | None:
     """None where the devices share the host's."""
     return (target.devices[0].memory_stats() or {}).get("bytes_limit") if target.platform != "cpu" else None
-
-
-def has_effects(compiled: Any) -> bool:
-    """Whether JAX knows a `jax.stages.Compiled` to print, call back for effect, or write to a reference."""
-    call = compiled._executable.unsafe_call
-    return bool(call.ordered_effects or call.has_unordered_effects or call.mut)

@@ -37,9 +37,9 @@ class Trial:
             inputs = [_noise(*pair, target, seed) for seed, pair in enumerate(zip(types, shardings, strict=True))]
         return Trial(inputs, _donated(main))
 
-    def results(self, executable: Any) -> list[np.ndarray]:
-        """This process's part of each."""
-        return [np.asarray(block) for blocks in self._run(executable)[1] for block in blocks]
+    def results(self, executable: Any) -> list[list[np.ndarray]]:
+        """Each as the blocks that this process's devices hold."""
+        return [[np.asarray(block) for block in blocks] for blocks in self._run(executable)[1]]
 
     def seconds(self, executable: Any) -> float:
         return self._run(executable)[0]
@@ -51,6 +51,19 @@ class Trial:
         results = _xla(executable).execute_sharded(inputs).disassemble_into_single_device_arrays()
         jax.block_until_ready(results)
         return time.perf_counter() - start, results
+
+
+def has_effects(executable: Any) -> bool:
+    """Whether JAX knows it to print, call back, or write to a reference."""
+    if isinstance(executable, ModuleExecutable):
+        return False
+    call = executable._executable.unsafe_call
+    return bool(call.ordered_effects or call.has_unordered_effects or call.has_host_callbacks or call.mut)
+
+
+def constants_of(compiled: Any) -> Sequence[Any]:
+    """The captured arrays that JAX passes ahead of a call's own arguments."""
+    return compiled._params.const_args
 
 
 def _xla(executable: Any) -> Any:
