@@ -55,7 +55,10 @@ def test_op_between_two_transforms_takes_their_order(op):
 
 
 def test_op_without_a_table_entry_gets_its_written_order():
-    rewritten = check(lambda x: jnp.fft.ifft(jnp.cumsum(jnp.fft.fft(x, axis=1), 0), axis=1), noise((5, 6, 7)))
+    def wall(x):
+        return jnp.sort(x, 0, stable=False)
+
+    rewritten = check(lambda x: jnp.fft.ifft(wall(jnp.fft.fft(x, axis=1)), axis=1), noise((5, 6, 7)))
     assert rewritten.count(Kind.TRANSPOSE) == 4
 
 

@@ -61,7 +61,7 @@ BLOCKING = {
     "padding that differs by peer": lambda x: lax.pad(x, x[0, 0, 0], [(0, 0, 0), (1, 1, 0), (0, 0, 0)]),
     "weights that differ by peer": lambda x: jnp.einsum("abc,bd->adc", x, ramp((10, 10), 0) + lax.axis_index("z")),
     "barrier": lax.optimization_barrier,
-    "op that is not understood": lambda x: jnp.sort(x, 1),
+    "op that is not understood": lambda x: jnp.sort(x, 1, stable=False),
 }
 
 

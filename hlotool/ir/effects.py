@@ -9,7 +9,7 @@ there, because every device runs the same rewritten module.
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from hlotool.ir import names, query
+from hlotool.ir import names, query, table
 from hlotool.ir.graph import Effect, Graph, Kind, Node
 
 _ASYNC_STEPS = ("start", "update", "done")
@@ -29,7 +29,7 @@ class Classifier:
         name = query.name_of(operation)
         if any(isinstance(value.type, stablehlo.TokenType) for value in (*operation.operands, *operation.results)):
             return Effect.UNKNOWN
-        if name in names.PURE:
+        if name in names.PURE or name in table.TABLE:
             return Effect.NONE
         if name == "func.call":
             return self._function_effect(operation.attributes["callee"].value)

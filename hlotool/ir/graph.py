@@ -38,6 +38,7 @@ class Kind(StrEnum):
     READ_WINDOW = auto()  # dynamic_slice. axes: those not taken whole; operands: array, a start for each
     WRITE_WINDOW = auto()  # dynamic_update_slice. Likewise; operands: array, update, starts
     EXCHANGE = auto()  # all_to_all that splits and joins axis 0, of one index per peer. detail: Groups
+    DECLARED = auto()  # an op that only its table entry describes. axes: those it acts along; detail: Declared
     WHILE = auto()  # regions: condition, body; detail: TileLoop, or None for the user's own loop
 
 
@@ -69,6 +70,16 @@ class Transform:
 class DotAxes:
     batch: tuple[tuple[int, int], ...]  # (lhs axis, rhs axis)
     contracted: tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Declared:
+    """Says nothing of axes that the op leaves alone, so passes may reorder, split and resize those."""
+
+    name: str
+    per_axis: tuple[tuple[str, tuple[Any, ...]], ...]  # each such attribute's items for the node's `axes`
+    others: Attributes
+    regions_from: ir.OpView | None  # the op whose regions it has, if any
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
-from hlotool.ir import names, query, types
+from hlotool.donation import donated_arguments
+from hlotool.ir import names, query, readers, types
 from hlotool.ir.branches import Branches
 from hlotool.ir.builder import Builder, parameter
 from hlotool.ir.effects import Classifier
@@ -17,9 +18,7 @@ from hlotool.ir.graph import Effect, Graph, Kind, Node
 from hlotool.ir.groups import read_groups
 from hlotool.ir.inlining import Inlining, inlined_location
 from hlotool.ir.meshes import meshes_of
-from hlotool.ir.readers import READERS, Source
 
-_DONATION = ("tf.aliasing_output", "jax.buffer_donor")
 # The partitioner may split these even when their operands are only constants, such as a loop that starts from zeros.
 _SPLIT_REGARDLESS = names.CONTROL_FLOW | {"stablehlo.fft", "stablehlo.all_to_all"}
 
@@ -58,11 +57,8 @@ class _Lifter:
 
     def entry(self, main: ir.OpView) -> Graph:
         block = main.regions[0].blocks[0]
-        signature = query.attributes_of(main).get("arg_attrs") or [{}] * len(block.arguments)
-        parameters = [
-            parameter(types.from_mlir(argument.type), any(name in entries for name in _DONATION))
-            for argument, entries in zip(block.arguments, signature, strict=True)
-        ]
+        donated = donated_arguments(main)
+        parameters = [parameter(types.from_mlir(value.type), at in donated) for at, value in enumerate(block.arguments)]
         scope = _Scope(dict(zip(block.arguments, parameters, strict=True)))
         if query.device_counts(self._module)[1] > 1:
             self._unpartitioned.update(parameters)
@@ -109,9 +105,9 @@ class _Lifter:
             or self._reads_unpartitioned(name, operands, scope)
         )
         plain = len(result_types) == 1 and all(t.is_plain for t in (*result_types, *(x.type for x in operands)))
-        if understood and plain and name in READERS:
-            source = Source(operation, attributes, operands, result_types[0], self._meshes)
-            if (node := READERS[name](scope.builder, source)) is not None:
+        if understood and plain:
+            source = readers.Source(operation, attributes, operands, result_types[0], self._meshes)
+            if (node := readers.read(scope.builder, source)) is not None:
                 return [node]
 
         node = Node(Kind.OPAQUE, operands, types.ValueType(), (), name, tuple(attributes.items()), location)

@@ -24,15 +24,15 @@ SCALINGS = {"hlotool.scale_up": "stablehlo.multiply", "hlotool.scale_down": "sta
 IDEMPOTENT = _in_dialect("stablehlo", "maximum minimum and or")
 IDENTITIES = {"stablehlo.add": 0, "stablehlo.multiply": 1, "stablehlo.xor": 0}
 
+# Ops that the table declares by name are pure as well.
 PURE = (
     POINTWISE
     | _in_dialect(
         "stablehlo",
         """batch_norm_grad batch_norm_inference batch_norm_training broadcast broadcast_in_dim case cholesky
         concatenate constant convolution dot dot_general dynamic_slice dynamic_update_slice fft gather
-        get_dimension_size get_tuple_element if iota map pad partition_id reduce reduce_window replica_id reshape
-        return reverse rng_bit_generator scatter select_and_scatter slice sort transpose triangular_solve tuple
-        while""",
+        get_dimension_size get_tuple_element if iota map pad partition_id reduce replica_id reshape
+        return reverse rng_bit_generator scatter select_and_scatter slice transpose tuple while""",
     )
     | {"chlo.top_k", "func.return", "sdy.constant", "sdy.manual_computation", "sdy.return"}
 )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from hlotool.ir import constants, names, query
+from hlotool.ir import bodies, constants, declared, names, query, table
 from hlotool.ir.builder import Builder
 from hlotool.ir.graph import DotAxes, Kind, Node, Transform
 from hlotool.ir.groups import read_groups
@@ -69,24 +69,9 @@ def _iota(build: Builder, op: Source) -> Node:
 
 
 def _reduce(build: Builder, op: Source) -> Node | None:
-    block = op.operation.regions[0].blocks[0]
-    if len(block.operations) != 2 or op.operands[0].type.element != op.type.element:
+    if (combiner := bodies.combiner(op.operation, op.operands[1])) is None:
         return None
-    combine, finish = block.operations
-    if (
-        not _may_repeat(op.operands[1], query.name_of(combine))
-        or set(combine.operands) != set(block.arguments)
-        or list(finish.operands) != list(combine.results)
-    ):
-        return None
-    return build.add(Node(Kind.REDUCE, op.operands, op.type, op.integers("dimensions"), query.name_of(combine)))
-
-
-def _may_repeat(initial: Node, combiner: str) -> bool:
-    """How often XLA adds the initial value depends on the operand's shape, which passes change."""
-    if combiner not in names.IDENTITIES:
-        return combiner in names.IDEMPOTENT
-    return initial.kind is Kind.CONSTANT and initial.detail == names.IDENTITIES[combiner]
+    return build.add(Node(Kind.REDUCE, op.operands, op.type, op.integers("dimensions"), combiner))
 
 
 def _dot(build: Builder, op: Source) -> Node:
@@ -129,7 +114,15 @@ def _all_to_all(build: Builder, op: Source) -> Node | None:
     return build.all_to_all(op.operands[0], groups, split, join)
 
 
-READERS: dict[str, Callable[[Builder, Source], Node | None]] = {
+def read(build: Builder, op: Source) -> Node | None:
+    name = query.name_of(op.operation)
+    if name in table.TABLE:
+        node = declared.read(op.operation, op.operands, op.type)
+        return node and build.add(node)
+    return _READERS[name](build, op) if name in _READERS else None
+
+
+_READERS: dict[str, Callable[[Builder, Source], Node | None]] = {
     **dict.fromkeys(names.POINTWISE, _pointwise),
     "stablehlo.all_to_all": _all_to_all,
     "stablehlo.broadcast_in_dim": lambda build, op: build.broadcast(

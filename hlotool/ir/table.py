@@ -2,12 +2,18 @@
 
 Reshapes and transposes are not in it: the view algebra covers them. A `while` passes each carry's axes
 from its operand, through its body, to its result.
+
+An entry under a `Kind` is for an op that passes match on, and that has its own reader and writer. An entry under
+an op's name is all there is to that op: it is pure, and `declared.py` reads and writes it.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from jaxlib.mlir import ir
+
+from hlotool.ir import bodies
 from hlotool.ir.graph import DotAxes, Kind, Node
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
@@ -26,7 +32,7 @@ def _along_axes(node: Node) -> Relation:
     return Relation((*(_labels(operand) for operand in node.operands), _labels(node)), node.axes)
 
 
-def _fft(node: Node) -> Relation:
+def _along_last_axes(node: Node) -> Relation:
     return replace(_along_axes(node), last=node.axes)
 
 
@@ -79,6 +85,14 @@ def _moved_dot(node: Node, relation: Relation, stored: Stored) -> dict[str, Any]
     return {"detail": DotAxes(batch, contracted)}
 
 
+def _is_stable(sort: ir.OpView, operands: tuple[Node, ...]) -> bool:
+    return "is_stable" in sort.attributes and sort.attributes["is_stable"].value
+
+
+def _has_plain_combiner(reduction: ir.OpView, operands: tuple[Node, ...]) -> bool:
+    return bodies.combiner(reduction, operands[1]) is not None
+
+
 @dataclass(frozen=True)
 class Entry:
     relate: Callable[[Node], Relation] = _along_axes
@@ -87,14 +101,20 @@ class Entry:
     linear: bool = False  # in its one operand
     sums: bool = False  # its rounding depends on how its operands are stored
 
+    # For an entry under an op's name: the axes of its first operand that it acts along, in one of three ways.
+    axis: str | None = None  # the attribute that names one
+    per_axis: Mapping[str, Any] = field(default_factory=dict)  # attributes with an item per axis, and the idle item
+    last: int = 0  # how many of the last ones
+    only_if: Callable[[ir.OpView, tuple[Node, ...]], bool] | None = None  # else the op is a wall
 
-TABLE = {
+
+TABLE: dict[Kind | str, Entry] = {
     Kind.POINTWISE: Entry(),
     Kind.BROADCAST: Entry(_broadcast, _moved_broadcast),
     Kind.IOTA: Entry(_iota),
     Kind.REDUCE: Entry(_reduce, sums=True),
     Kind.DOT: Entry(_dot, _moved_dot, fuses=False, sums=True),
-    Kind.FFT: Entry(_fft, fuses=False, linear=True),
+    Kind.FFT: Entry(_along_last_axes, fuses=False, linear=True),
     Kind.SLICE: Entry(),
     Kind.PAD: Entry(),
     Kind.CONCATENATE: Entry(),
@@ -103,18 +123,39 @@ TABLE = {
     Kind.READ_WINDOW: Entry(),
     Kind.WRITE_WINDOW: Entry(),
     Kind.EXCHANGE: Entry(_exchange, fuses=False, linear=True),
+    "stablehlo.sort": Entry(axis="dimension", only_if=_is_stable, fuses=False),
+    "stablehlo.reduce_window": Entry(
+        per_axis={
+            "window_dimensions": 1,
+            "window_strides": 1,
+            "base_dilations": 1,
+            "window_dilations": 1,
+            "padding": (0, 0),
+        },
+        only_if=_has_plain_combiner,
+        sums=True,
+    ),
+    "stablehlo.triangular_solve": Entry(_along_last_axes, last=2, fuses=False, sums=True),
 }
 
 
+def entry_of(node: Node) -> Entry | None:
+    return TABLE.get(_key(node))
+
+
+def _key(node: Node) -> Kind | str:
+    return node.detail.name if node.kind is Kind.DECLARED else node.kind
+
+
 def relation_of(node: Node) -> Relation:
-    return TABLE[node.kind].relate(node)
+    return TABLE[_key(node)].relate(node)
 
 
 def stored_in(node: Node, order: LabelOrder, operands: tuple[Node, ...], result: digits.Order) -> Node:
     """The same op, on operands that are stored as `order` asks."""
     relation = relation_of(node)
     stored = [at_port(relation, order, port) for port in (*range(len(operands)), RESULT)]
-    fields = TABLE[node.kind].move(node, relation, stored)
+    fields = TABLE[_key(node)].move(node, relation, stored)
     return replace(node, operands=operands, type=node.type.reshaped(digits.stored_shape(result)), **fields)
 
 
@@ -124,7 +165,7 @@ def forward(node: Node, port: int, digit: Digit) -> Digit | None:
         return digits.through_reshape(digit, node.operands[0].shape, node.shape)
     if node.kind is Kind.TRANSPOSE:
         return digit.on(node.axes.index(digit.axis))
-    if node.kind not in TABLE:
+    if entry_of(node) is None:
         return None
     relation = relation_of(node)
     return relation.carry(digit, port, RESULT) if relation.passes(port, digit) else None
@@ -137,7 +178,7 @@ def backward(node: Node, digit: Digit) -> tuple[Digit | None, ...] | None:
         return before and (before,)
     if node.kind is Kind.TRANSPOSE:
         return (digit.on(node.axes[digit.axis]),)
-    if node.kind not in TABLE:
+    if entry_of(node) is None:
         return None
     relation = relation_of(node)
     if not relation.passes(RESULT, digit):

@@ -6,7 +6,7 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from hlotool.ir import names
+from hlotool.ir import declared, names
 from hlotool.ir.graph import Kind, Node
 from hlotool.ir.types import ValueType, to_mlir
 
@@ -133,6 +133,7 @@ WRITERS: dict[Kind, Callable[[Node, Values], ir.OpView]] = {
         "stablehlo.concatenate", node, operands, dimension=_integer(node.axes[0])
     ),
     Kind.CONSTANT: _constant,
+    Kind.DECLARED: declared.write,
     Kind.DOT: _dot,
     Kind.EXCHANGE: _exchange,
     Kind.FFT: _fft,

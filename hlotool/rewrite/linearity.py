@@ -21,7 +21,7 @@ Signed = tuple[bool, Node]  # whether it is subtracted, and a term
 
 
 def is_linear(node: Node) -> bool:
-    return node.is_view or (node.kind in table.TABLE and table.TABLE[node.kind].linear)
+    return node.is_view or ((entry := table.entry_of(node)) is not None and entry.linear)
 
 
 def signature(ops: tuple[Node, ...]) -> Hashable:

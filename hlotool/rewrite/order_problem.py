@@ -44,8 +44,8 @@ class OrderProblem:
             if node.is_view:
                 origin, steps = origins.get(node.operands[0], (node.operands[0], ()))
                 origins[node] = origin, (*steps, step_of(node))
-            elif node.kind in table.TABLE and (self._reorder_sums or not table.TABLE[node.kind].sums):
-                site = self._op_site(node)
+            elif (entry := table.entry_of(node)) and (self._reorder_sums or not entry.sums):
+                site = self._op_site(node, entry)
                 for port, operand in enumerate(node.operands):
                     link(operand, site, port)
             elif node.kind is Kind.WHILE:
@@ -79,9 +79,9 @@ class OrderProblem:
         self.sites.append(stored_value(value.shape if plain else (), fixed or not plain, tiled_axis))
         return self.sites[-1]
 
-    def _op_site(self, node: Node) -> Site:
+    def _op_site(self, node: Node, entry: table.Entry) -> Site:
         shapes = (*(operand.shape for operand in node.operands), node.shape)
-        self.site_of[node] = site = Site(table.relation_of(node), shapes, fuses=table.TABLE[node.kind].fuses)
+        self.site_of[node] = site = Site(table.relation_of(node), shapes, fuses=entry.fuses)
         self.sites.append(site)
         self.reordered.add(node)
         return site

@@ -95,7 +95,7 @@ class RunFinder:
     def _may_join(self, node: Node, seed: Node) -> bool:
         if node.kind is Kind.WRITE_WINDOW:
             return False  # it updates an array in place, all of which a run would copy
-        entry = table.TABLE.get(node.kind)
+        entry = table.entry_of(node)
         understood = node.is_view or (entry is not None and (self._through_sums or not entry.sums))
         return understood and self._spans.together(node, seed)
 

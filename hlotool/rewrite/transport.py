@@ -125,7 +125,7 @@ class Router:
 
 
 def is_own_kernel(node: Node) -> bool:
-    entry = table.TABLE.get(node.kind)
+    entry = table.entry_of(node)
     return entry is not None and (entry.sums or not entry.fuses)
 
 

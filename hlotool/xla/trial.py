@@ -11,10 +11,9 @@ from jax._src import sharding_impls
 from jax._src.interpreters import mlir
 from jaxlib.mlir import ir
 
+from hlotool.donation import donated_arguments
 from hlotool.xla.compiler import ModuleExecutable
 from hlotool.xla.targets import Target
-
-_DONATION = ("tf.aliasing_output", "jax.buffer_donor")
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Trial:
         """`arguments` are the flat ones of a call, constants first."""
         call = compiled._executable.unsafe_call
         kept = [argument for index, argument in enumerate(arguments) if index in call.kept_var_idx]
-        return Trial(call.in_handler(kept), _donated(main))
+        return Trial(call.in_handler(kept), donated_arguments(main))
 
     @staticmethod
     def with_noise(main: ir.OpView, executable: Any, target: Target) -> "Trial":
@@ -35,7 +34,7 @@ class Trial:
         shardings = _xla(executable).get_parameter_shardings() or [None] * len(types)
         with jax.enable_x64():
             inputs = [_noise(*pair, target, seed) for seed, pair in enumerate(zip(types, shardings, strict=True))]
-        return Trial(inputs, _donated(main))
+        return Trial(inputs, donated_arguments(main))
 
     def results(self, executable: Any) -> list[list[np.ndarray]]:
         """Each as the blocks that this process's devices hold."""
@@ -68,11 +67,6 @@ def constants_of(compiled: Any) -> Sequence[Any]:
 
 def _xla(executable: Any) -> Any:
     return executable.xla if isinstance(executable, ModuleExecutable) else executable.runtime_executable()
-
-
-def _donated(main: ir.OpView) -> frozenset[int]:
-    signature = main.attributes["arg_attrs"] if "arg_attrs" in main.attributes else ()  # noqa: SIM401
-    return frozenset(index for index, entries in enumerate(signature) if any(name in entries for name in _DONATION))
 
 
 def _copy(array: jax.Array) -> jax.Array:
