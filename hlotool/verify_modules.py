@@ -13,8 +13,7 @@ from hlotool.errors import HlotoolError, first_line
 from hlotool.files.loading import Loaded
 from hlotool.ir import query, types
 from hlotool.ir.types import ValueType
-from hlotool.report.units import format_bytes
-from hlotool.verification import deviation
+from hlotool.verification import deviation, memory
 from hlotool.verification.deviation import Deviation
 from hlotool.xla import gpus, running
 from hlotool.xla.compiler import ModuleCompiler, ModuleExecutable
@@ -37,8 +36,11 @@ class Result:
 
 
 def verify(before: Loaded, after: Loaded, target_name: str | None, seed: int, tolerance: float | None) -> list[Result]:
-    if target_name in gpus.GPUS:
-        raise HlotoolError(f"target {target_name} only compiles. To run the programs, use --target cpu or gpu.")
+    if target_name not in (None, "cpu", "gpu"):
+        problem = (
+            f"target {target_name} only compiles" if target_name in gpus.GPUS else f"unknown target {target_name!r}"
+        )
+        raise HlotoolError(f"{problem}. To run the programs, use --target cpu or gpu.")
     inputs, outputs = _signature(before)
     replicas = query.device_counts(before.module)[0]
     if _signature(after) != (inputs, outputs) or query.device_counts(after.module)[0] != replicas:
@@ -53,9 +55,7 @@ def verify(before: Loaded, after: Loaded, target_name: str | None, seed: int, to
         signature = replicas * sum(t.bytes for t in (*inputs, *outputs))
         _check_fits(source.name, compiler.target, signature // len(compiler.target.devices), on_host)
         executable = _compiled(source, compiler)
-        sizes = executable.memory_analysis()
-        per_device = sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
-        _check_fits(source.name, compiler.target, per_device, on_host)
+        _check_fits(source.name, compiler.target, memory.of_one_call(executable), on_host)
         programs.append((source.name, executable, compiler))
 
     generator = np.random.default_rng(seed)
@@ -105,16 +105,8 @@ def _compiled(source: Loaded, compiler: ModuleCompiler) -> ModuleExecutable:
 
 
 def _check_fits(name: str, target: Target, per_device: int, on_host: int) -> None:
-    device_limit = running.device_memory(target)
-    needs = [(on_host + (0 if device_limit else per_device * len(target.devices)), running.host_memory(), "memory")]
-    if device_limit:
-        needs.append((per_device, device_limit, "memory on each device"))
-    for needed, available, what in needs:
-        if needed > available:
-            raise HlotoolError(
-                f"verifying {name} needs at least {format_bytes(needed)} of {what}, and this machine has "
-                f"{format_bytes(available)}. Save the program at a smaller size, and verify that."
-            )
+    if lack := memory.shortfall(target, per_device, on_host):
+        raise HlotoolError(f"verifying {name} {lack}. Save the program at a smaller size, and verify that.")
 
 
 def _dtype(value_type: ValueType) -> np.dtype:

@@ -119,7 +119,7 @@ def test_a_workload_whose_package_is_missing_is_skipped(monkeypatch):
         (["pencil_iffy"], "unknown workload 'pencil_iffy'. Did you mean pencil_ifft"),
         (["round_trip", "pencil_3x2", "--size", "32"], "does not fit pencil_3x2: it must be a multiple of 6. Try 36"),
         (["fourier_layer", "--size", "16"], "it must be at least 32"),
-        (["round_trip", "--size", "8192"], "round_trip needs .* TiB at this size"),
+        (["round_trip", "--size", "8192"], "at this size round_trip needs at least .* TiB"),
         (["round_trip", "--size", "80000000"], "too large for round_trip"),
         (["cost", "--size", "32"], "--layers sets the size"),
         (["--target", "tpu"], "unknown target"),

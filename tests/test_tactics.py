@@ -23,6 +23,7 @@ from hlotool.search import descent, judges
 from hlotool.settings import Settings
 from hlotool.tactics.file import TacticFile, editing
 from hlotool.tactics.record import Pin, Record
+from hlotool.verification import memory
 from hlotool.xla.compiler import LoweredCompiler
 from hlotool.xla.trial import Trial
 
@@ -199,6 +200,21 @@ def test_tuning_repeats_no_side_effect():
         hlotool.jit(function, tune=True, tune_budget=2)(noise((60, 50)))
     jax.effects_barrier()
     assert calls == [1]
+
+
+def test_a_program_too_large_to_run_is_tuned_by_counts(monkeypatch):
+    monkeypatch.setattr(memory, "of_host", lambda: 48_000)  # its argument and its result alone
+    monkeypatch.delattr(Trial, "with_noise")
+    with pytest.warns(FallbackWarning, match="tuned by counts.*needs at least .* this machine has 46.9 KiB"):
+        outcome = program_of(by_axis, noise((60, 50)), tune=True).settle()
+    assert outcome.is_rewritten and not outcome.sites[0].timed
+
+
+def test_a_file_that_cannot_be_written_is_refused_before_tuning(path, monkeypatch):
+    monkeypatch.delattr(descent, "tune")
+    with pytest.raises(hlotool.HlotoolError, match="does not exist"):
+        hlotool.jit(by_axis, tune=True, tactics=path / "tactics.toml")(noise((6, 5)))
+    assert "cannot be -" in str(command("tune", path, "--tactics", "-").exception)
 
 
 def test_tuning_drops_a_candidate_with_other_results(monkeypatch):

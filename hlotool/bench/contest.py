@@ -14,7 +14,7 @@ from hlotool.bench.progress import Progress
 from hlotool.bench.results import BASELINE, OK, WRONG, Contender, Timings
 from hlotool.bench.workload import Job
 from hlotool.errors import HlotoolError
-from hlotool.report.units import format_bytes
+from hlotool.verification import memory
 from hlotool.xla import targets
 from hlotool.xla.compiler import LoweredCompiler
 
@@ -84,9 +84,8 @@ def _shares(job: Job, machine: Machine) -> Sequence[jax.ShapeDtypeStruct]:
 def _require_memory(job: Job, contenders: Mapping[str, Contender], machine: Machine, devices: int) -> None:
     """The check holds two results at once."""
     counts = [contender.counted for contender in contenders.values() if contender.counted]
-    needed = devices * max(each.argument_bytes + 2 * each.output_bytes + each.scratch_bytes for each in counts)
-    if needed > (available := machine.memory_for(devices)):
+    needed = max(each.argument_bytes + 2 * each.output_bytes + each.scratch_bytes for each in counts)
+    if lack := memory.shortfall(targets.Target(tuple(machine.devices[:devices])), needed):
         raise HlotoolError(
-            f"{job.workload.name} needs {format_bytes(needed)} at this size, and there is {format_bytes(available)}. "
-            "Pass a smaller --size, or count it with --target h100."
+            f"at this size {job.workload.name} {lack}. Pass a smaller --size, or count it with --target h100."
         )

@@ -10,7 +10,8 @@ from typing import Any
 
 import hlotool
 from hlotool.errors import HlotoolError
-from hlotool.xla import gpus, running, targets
+from hlotool.verification import memory
+from hlotool.xla import gpus, targets
 
 DEVICES = 8  # the most that a workload uses
 _PACKAGES = ("jax", "jaxlib", "jaxdecomp", "enzyme-ad")
@@ -36,12 +37,6 @@ class Machine:
         is_hopper_or_later = float(getattr(self.devices[0], "compute_capability", 0)) >= gpus.GPUS["h100"].capability
         return gpus.compile_only_devices("h100" if is_hopper_or_later else "a100", count)
 
-    def memory_for(self, devices: int) -> int:
-        """The bytes that this many devices have between them."""
-        if self.platform == "cpu":
-            return running.host_memory()
-        return devices * self.devices[0].memory_stats()["bytes_limit"]
-
     def description(self) -> dict[str, Any]:
         return {
             "target": self.target,
@@ -50,7 +45,7 @@ class Machine:
             "can_run": self.can_run,
             "processor": _processor(),
             "cores": targets.cores(),
-            "memory_bytes": running.host_memory(),
+            "memory_bytes": memory.of_host(),
             "system": f"{platform.system()} {platform.machine()}",
             "xla_flags": os.environ.get("XLA_FLAGS", ""),
             "versions": {"hlotool": hlotool.__version__, **_installed(), "python": platform.python_version()},

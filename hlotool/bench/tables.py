@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from hlotool.bench import catalog, results
 from hlotool.bench.results import BASELINE, DEFAULT, PEER, TUNED, Contender, Mean, Results, Row, WorkloadResult
 from hlotool.bench.timing import Ratio, Times
-from hlotool.report.units import format_bytes, format_ratio, format_seconds
+from hlotool.units import format_bytes, format_ratio, format_seconds
 
 _NOT_SHOWN = {results.WRONG: "wrong result", results.FAILED: "cannot run", results.SKIPPED: "skipped"}
 _SHARE_NOTE = (

@@ -146,6 +146,10 @@ class Program:
                 raise TacticError(message)
             warnings.warn(f"hlotool: {message}. Choosing by counts.", FallbackWarning, 2)
         must_tune = self.settings.tune and stored is None and self.filed is None
+        if must_tune and self.settings.tactics and self.peers.is_first:
+            from hlotool.files import writing
+
+            writing.check_writable(self.settings.tactics)
         decided = self.peers.meet() if must_tune else self.peers.decision()
         record = Record.from_json(decided) if decided else self.filed or stored
         outcome = self._followed(record) if record else self._chosen(arguments)

@@ -27,7 +27,7 @@ def _store(folder: Path | None) -> "Store":
 
 
 def _total(files: "list[File]") -> str:
-    from hlotool.report.units import format_bytes
+    from hlotool.units import format_bytes
 
     return f"{len(files)} {'entry' if len(files) == 1 else 'entries'}, {format_bytes(sum(f.size for f in files))}"
 
@@ -35,7 +35,7 @@ def _total(files: "list[File]") -> str:
 @app.command("list")
 def list_entries(cache_dir: CacheDirOption = None) -> None:
     """Show the entries, most recently used first."""
-    from hlotool.report.units import format_bytes
+    from hlotool.units import format_bytes
 
     store = _store(cache_dir)
     files = store.files()

@@ -34,7 +34,7 @@ def diff(
     tolerance: Annotated[float, typer.Option(min=0, metavar="PERCENT", help="Growth that --fail-on allows.")] = 0,
     entry: EntryOption = None,
 ) -> None:
-    """Compare two programs by their structure, and by what XLA compiles them to."""
+    """Compare two programs, as written and as XLA compiles them."""
     common.configure_jax(target)
     from hlotool.report import comparing, regressions
     from hlotool.report.report import findings_of, show

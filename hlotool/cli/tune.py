@@ -28,7 +28,10 @@ def tune(
     exact: ExactOption = False,
     overlap: OverlapOption = False,
 ) -> None:
-    """Time the tactics of each site on the attached devices, and record the best. With h100 or a100, count."""
+    """Time the tactics of each site, and record the best.
+
+    With --target h100 or a100 it counts in place of timing.
+    """
     common.configure_jax(target)
     from hlotool import offline
     from hlotool.building.program import Program, record_of
@@ -36,6 +39,8 @@ def tune(
     from hlotool.tactics.table import ranked
 
     tactics = tactics or Path(model.parent, f"{'stdin' if str(model) == '-' else model.stem}.tactics.toml")
+    if tactics == writing.STANDARD_STREAM:
+        raise HlotoolError("a tactic file is read as well as written, so it cannot be -. Name a file.")
     writing.check_writable(tactics)
     source, compiler = offline.open_file(model, target, entry)
     settings = Settings(exact, overlap, tune=True, budget=budget, tactics=tactics, cache=False)

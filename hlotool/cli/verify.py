@@ -31,7 +31,10 @@ def verify(
     as_json: JsonOption = False,
     entry: EntryOption = None,
 ) -> None:
-    """Run two programs on the same random inputs, and print the largest error. Exits with 3 if they differ."""
+    """Compare the results of two programs on random inputs.
+
+    It prints the largest error of each output, and exits with 3 if one is too large.
+    """
     common.configure_jax(target)
     from hlotool import verify_modules
     from hlotool.files import loading

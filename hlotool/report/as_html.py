@@ -13,7 +13,7 @@ import hlotool
 from hlotool.diff.rows import Diff
 from hlotool.report import tables
 from hlotool.report.model import Details, Findings, Step
-from hlotool.report.units import format_bytes
+from hlotool.units import format_bytes
 
 _PITCH, _HEIGHT, _GUTTER, _WIDTH, _INDENT = 54, 40, 56, 560, 14
 _SOURCE_ROOM = 24  # characters

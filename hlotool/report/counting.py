@@ -52,9 +52,8 @@ def counts(compiled: Any) -> Counts:
     >>> assert hlotool.counts(f.lower(x).compile()).collectives["all-gather"] == 0
     """
     if not isinstance(compiled, jax.stages.Compiled):
-        raise TypeError(
-            f"counts takes the result of jax.jit(f).lower(*args).compile(), not a {type(compiled).__name__}"
-        )
+        given = type(compiled).__name__.lstrip("_")
+        raise TypeError(f"counts takes the result of jax.jit(f).lower(*args).compile(), not a {given}")
     text = compiled.as_text()
     shardings = jax.tree.leaves((compiled.input_shardings, compiled.output_shardings))
     platform = next(iter(shardings[0].device_set)).platform if shardings else platform_of(text)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from hlotool.report.counting import Program
 from hlotool.report.model import Remark
-from hlotool.report.units import format_bytes
+from hlotool.units import format_bytes
 from hlotool.xla import hlo, spelling, traffic
 from hlotool.xla.sources import Sources
 from hlotool.xla.traffic import Launch

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from hlotool.report.model import TIMED, Figure, Findings, Remark, Saving, Tactics
-from hlotool.report.units import format_bytes, format_ratio, format_seconds
+from hlotool.units import format_bytes, format_ratio, format_seconds
 
 DIFF_TITLES = {"stablehlo": "StableHLO", "hlo": "Optimized HLO"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")

@@ -15,7 +15,7 @@ from hlotool.rewrite.log import LEAVE, Site
 from hlotool.search.judges import Counting, Judge, Timing
 from hlotool.search.progress import progress
 from hlotool.tuning import Candidate, Ranking
-from hlotool.verification import repeating
+from hlotool.verification import memory, repeating
 from hlotool.xla.peers import Peers
 from hlotool.xla.trial import Trial
 
@@ -128,11 +128,17 @@ def _judge(bench: Workbench, peers: Peers, budget: float, arguments: Sequence[An
             obstacle = f"its inputs cannot be made: {first_line(error)}"
     if all(peers.gather(trial is not None)) and trial is not None:
         return Timing(trial, original, peers, budget)
+    obstacle = obstacle or "another process cannot time it"
     warnings.warn(f"hlotool: {bench.name} is tuned by counts, not timed: {obstacle}.", FallbackWarning, 2)
     return Counting()
 
 
 def _obstacle(original: Candidate, arguments: Sequence[Any] | None) -> str | None:
+    if reason := repeating.obstacle(original):
+        return reason
     loops = (op for body in original.hlo.computations.values() for op in body.values() if op.opcode == "while")
-    may_spin = arguments is None and any("known_trip_count" not in loop.attributes for loop in loops)
-    return repeating.obstacle(original) or ("a loop might never end on random inputs" if may_spin else None)
+    if arguments is None and any("known_trip_count" not in loop.attributes for loop in loops):
+        return "a loop might never end on random inputs"
+    expected_results = original.traffic.outputs * len(original.target.local_devices)
+    lack = memory.shortfall(original.target, memory.of_one_call(original.executable), expected_results)
+    return lack and f"timing it {lack}"

@@ -1,8 +1,6 @@
 """Runs a compiled module on whole arrays from the host."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,9 +10,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib import xla_client
 
 from hlotool.xla.compiler import ModuleCompiler, ModuleExecutable
-from hlotool.xla.targets import Target
-
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def run(
@@ -51,16 +46,3 @@ def _windows(compiler: ModuleCompiler, shardings: Any, index: int, shape: tuple[
         places = GSPMDSharding(partitions, xla_client.HloSharding.from_proto(shardings[index]))
         tiles = [places.devices_indices_map(shape)[device] for device in partitions]
     return [(replica, *tile) for replica in range(compiler.replicas) for tile in tiles]
-
-
-def host_memory() -> int:
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")] if hasattr(os, "sysconf") else [1 << 62]
-    for path in map(Path, _CGROUP_LIMITS):
-        if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdigit():
-            limits.append(int(text))
-    return min(limits)
-
-
-def device_memory(target: Target) -> int | None:
-    """None where the devices share the host's."""
-    return (target.devices[0].memory_stats() or {}).get("bytes_limit") if target.platform != "cpu" else None

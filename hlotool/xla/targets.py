@@ -32,6 +32,10 @@ class Target:
         return self.devices[0] in attached(self.platform)
 
     @property
+    def local_devices(self) -> list[Any]:
+        return [device for device in self.devices if device.process_index == device.client.process_index()]
+
+    @property
     def description(self) -> str:
         return f"{len(self.devices)} × {self.devices[0].device_kind}"
 
@@ -72,8 +76,9 @@ def by_name(name: str | None, count: int) -> Target:
         gpus.require_cuda_plugin(name)
     devices = attached(name)
     if len(devices) < count:
-        advice = " Use --target h100 or a100 to compile without them." if name == "gpu" else ""
-        raise HlotoolError(f"{count} {name.upper()} devices are needed, and JAX finds {len(devices)}.{advice}")
+        advice = " Use --target h100 or a100 to compile with none attached." if name == "gpu" else ""
+        needed = f"{count} {name.upper()} {'device is' if count == 1 else 'devices are'} needed"
+        raise HlotoolError(f"{needed}, and JAX finds {len(devices)}.{advice}")
     return Target(tuple(devices[:count]))
 
 
