@@ -1,0 +1,61 @@
+"""The ways of taking a module through hlotool."""
+
+import contextlib
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from jaxlib.mlir import ir
+
+from hlotool import pipeline, source, tuning
+from hlotool.cache.program import digest
+from hlotool.errors import Declined, FallbackWarning
+from hlotool.ir.lift import lift
+from hlotool.rewrite.log import Log
+from hlotool.rewrite.plan import Options, apply_plan, plans_for
+from hlotool.tuning import Candidate
+from hlotool.xla.compiler import ModuleCompiler, ModuleExecutable
+
+_SMALL_CACHE = 1 << 10  # so that small modules are tiled too
+
+
+@dataclass(frozen=True)
+class RememberingCompiler(ModuleCompiler):
+    """Routes often end at the same module."""
+
+    _compiled: dict[str, ModuleExecutable] = field(default_factory=dict, init=False)
+
+    def compile(self, module: ir.Module) -> ModuleExecutable:
+        if (key := digest(module)) not in self._compiled:
+            self._compiled[key] = super().compile(module)
+        return self._compiled[key]
+
+
+def chosen(original: Candidate, compiler: ModuleCompiler) -> Candidate:
+    with warnings.catch_warnings(action="error", category=FallbackWarning):
+        return pipeline.optimize(original.module, compiler, Options()).chosen
+
+
+def forced(platform: str, original: Candidate, compiler: ModuleCompiler) -> Candidate:
+    """Lifts, rewrites and emits, even if nothing fires or the result would lose."""
+    with original.module.context:
+        if (start := source.as_written(original)) is None:
+            if (graph := lift(original.module)) is None:
+                raise Declined("main has several blocks")
+            start = source.Source(original.module, graph, Log(), needs_symmetrizing=False)
+        with contextlib.suppress(Declined):
+            start = source.partitioned(start, original, compiler, exact=False)
+        plan = plans_for(platform, _SMALL_CACHE, Options(overlap=True))[-1]
+        module = start.emit(apply_plan(start.graph, plan, start.log))
+    candidate = Candidate(module, compiler.compile(module), compiler.target, start.log)
+    if reason := tuning.why_unsafe(candidate, original, compiler):
+        raise Declined(reason)
+    return candidate
+
+
+ROUTES: dict[str, Callable[[Candidate, ModuleCompiler], Candidate]] = {
+    "the pipeline's choice": chosen,
+    "the CPU's plan": partial(forced, "cpu"),
+    "the GPU's plan": partial(forced, "gpu"),
+}
