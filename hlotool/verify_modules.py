@@ -37,10 +37,8 @@ class Result:
 
 def verify(before: Loaded, after: Loaded, target_name: str | None, seed: int, tolerance: float | None) -> list[Result]:
     if target_name not in (None, "cpu", "gpu"):
-        problem = (
-            f"target {target_name} only compiles" if target_name in gpus.GPUS else f"unknown target {target_name!r}"
-        )
-        raise HlotoolError(f"{problem}. To run the programs, use --target cpu or gpu.")
+        problem = "only compiles" if target_name in gpus.GPUS else "is unknown"
+        raise HlotoolError(f"target {target_name} {problem}. To run the programs, use --target cpu or gpu.")
     inputs, outputs = _signature(before)
     replicas = query.device_counts(before.module)[0]
     if _signature(after) != (inputs, outputs) or query.device_counts(after.module)[0] != replicas:
