@@ -63,6 +63,8 @@ if __name__ == "__main__":
     parser.add_argument("--size", type=int, default=192, help="the grid's edge, a multiple of 4")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write StableHLO in place of running")
     arguments = parser.parse_args()
+    if arguments.size < 4 or arguments.size % 4:
+        parser.error("--size must be a positive multiple of 4")
     if arguments.save:
         save(arguments.save)
     else:

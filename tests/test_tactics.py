@@ -1,5 +1,6 @@
 import json
 import socket
+import tomllib
 
 import jax
 import jax.numpy as jnp
@@ -126,6 +127,9 @@ def test_set_and_merge(path, tmp_path):
         ["none"],
         ["tile-2"],
     ]
+    assert tomllib.loads(command("tactics", "merge", path, other, "-o", "-").stdout) == tomllib.loads(
+        merged.read_text()
+    )
     other.write_text(FORMAT_1.replace('"cpu"', '"NVIDIA H100"'))
     assert "NVIDIA H100" in str(command("tactics", "merge", path, other, "-o", merged).exception)
 

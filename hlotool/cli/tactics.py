@@ -1,5 +1,6 @@
 """`hlotool tactics`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -72,4 +73,6 @@ def merge(
                     if known.pins[key] != tactic:
                         changes.append(f"{program}/{key}: {known.pins[key]} -> {tactic}, from {source.path}")
                         merged.set_tactic(program, key, tactic)
-    print(*changes, f"Wrote {output}", sep="\n")
+    is_piped = output == Path("-")
+    for line in changes if is_piped else [*changes, f"Wrote {output}"]:
+        print(line, file=sys.stderr if is_piped else sys.stdout)
