@@ -44,5 +44,4 @@ def _computes_on_whole_arrays(node: Node) -> bool:
         return False
     if node.detail == "sdy.manual_computation":
         return any(inner.unpartitioned for inner in node.regions[0].nodes)
-    target = dict(node.attributes).get("call_target_name")
-    return target is None or target.value not in names.ANNOTATION_TARGETS
+    return node.call_target not in names.ANNOTATION_TARGETS

@@ -113,3 +113,20 @@ def test_gspmd_module_with_automatic_parts_is_partitioned_first():
     outcome = pipeline.optimize(original, ModuleCompiler(Target(tuple(np.ravel(grid().devices)))), Options())
     assert (outcome.original.hlo.count("all-to-all"), outcome.chosen.hlo.count("all-to-all")) == (4, 0)
     assert_same_answer_and_signature(outcome.chosen.module, original)
+
+
+def test_equal_values_inside_and_outside_a_gspmd_manual_region_stay_apart():
+    def ramp(name):
+        return f"%{name}0 = stablehlo.iota dim = 0 : {BLOCK}\n%{name} = stablehlo.sine %{name}0 : {BLOCK}"
+
+    corner = f"""{ramp("outside")}
+      %a = stablehlo.slice %x [0:4, 0:31, 0:18] : ({WHOLE}) -> {BLOCK}
+      %b = stablehlo.multiply %a, %outside : {BLOCK}
+      %zero = stablehlo.constant dense<0> : tensor<i32>
+      %c = stablehlo.dynamic_update_slice %x, %b, %zero, %zero, %zero
+        : ({WHOLE}, {BLOCK}, tensor<i32>, tensor<i32>, tensor<i32>) -> {WHOLE}
+      %in = stablehlo.custom_call @Sharding(%c) {TILED} : ({WHOLE}) -> {WHOLE}"""
+    original = gspmd(f"{ramp('inside')}\n%r = stablehlo.add %x, %inside : {BLOCK}", corner)
+    _, module = rewrite_module(original, Plan())
+    assert [query.name_of(op) for op in query.nested(module.operation)].count("stablehlo.sine") == 2
+    assert_same_answer_and_signature(module, original)

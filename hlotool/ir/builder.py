@@ -10,7 +10,7 @@ from jaxlib.mlir.dialects import stablehlo
 from numpy.typing import NDArray
 
 from hlotool.ir import effects, names
-from hlotool.ir.graph import Attributes, Effect, Graph, Kind, Node, Transform
+from hlotool.ir.graph import Attributes, Effect, Graph, Kind, Node, Permutation, Transform
 from hlotool.ir.groups import Groups
 from hlotool.ir.types import ValueType
 from hlotool.layout import digits
@@ -212,8 +212,17 @@ class Builder:
         """The peer at place i of each group sends the whole value to the one at `places[i]`."""
         if list(places) == sorted(places):
             return x
-        attributes = groups.permutation_attributes(places)
-        return self.add(Node(Kind.OPAQUE, (x,), x.type, (), names.PERMUTE, attributes, effect=Effect.EXCHANGE))
+        detail = Permutation(groups, tuple(places))
+        return self.add(Node(Kind.PERMUTE, (x,), x.type, (), detail, effect=Effect.EXCHANGE))
+
+    def by_place(self, groups: Groups, values: Sequence[int]) -> Node:
+        """A scalar that is `values[i]` on the peer at place i of each group."""
+        rows = np.array(groups.rows)
+        by_device = np.zeros(rows.max() + 1, np.int32)
+        by_device[rows] = values
+        name = names.DEVICE_IDS[groups.across_partitions]
+        device = self.add(Node(Kind.OPAQUE, (), ValueType((), "ui32"), detail=name))
+        return self.reshape(self.read_window(self.integers(by_device), {0: device}, (1,)), ())
 
     def all_to_all(self, x: Node, groups: Groups, split: int, join: int) -> Node:
         """A general exchange in normal form: pack, exchange along axis 0, unpack."""

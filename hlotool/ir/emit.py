@@ -6,6 +6,8 @@ from jaxlib.mlir import ir, passmanager
 
 from hlotool.ir import query
 from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.ir.gspmd import without_shared_values
+from hlotool.ir.lockstep import without_partial_permutations
 from hlotool.ir.types import to_mlir
 from hlotool.ir.writers import WRITERS
 
@@ -20,7 +22,7 @@ def emit(graph: Graph, original: ir.Module) -> ir.Module:
         with ir.InsertionPoint(module.body):
             for operation in original.body.operations:
                 if operation == main:
-                    _write_function(graph, operation)
+                    _write_function(without_shared_values(without_partial_permutations(graph)), operation)
                 else:
                     operation.operation.clone()
         passmanager.PassManager.parse("builtin.module(symbol-dce)").run(module.operation)

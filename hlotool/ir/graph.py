@@ -38,6 +38,7 @@ class Kind(StrEnum):
     READ_WINDOW = auto()  # dynamic_slice. axes: those not taken whole; operands: array, a start for each
     WRITE_WINDOW = auto()  # dynamic_update_slice. Likewise; operands: array, update, starts
     EXCHANGE = auto()  # all_to_all that splits and joins axis 0, of one index per peer. detail: Groups
+    PERMUTE = auto()  # a collective_permute that a pass added. detail: Permutation
     DECLARED = auto()  # an op that only its table entry describes. axes: those it acts along; detail: Declared
     WHILE = auto()  # regions: condition, body; detail: TileLoop, or None for the user's own loop
 
@@ -70,6 +71,12 @@ class Transform:
 class DotAxes:
     batch: tuple[tuple[int, int], ...]  # (lhs axis, rhs axis)
     contracted: tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Permutation:
+    groups: Groups
+    places: tuple[int, ...]  # the peer at place i of each group sends to the one at `places[i]`
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +124,11 @@ class Node:
     @property
     def is_view(self) -> bool:
         return self.kind in (Kind.RESHAPE, Kind.TRANSPOSE)
+
+    @property
+    def call_target(self) -> str | None:
+        is_call = self.detail == "stablehlo.custom_call"
+        return dict(self.attributes)["call_target_name"].value if is_call else None
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.type.element}{list(self.shape)}>"

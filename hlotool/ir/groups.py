@@ -1,6 +1,5 @@
 """Replica groups: which devices take part in an exchange together."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -33,11 +32,6 @@ class Groups:
     def channel(self) -> dict[str, ir.Attribute]:
         """Only a handle's presence has meaning for a collective. JAX gives them all this one."""
         return {"channel_handle": stablehlo.ChannelHandle.get(1, _DEVICE_TO_DEVICE)} if self.across_partitions else {}
-
-    def permutation_attributes(self, places: Sequence[int]) -> tuple[tuple[str, ir.Attribute], ...]:
-        rows = np.array(self.rows, np.int64)
-        pairs = np.stack([rows.ravel(), rows[:, list(places)].ravel()], 1)
-        return (("source_target_pairs", ir.DenseIntElementsAttr.get(pairs)), *self.channel().items())
 
     def times(self, other: "Groups") -> "Groups | None":
         """Groups of both, if these are the columns and the others the rows of grids of devices."""

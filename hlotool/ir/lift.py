@@ -172,9 +172,9 @@ class _Lifter:
 
     def _gives_unpartitioned(self, operation: ir.OpView, node: Node, scope: _Scope) -> bool:
         attributes = dict(node.attributes)
-        if query.call_target(operation) == names.ENTER_MANUAL:
+        if node.call_target == names.ENTER_MANUAL:
             return "mhlo.sharding" not in attributes or attributes["mhlo.sharding"].value != "{manual}"
-        if query.call_target(operation) == names.LEAVE_MANUAL:
+        if node.call_target == names.LEAVE_MANUAL:
             return True
         if node.detail == "sdy.manual_computation":
             return not self._covers_mesh(operation, scope.manual_axes)

@@ -7,14 +7,14 @@ def _in_dialect(dialect: str, names: str) -> frozenset[str]:
 
 POINTWISE = _in_dialect(
     "stablehlo",
-    """abs add and atan2 cbrt ceil clamp compare complex convert cosine count_leading_zeros divide exponential
-    exponential_minus_one floor imag is_finite log log_plus_one logistic maximum minimum multiply negate not or
-    popcnt power real reduce_precision remainder round_nearest_afz round_nearest_even rsqrt select shift_left
+    """abs add and atan2 cbrt ceil clamp compare complex convert cosine count_leading_zeros divide exp2 exponential
+    exponential_minus_one floor fma imag is_finite log log2 log_plus_one logistic maximum minimum multiply negate not
+    or popcnt power real reduce_precision remainder round_nearest_afz round_nearest_even rsqrt select shift_left
     shift_right_arithmetic shift_right_logical sign sine sqrt subtract tan tanh xor bitcast_convert""",
 ) | _in_dialect(
     "chlo",
-    """acos acosh asin asinh atan atanh bessel_i1e conj cosh digamma erf erf_inv erfc is_inf lgamma next_after
-    polygamma sinh square tan zeta""",
+    """acos acosh asin asinh atan atanh bessel_i1e conj cosh digamma erf erf_inv erfc is_inf is_neg_inf is_pos_inf
+    lgamma mulhi next_after polygamma sinh square tan zeta""",
 )
 
 # Pointwise ops of hlotool's own: a complex array, with both parts multiplied or divided by a real one.
@@ -43,7 +43,8 @@ COLLECTIVES = _in_dialect(
 
 GENERATORS = _in_dialect("stablehlo", "broadcast_in_dim constant iota")
 
-PERMUTE = "stablehlo.collective_permute"
+# By whether groups are across partitions: the op that gives the id which they list.
+DEVICE_IDS = {True: "stablehlo.partition_id", False: "stablehlo.replica_id"}
 
 CONTROL_FLOW = _in_dialect("stablehlo", "case if while")
 

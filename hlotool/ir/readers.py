@@ -14,6 +14,7 @@ from hlotool.ir.graph import DotAxes, Kind, Node, Transform
 from hlotool.ir.groups import read_groups
 from hlotool.ir.meshes import Mesh
 from hlotool.ir.types import ValueType
+from hlotool.layout.view import Shape
 
 _COMPLEX_SPLAT = re.compile(r"dense<\((-?[\d.eE+-]+),(-?[\d.eE+-]+)\)>")
 
@@ -106,6 +107,16 @@ def transform_of(attributes: dict[str, ir.Attribute]) -> Transform:
     return Transform(stablehlo.FftTypeAttr(attributes["fft_type"]).value, tuple(attributes["fft_length"]))
 
 
+def covers_its_axes(transform: Transform, shape: Shape) -> bool:
+    """Only real transforms are checked against their arrays. What other lengths mean is left to the backend."""
+    return "RFFT" in transform.type or shape[-len(transform.lengths) :] == transform.lengths
+
+
+def _fft(build: Builder, op: Source) -> Node | None:
+    transform = transform_of(op.attributes)
+    return build.fft(op.operands[0], transform) if covers_its_axes(transform, op.type.shape) else None
+
+
 def _all_to_all(build: Builder, op: Source) -> Node | None:
     groups = read_groups(op.attributes, op.meshes)
     if groups is None or groups.peers != op.attributes["split_count"].value:
@@ -137,7 +148,7 @@ _READERS: dict[str, Callable[[Builder, Source], Node | None]] = {
     "stablehlo.dynamic_update_slice": lambda build, op: build.write_window(
         op.operands[0], op.operands[1], dict(enumerate(op.operands[2:]))
     ),
-    "stablehlo.fft": lambda build, op: build.fft(op.operands[0], transform_of(op.attributes)),
+    "stablehlo.fft": _fft,
     "stablehlo.iota": _iota,
     "stablehlo.pad": lambda build, op: build.pad(
         op.operands[0],

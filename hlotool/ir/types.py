@@ -22,7 +22,8 @@ class ValueType:
 
     @property
     def is_plain(self) -> bool:
-        return bool(self.element) and 0 not in self.shape
+        """Whether passes may work on it. XLA's CPU exchange of elements that share a byte can corrupt memory."""
+        return (self.element == "i1" or _bits(self.element) >= 8) and 0 not in self.shape
 
     @property
     def is_complex(self) -> bool:
@@ -42,7 +43,7 @@ class ValueType:
 
     @property
     def element_bytes(self) -> int:
-        return _element_bytes(self.element)
+        return -(-_bits(self.element) // 8)
 
     @property
     def bytes(self) -> int:
@@ -67,6 +68,6 @@ def to_mlir(value_type: ValueType) -> ir.Type:
 
 
 @cache
-def _element_bytes(element: str) -> int:
+def _bits(element: str) -> int:
     match = _ELEMENT.fullmatch(element)
-    return max(int(match[2]) // 8, 1) * (2 if match[1] else 1) if match else 0
+    return int(match[2]) * (2 if match[1] else 1) if match else 0

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from hlotool.ir import names
 from hlotool.ir.graph import Effect, Graph, Kind, Node
 from hlotool.ir.groups import Groups
 
-_DEVICE_IDS = {"stablehlo.partition_id": True, "stablehlo.replica_id": False}
+_MAY_ASK_DEVICE = (*names.DEVICE_IDS.values(), "func.call", "stablehlo.composite")
 _ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
     "stablehlo.add": np.add,
     "stablehlo.convert": np.asarray,
@@ -36,9 +37,8 @@ def _uniform_nodes(graph: Graph, groups: Groups) -> set[Node]:
     uniform: set[Node] = set()
     known: dict[Node, np.ndarray] = {}  # single numbers, such as an axis index, on each device
     for node in graph.nodes:
-        if node.kind is Kind.OPAQUE and node.detail in _DEVICE_IDS:
-            if _DEVICE_IDS[node.detail] == groups.across_partitions:
-                known[node] = devices
+        if node.kind is Kind.OPAQUE and node.detail == names.DEVICE_IDS[groups.across_partitions]:
+            known[node] = devices
         elif (numbers := _evaluate(node, known)) is not None:
             known[node] = np.broadcast_to(numbers, devices.shape)
         elif _stays_uniform(node, groups, uniform.issuperset(node.operands)):
@@ -50,7 +50,7 @@ def _uniform_nodes(graph: Graph, groups: Groups) -> set[Node]:
 
 def _stays_uniform(node: Node, groups: Groups, has_uniform_operands: bool) -> bool:
     if (gathered := node.gathered_from) is None:
-        return has_uniform_operands and _is_function_of_operands(node)
+        return has_uniform_operands and is_function_of_operands(node)
     return gathered == groups or (has_uniform_operands and bool(gathered.times(groups)))
 
 
@@ -59,9 +59,8 @@ def _same_bits_in_each_row(numbers: np.ndarray) -> bool:
     return bool((bits == bits[:, :1]).all())
 
 
-def _is_function_of_operands(node: Node) -> bool:
-    may_ask_device = node.regions or node.detail in ("func.call", "stablehlo.composite")
-    return node.effect is Effect.NONE and not may_ask_device
+def is_function_of_operands(node: Node) -> bool:
+    return node.effect is Effect.NONE and not node.regions and node.detail not in _MAY_ASK_DEVICE
 
 
 def _evaluate(node: Node, known: dict[Node, np.ndarray]) -> np.ndarray | None:

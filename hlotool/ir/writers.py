@@ -125,6 +125,13 @@ def _exchange(node: Node, operands: Values) -> ir.OpView:
     return _create("stablehlo.all_to_all", node, operands, 0, **attributes)
 
 
+def _permute(node: Node, operands: Values) -> ir.OpView:
+    rows = np.array(node.detail.groups.rows, np.int64)
+    pairs = ir.DenseIntElementsAttr.get(np.stack([rows.ravel(), rows[:, node.detail.places].ravel()], 1))
+    channel = node.detail.groups.channel()
+    return _create("stablehlo.collective_permute", node, operands, 0, source_target_pairs=pairs, **channel)
+
+
 WRITERS: dict[Kind, Callable[[Node, Values], ir.OpView]] = {
     Kind.BROADCAST: lambda node, operands: _create(
         "stablehlo.broadcast_in_dim", node, operands, broadcast_dimensions=_integers(node.axes)
@@ -139,6 +146,7 @@ WRITERS: dict[Kind, Callable[[Node, Values], ir.OpView]] = {
     Kind.FFT: _fft,
     Kind.IOTA: lambda node, operands: _create("stablehlo.iota", node, (), iota_dimension=_integer(0)),
     Kind.PAD: _pad,
+    Kind.PERMUTE: _permute,
     Kind.POINTWISE: _pointwise,
     Kind.READ_WINDOW: lambda node, operands: _create(
         "stablehlo.dynamic_slice", node, _with_all_starts(node, operands), slice_sizes=_integers(node.shape)

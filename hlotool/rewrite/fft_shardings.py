@@ -14,6 +14,7 @@ from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.emit import emit
 from hlotool.ir.graph import Graph, Kind, Node, with_regions
 from hlotool.ir.meshes import Mesh, Spec, meshes_of, read_sharding
+from hlotool.ir.readers import covers_its_axes, transform_of
 
 _TAG = "hlotool.probe"
 
@@ -31,6 +32,7 @@ def is_global_fft(node: Node) -> bool:
         and node.detail == "stablehlo.fft"
         and node.unpartitioned
         and node.type.is_plain
+        and covers_its_axes(transform_of(dict(node.attributes)), node.shape)
         and all("." not in name for name, _ in node.attributes)
     )
 

@@ -9,14 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-import numpy as np
-
 from hlotool.ir import table
 from hlotool.ir.builder import Builder
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.ir.groups import Groups
-from hlotool.ir.types import ValueType
 from hlotool.ir.variation import Variation
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
@@ -152,12 +149,7 @@ def _spread(build: Builder, broadcast: Node, small: Node, digit: Digit, groups: 
 
 
 def _pick(build: Builder, x: Node, digit: Digit, groups: Groups) -> Node:
-    rows = np.array(groups.rows)
-    places = np.zeros(rows.max() + 1, np.int32)
-    places[rows] = np.arange(groups.peers)
-    name = "stablehlo.partition_id" if groups.across_partitions else "stablehlo.replica_id"
-    device = build.add(Node(Kind.OPAQUE, (), ValueType((), "ui32"), detail=name))
-    place = build.reshape(build.read_window(build.integers(places), {0: device}, (1,)), ())
+    place = build.by_place(groups, range(groups.peers))
     parts = build.digit_first(x, digit)
     own = build.read_window(parts, {0: place}, (1, *parts.shape[1:]))
     return build.digit_back(build.broadcast(own, parts.shape, range(len(parts.shape))), x.shape, digit)

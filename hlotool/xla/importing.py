@@ -3,12 +3,11 @@
 import re
 from typing import Any
 
-import jax.extend.mlir
-from jaxlib import xla_client
+from jaxlib import _jax, xla_client
 
 from hlotool.xla import spelling, wire
 
-_MODULE, _COMPUTATIONS = 1, 3  # fields of HloProto and of HloModuleProto
+MODULE, COMPUTATIONS = 1, 3  # fields of HloProto and of HloModuleProto
 _COMPILED = re.compile(r"is_scheduled=true| fusion\(|^ENTRY %?[\w.\-]*_spmd\b", re.MULTILINE)
 
 
@@ -17,9 +16,9 @@ def module_proto(data: bytes) -> Any:
     try:
         for _ in range(3):
             fields = list(wire.split(data))
-            if re.fullmatch(rb"[ -~]*", fields[0].payload) and any(f.number == _COMPUTATIONS for f in fields):
+            if re.fullmatch(rb"[ -~]*", fields[0].payload) and any(f.number == COMPUTATIONS for f in fields):
                 return xla_client.hlo.HloModule.from_serialized_hlo_module_proto(data)
-            data = next((f.payload for f in reversed(fields) if f.number == _MODULE), b"")
+            data = next((f.payload for f in reversed(fields) if f.number == MODULE), b"")
     except (IndexError, KeyError, RuntimeError):
         pass
     raise ValueError("it is truncated, from another version of XLA, or some other protobuf message")
@@ -49,4 +48,4 @@ def to_stablehlo(text: str, module: Any | None) -> bytes:
         if "replica_groups=mesh" in listed:
             raise ValueError("its replica groups are spelled in an unknown way")
         module = xla_client.hlo.hlo_module_from_text(listed)
-    return jax.extend.mlir.hlo_to_stablehlo(module.as_serialized_hlo_module_proto())
+    return _jax.mlir.hlo_to_stablehlo(module.as_serialized_hlo_module_proto())

@@ -13,12 +13,13 @@ from jaxlib.mlir import ir
 from hlotool.errors import Declined
 from hlotool.xla import hlo, replica_groups, wire
 from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.importing import COMPUTATIONS, MODULE
 from hlotool.xla.replica_groups import Rows
 from hlotool.xla.targets import Target
 from hlotool.xla.wire import Field
 
 # Field numbers in xla/service/hlo.proto and xla/xla_data.proto.
-_MODULE, _COMPUTATIONS, _INSTRUCTIONS, _NAME, _REPLICA_IDS = 1, 3, 2, 1, 1
+_INSTRUCTIONS, _NAME, _REPLICA_IDS = 2, 1, 1
 _LISTED_GROUPS = 49
 _ANY_GROUPS = (_LISTED_GROUPS, 87, 92, 93)
 
@@ -66,7 +67,7 @@ def partition(module: ir.Module, target: Target, options: Mapping[str, Any]) -> 
         if mark.encode() in text:
             raise Declined(f"its {feature} would not survive the import")
     groups, kinds = _groups_by_instruction(hlo.parse(text.decode(errors="replace")))
-    listed = _with_listed_groups(wire.first(proto, _MODULE), groups)
+    listed = _with_listed_groups(wire.first(proto, MODULE), groups)
     count = len(target.devices)
     return Partitioned(
         ir.Module.parse(_jax.mlir.hlo_to_stablehlo(listed), module.context),
@@ -89,7 +90,7 @@ def _groups_by_instruction(
     groups, kinds = {}, set()
     for computation, body in module.computations.items():
         for op in body.values():
-            if op.attributes.find("replica_groups=") >= 0 and op.opcode != "custom-call":
+            if "replica_groups=" in op.attributes and op.opcode != "custom-call":
                 if (rows := replica_groups.read(op.attributes)) is None:
                     raise Declined(f"the replica groups of {op.name} are spelled in an unknown way")
                 groups[computation, op.name] = rows
@@ -116,7 +117,7 @@ def _with_listed_groups(module: bytes, groups: dict[tuple[str, str], Rows]) -> b
         )
 
     return wire.join(
-        Field(field.number, computation(field.payload)) if field.number == _COMPUTATIONS else field
+        Field(field.number, computation(field.payload)) if field.number == COMPUTATIONS else field
         for field in wire.split(module)
     )
 
