@@ -1,0 +1,174 @@
+"""Forces random tactics of every target on a random program, runs it on CPU devices, and compares with `jax.jit`."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxlib.mlir import ir
+
+from checks.generator.case import Case
+from hlotool import source, tuning
+from hlotool.errors import Declined
+from hlotool.ir.graph import Node
+from hlotool.rewrite import fuse_reductions, hoist, unroll
+from hlotool.rewrite.log import LEAVE, Log
+from hlotool.rewrite.plan import Plan, apply_plan
+from hlotool.tuning import Candidate
+from hlotool.xla.compiler import LoweredCompiler
+
+MATCHES = "matches"
+NOISE = "differs within what rounding the input changes"
+UNCHANGED = "nothing fired"
+REFUSED = "refused: XLA would miscompile or reshard it"
+NO_REFERENCE = "jax.jit gives no finite result"
+WRONG = "WRONG"
+FAILED = "FAILED"
+
+# Of the largest element. Integers must be equal.
+_TOLERANCES = {"float64": 1e-11, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+_NOISE_MARGIN = 10
+# LLVM's passes take most of the time, and come after all that a rewrite can affect.
+_QUICK_BUILD = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_parallel_codegen_split_count": 1,
+    **({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}),
+}
+# Some passes leave small arrays alone, because they gain nothing there.
+_SMALLEST = [(fuse_reductions, "SMALLEST_BYTES"), (hoist, "_SMALLEST_BYTES"), (unroll, "_SMALLEST_BYTES")]
+
+
+@dataclass
+class Result:
+    seed: int
+    verdict: str
+    detail: str = ""
+    rewrites: list[str] = field(default_factory=list)
+    tactics: list[str] = field(default_factory=list)
+
+    @property
+    def is_fault(self) -> bool:
+        return self.verdict in (WRONG, FAILED)
+
+
+class _RandomTactics(Log):
+    rng: random.Random
+
+    def choose(self, rewrite: str, what: str, at: Node, tactics: Sequence[str], default: str) -> str:
+        forced = LEAVE if self.rng.random() < 0.2 else self.rng.choice(tactics)
+        return super().choose(rewrite, what, at, tactics, default if self.rng.random() < 0.3 else forced)
+
+
+def random_plan(rng: random.Random) -> Plan:
+    exact = rng.random() < 0.15
+    return Plan(
+        exact,
+        simplify=rng.random() < 0.9,
+        merged_bytes=rng.choice([0, 1 << 20, 1 << 20]),
+        cache_bytes=rng.choice([None, None, 512, 1024, 4096]),
+        overlap=rng.random() < 0.2,
+        unscale=not exact and rng.random() < 0.5,
+        flat_payloads=rng.random() < 0.5,
+        fuse_sums=not exact and rng.random() < 0.7,
+    )
+
+
+@dataclass
+class Trial:
+    case: Case
+
+    def __post_init__(self) -> None:
+        self._arguments = self.case.placed(self.case.values)
+        self._compiler = LoweredCompiler(jax.jit(self.case.function).lower(*self._arguments), _QUICK_BUILD)
+
+    @cached_property
+    def _original(self) -> Candidate:
+        return self._compiled(self._compiler.module)
+
+    def rewritten(self) -> tuple[ir.Module | None, Log]:
+        """No module if nothing fires."""
+        log = _RandomTactics()
+        log.rng = random.Random(f"tactics {self.case.seed}")
+        plan = random_plan(log.rng)
+        with self._compiler.module.context:
+            if (start := source.as_written(self._original)) is None:
+                return None, log
+            with suppress(Declined):
+                start = source.partitioned(start, self._original, self._compiler, plan.exact)
+            log.fired += start.log.fired
+            graph = apply_plan(start.graph, plan, log)
+            return start.emit(graph) if log.fired else None, log
+
+    def judge(self, module: ir.Module | None, log: Log) -> Result:
+        verdict, detail = self._verdict(self._compiled(module)) if module else (UNCHANGED, "")
+        tactics = {f"{site.rewrite}: {site.chosen}" for site in log.sites.values() if not site.is_switch}
+        rewrites = sorted({event.rewrite for event in log.fired})
+        return Result(self.case.seed, verdict, f"{self.case}; {detail}" if detail else "", rewrites, sorted(tactics))
+
+    def _compiled(self, module: ir.Module) -> Candidate:
+        return Candidate(module, self._compiler.compile(module), self._compiler.target)
+
+    def _verdict(self, candidate: Candidate) -> tuple[str, str]:
+        if tuning.why_unsafe(candidate, self._original, self._compiler):
+            return REFUSED, ""
+        if not self._original.runs:
+            return NO_REFERENCE, ""
+        wanted_calls, wanted = self._run(self._original, self._arguments)
+        if not all(np.isfinite(value).all() for value in wanted):
+            return NO_REFERENCE, ""
+        calls, got = self._run(candidate, self._arguments)
+        if calls != wanted_calls:
+            return WRONG, f"callbacks ran as {calls}, not {wanted_calls}"
+        verdict = MATCHES, ""
+        for index, (actual, expected) in enumerate(zip(got, wanted, strict=True)):
+            if not (error := _distance(actual, expected)) <= (allowed := _tolerance(expected)):
+                detail = f"value {index} is off by {error:.3g}, where {allowed:.3g} is allowed"
+                if not (allowed and error <= _NOISE_MARGIN * self._noise(index, expected)):
+                    return WRONG, detail
+                verdict = NOISE, detail
+        return verdict
+
+    def _noise(self, index: int, expected: np.ndarray) -> float:
+        """How far `jax.jit` itself moves when each input moves by its last bit. A result can be all cancellation."""
+        rng, step = np.random.default_rng(0), float(jnp.finfo(self.case.dtype).eps)
+        nudged = [(x * (1 + step * rng.choice([-1, 1], x.shape))).astype(x.dtype) for x in self.case.values]
+        return _distance(self._run(self._original, self.case.placed(nudged))[1][index], expected)
+
+    def _run(self, candidate: Candidate, arguments: list[Any]) -> tuple[list[Any], list[np.ndarray]]:
+        """Who called back, and then the results with what the callbacks were given."""
+        self.case.heard.clear()
+        results = [np.asarray(leaf) for leaf in jax.tree.leaves(candidate.executable(*arguments))]
+        jax.effects_barrier()
+        heard = self.case.heard if self.case.orders_effects else sorted(self.case.heard, key=lambda call: call[0])
+        return [caller for caller, _ in heard], [*results, *(value for _, value in heard)]
+
+
+@contextmanager
+def trial_of(seed: int) -> Iterator[Trial]:
+    case = Case(seed)
+    with jax.enable_x64(case.needs_x64), ExitStack() as patches:
+        for module, limit in _SMALLEST:
+            patches.enter_context(mock.patch.object(module, limit, 256))
+        yield Trial(case)
+
+
+def check(seed: int) -> Result:
+    with trial_of(seed) as trial:
+        return trial.judge(*trial.rewritten())
+
+
+def _tolerance(expected: np.ndarray) -> float:
+    if not jnp.issubdtype(expected.dtype, jnp.inexact):
+        return 0
+    return _TOLERANCES[jnp.finfo(expected.dtype).dtype.name] * _distance(expected, np.zeros_like(expected))
+
+
+def _distance(a: np.ndarray, b: np.ndarray) -> float:
+    return float(np.abs(a.astype(np.complex128) - b.astype(np.complex128)).max())

@@ -1,0 +1,79 @@
+"""Loops, branches, barriers and effects."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.experimental import io_callback
+
+from checks.generator.collective_steps import exchanged, route
+from checks.generator.draw import Draw, as_complex, divided, is_integer, listed, pattern
+
+
+@listed(2, any_type=True)
+def iterate(draw: Draw, x: Array) -> Array:
+    trips, axis, stride = draw.rng.choice([3, 8, 37]), draw.axis(x), draw.rng.choice([1, 1, 2])
+    transforms = not is_integer(x) and x.dtype.itemsize > 2 and draw.chance(0.5)
+
+    def body(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        index, carry = state
+        fixed = jnp.fft.fft(x, axis=axis).real if transforms else x
+        return index + stride, divided(carry, 2) + divided(fixed, index.astype(x.real.dtype))
+
+    return lax.while_loop(lambda state: state[0] <= trips, body, (jnp.int32(1), x))[1]
+
+
+@listed(1, any_type=True)
+def scan(draw: Draw, x: Array) -> Array:
+    reduces, rows = draw.chance(0.3), pattern(x, 2 * draw.rng.choice([2, 5, 35])).reshape(-1, 2)
+
+    def body(carry: Array, row: Array) -> tuple[Array, Array]:
+        carry = divided(carry, 2) + x * (row.max() if reduces else row[0])
+        return carry, carry * row[-1]
+
+    last, every = lax.scan(body, x, rows, reverse=draw.chance(0.5))
+    return last + every[1]
+
+
+@listed(1)
+def solver_loop(draw: Draw, x: Array) -> Array:
+    axis, chosen, invariant = draw.axis(x), route(draw, x), draw.chance(0.5)
+
+    def sent(value: Array) -> Array:
+        return exchanged(value, chosen[0], chosen[1], chosen[1]) if chosen else value
+
+    def body(index: Array, carry: Array) -> Array:
+        carry = sent(jnp.fft.ifft(carry, axis=axis, norm="ortho"))
+        return (carry + (sent(x) if invariant else x) * index) / 2
+
+    return lax.fori_loop(0, draw.rng.choice([0, 1, 2, 3, 3]), body, as_complex(x))
+
+
+@listed(1)
+def branch(draw: Draw, x: Array) -> Array:
+    axis = draw.axis(x)
+    return lax.cond(draw.place() == 1, lambda z: jnp.fft.ifft(z, axis=axis), jax.nn.identity, as_complex(x))
+
+
+@listed(1, any_type=True)
+def barrier(draw: Draw, x: Array) -> Array:
+    return lax.optimization_barrier(x)
+
+
+@listed(1, any_type=True)
+def callback(draw: Draw, x: Array) -> Array | None:
+    """JAX keeps callbacks in order only on one device."""
+    if draw.mesh is not None:
+        return None
+    heard, number, ordered = draw.heard, len(draw.seen), not draw.peers
+
+    def listen(value: Array, *places: Array) -> None:
+        heard.append(((number, *map(int, places)), np.array(value)))
+
+    if draw.chance(0.3):
+        return jax.pure_callback(lambda value: np.asarray(value)[::-1], jax.ShapeDtypeStruct(x.shape, x.dtype), x)
+    if ordered:
+        io_callback(listen, None, x, ordered=True)
+    else:
+        jax.debug.callback(listen, x, *map(lax.axis_index, draw.peers))
+    return x
