@@ -27,7 +27,7 @@ MATCHES = "matches"
 NOISE = "differs within what rounding the input changes"
 UNCHANGED = "nothing fired"
 REFUSED = "refused: XLA would miscompile or reshard it"
-NO_REFERENCE = "jax.jit gives no finite result"
+XLA_FAILS = "skipped: jax.jit crashes, cannot run it, or gives no finite result"
 WRONG = "WRONG"
 FAILED = "FAILED"
 
@@ -92,6 +92,17 @@ class Trial:
     def _original(self) -> Candidate:
         return self._compiled(self._compiler.module)
 
+    @cached_property
+    def _wanted(self) -> tuple[list[Any], list[np.ndarray]]:
+        return self._run(self._original, self._arguments)
+
+    @property
+    def has_reference(self) -> bool:
+        try:
+            return self._original.runs and all(np.isfinite(value).all() for value in self._wanted[1])
+        except jax.errors.JaxRuntimeError:
+            return False
+
     def rewritten(self) -> tuple[ir.Module | None, Log]:
         """No module if nothing fires."""
         log = _RandomTactics()
@@ -118,12 +129,7 @@ class Trial:
     def _verdict(self, candidate: Candidate) -> tuple[str, str]:
         if tuning.why_unsafe(candidate, self._original, self._compiler):
             return REFUSED, ""
-        if not self._original.runs:
-            return NO_REFERENCE, ""
-        wanted_calls, wanted = self._run(self._original, self._arguments)
-        if not all(np.isfinite(value).all() for value in wanted):
-            return NO_REFERENCE, ""
-        calls, got = self._run(candidate, self._arguments)
+        (calls, got), (wanted_calls, wanted) = self._run(candidate, self._arguments), self._wanted
         if calls != wanted_calls:
             return WRONG, f"callbacks ran as {calls}, not {wanted_calls}"
         verdict = MATCHES, ""
@@ -161,7 +167,7 @@ def trial_of(seed: int) -> Iterator[Trial]:
 
 def check(seed: int) -> Result:
     with trial_of(seed) as trial:
-        return trial.judge(*trial.rewritten())
+        return trial.judge(*trial.rewritten()) if trial.has_reference else Result(seed, XLA_FAILS)
 
 
 def _tolerance(expected: np.ndarray) -> float:

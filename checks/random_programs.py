@@ -44,28 +44,32 @@ def summary(results: Sequence[Result]) -> str:
 
 
 def run(seeds: Sequence[int]) -> list[Result]:
-    """In other processes. One that dies or hangs fails the program that it was at."""
+    """In other processes, since XLA can abort."""
     results: list[Result] = []
     while remaining := seeds[len(results) :]:
         with tempfile.TemporaryDirectory() as folder:
-            (record := Path(folder, "results")).touch()
+            record = Path(folder, "results")
             try:
                 in_fresh_process(_record, remaining, record, environment={"JAX_PLATFORMS": "cpu"}, timeout=_TIMEOUT)
-                results += _read(record)
-            except ChildFailed as failure:
-                results += _read(record)
-                results += [Result(seed, forcing.FAILED, str(failure)) for seed in seeds[len(results) :][:1]]
+            except ChildFailed:
+                if not record.exists():
+                    raise
+            results += {result.seed: result for result in _read(record)}.values()
     return results
 
 
 def _record(seeds: Sequence[int], record: Path) -> None:
+    """Before each stage, it writes the result that stands if the process gets no further."""
     targets.request_cpu_devices(8)
     for seed in seeds:
         try:
-            result = forcing.check(seed)
+            _append(record, Result(seed, forcing.XLA_FAILS))
+            with forcing.trial_of(seed) as trial:
+                if trial.has_reference:
+                    _append(record, Result(seed, forcing.FAILED, "the process crashed or hung"))
+                    _append(record, trial.judge(*trial.rewritten()))
         except Exception as error:
-            result = Result(seed, forcing.FAILED, f"{type(error).__name__}: {first_line(error)}")
-        _append(record, result)
+            _append(record, Result(seed, forcing.FAILED, f"{type(error).__name__}: {first_line(error)}"))
 
 
 def _append(record: Path, result: Result) -> None:

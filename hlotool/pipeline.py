@@ -8,12 +8,16 @@ from functools import cached_property
 
 from jaxlib.mlir import ir
 
-from hlotool import source, tuning
-from hlotool.errors import Declined, FallbackWarning, TacticError, first_line
+from hlotool import reproducer, source, tuning
+from hlotool.errors import Declined, FallbackWarning, HlotoolError, TacticError, first_line
 from hlotool.ir import query
+from hlotool.ir.emit import emit
+from hlotool.ir.lift import lift
+from hlotool.reproducer import Fault
 from hlotool.rewrite import fft_axes
 from hlotool.rewrite.log import LEAVE, Event, Site
 from hlotool.rewrite.plan import Options, Plan, apply_plan, plans_for
+from hlotool.settings import is_set
 from hlotool.tactics.record import PROGRAM
 from hlotool.tuning import Candidate, Ranking
 from hlotool.xla.compiler import Compiler
@@ -50,7 +54,8 @@ def name_of(module: ir.Module) -> str:
 class Workbench:
     """Builds the candidates of one program.
 
-    An error in compiling the untouched module is the caller's. A failure of hlotool's own is a warning.
+    An error in compiling the untouched module is the caller's. A failure of hlotool's own is a warning, or an
+    error under HLOTOOL_STRICT=1.
     """
 
     def __init__(
@@ -70,6 +75,7 @@ class Workbench:
         self._plans = plans_for(compiler.target.platform, cache_bytes, options)
         self._outcome = Outcome(self.original, self.original, cache_bytes=cache_bytes)
         self._executables: dict[Hashable, Candidate] = {(): self.original}
+        self._fault: Fault | None = None  # the first one
 
     def choose(self) -> Candidate:
         """The cheapest of the original and each plan."""
@@ -86,7 +92,7 @@ class Workbench:
         """What the pins ask for, whatever it costs."""
         candidate = None if self.pins.get(PROGRAM) == LEAVE else self.candidate(self.pins, binding=binding)
         if candidate and (reason := tuning.why_unsafe(candidate, self.original, self.compiler)):
-            self.fail(f"the pinned tactics were not used, because {reason}")
+            self.fail(f"the pinned tactics were not used, because {reason}", self.pins)
             return self.original
         return candidate or self.original
 
@@ -101,13 +107,19 @@ class Workbench:
         """
         if not self._plans or self._source is None:
             return None
-        with self.original.module.context, self._fallback("a rewrite"):
-            log = self._source.log.fork(pins, binding)
-            rewritten = apply_plan(self._source.graph, plan or self._plans[-1], log)
+        start, plan = self._source, plan or self._plans[-1]
+
+        def again(module: ir.Module) -> None:
+            if graph := lift(module):
+                emit(apply_plan(graph, plan, start.log.fork(pins, binding=False)), module)
+
+        with self.original.module.context, self._fallback("a rewrite", Fault("", start.module, None, pins, again)):
+            log = start.log.fork(pins, binding)
+            rewritten = apply_plan(start.graph, plan, log)
             self._outcome.declined = list(dict.fromkeys([*self._outcome.declined, *log.declined]))
             identity = _identity(Candidate(self.original.module, None, self.original.target, log))
             if identity not in self._executables:
-                module = self._source.emit(rewritten)
+                module = start.emit(rewritten)
                 self._executables[identity] = Candidate(
                     module, self.compiler.compile(module), self.original.target, log
                 )
@@ -120,8 +132,8 @@ class Workbench:
         for identity in filter(None, map(_identity, candidates)):
             self._executables.pop(identity, None)
 
-    def fail(self, reason: str) -> None:
-        self._outcome.failure = self._outcome.failure or reason
+    def fail(self, reason: str, pins: Mapping[str, str]) -> None:
+        self._fault = self._fault or Fault(reason, self.original.module, pins=pins)
 
     def outcome(
         self, chosen: Candidate, rank: Callable[[Site], Ranking] | None = None, runner_up: Candidate | None = None
@@ -136,10 +148,16 @@ class Workbench:
         rankings = [rank(site) if rank else Ranking(site, {}, timed=False) for site in sites]
         if not rank and with_sites.log.fired:
             rankings[0] = Ranking(sites[0], {LEAVE: self.original.cost, REWRITE: with_sites.cost}, timed=False)
-        if self._outcome.failure:
-            kept = "the original program" if chosen is self.original else "the other rewrites"
-            warnings.warn(f"hlotool: {self._outcome.failure}. Using {kept}.", FallbackWarning, stacklevel=2)
-        return replace(self._outcome, chosen=chosen, sites=rankings)
+        if self._fault:
+            self._tell(self._fault, "the original program" if chosen is self.original else "the other rewrites")
+        return replace(self._outcome, chosen=chosen, sites=rankings, failure=self._fault and self._fault.reason)
+
+    def _tell(self, fault: Fault, kept: str) -> None:
+        folder = reproducer.save(fault, self.original.target, self._options)
+        saved = f" A reproducer is in {folder}" if folder else ""
+        if is_set("HLOTOOL_STRICT"):
+            raise HlotoolError(f"{fault.reason}. HLOTOOL_STRICT allows no fallback.{saved}") from fault.error
+        warnings.warn(f"hlotool: {fault.reason}. Using {kept}.{saved}", FallbackWarning, stacklevel=3)
 
     @cached_property
     def _source(self) -> source.Source | None:
@@ -170,7 +188,7 @@ class Workbench:
         return candidate
 
     @contextmanager
-    def _fallback(self, stage: str) -> Iterator[None]:
+    def _fallback(self, stage: str, setting: Fault | None = None) -> Iterator[None]:
         try:
             yield
         except Declined as reason:
@@ -178,7 +196,8 @@ class Workbench:
         except TacticError:
             raise
         except Exception as error:
-            self.fail(f"{stage} failed with {type(error).__name__}: {first_line(error)}")
+            reason = f"{stage} failed with {type(error).__name__}: {first_line(error)}"
+            self._fault = self._fault or replace(setting or Fault("", self.original.module), reason=reason, error=error)
 
 
 def _identity(candidate: Candidate) -> Hashable:

@@ -2,9 +2,11 @@ import importlib.metadata
 import logging
 import os
 import shutil
+import tempfile
 
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
 os.environ["HLOTOOL_CACHE"] = "0"  # tests of the cache turn it on, in a folder of their own
+os.environ["HLOTOOL_STRICT"] = "1"  # a fallback gives the right answer, so it would hide a broken pass
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 if not shutil.which("nvidia-smi"):
@@ -43,6 +45,15 @@ def gpu():
 def small_cache(monkeypatch):
     """Lets arrays of a few hundred KiB be worth tiling."""
     monkeypatch.setattr(targets.Target, "cache_bytes", 64 << 10)
+
+
+@pytest.fixture
+def lenient(monkeypatch, tmp_path):
+    """Allows fallbacks, and gives the folder that their reproducers go to."""
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.delenv("HLOTOOL_STRICT")
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
 
 
 @pytest.fixture

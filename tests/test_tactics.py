@@ -221,7 +221,7 @@ def test_a_file_that_cannot_be_written_is_refused_before_tuning(path, monkeypatc
     assert "cannot be -" in str(command("tune", path, "--tactics", "-").exception)
 
 
-def test_tuning_drops_a_candidate_with_other_results(monkeypatch):
+def test_tuning_drops_a_candidate_with_other_results(monkeypatch, lenient):
     real = Builder.fft_along
     monkeypatch.setattr(Builder, "fft_along", lambda build, x, *rest: real(build, build.pointwise("add", x, x), *rest))
     x = noise((60, 50))

@@ -43,6 +43,7 @@ class Case:
         else:
             self._spec = [self.mesh.axis_names]
             self.shape = _distinct_sizes(rng, rng.choices([1, *sizes, prod(sizes), prod(sizes)], k=rank))
+            self.shape = self.shape[1:] if prod(self.shape) > _LARGEST // 3 else self.shape
 
     def __str__(self) -> str:
         return f"{self.style}, mesh {self.mesh.devices.shape}, {self.dtype}{list(self.shape)}"
@@ -107,4 +108,4 @@ def _distinct_sizes(rng: random.Random, divisors: list[int]) -> tuple[int, ...]:
     for divisor in divisors:
         free = [size for size in range(divisor, 64, divisor) if size > 2 and size not in sizes]
         sizes.append(rng.choice(free[: max(1, (28 - 5 * len(divisors)) // divisor)]))
-    return tuple(sizes) if prod(sizes) < _LARGEST // 4 else _distinct_sizes(rng, divisors[1:])
+    return tuple(sizes)

@@ -1,6 +1,7 @@
 """Exchanges, other collectives, and changes of sharding."""
 
 import random
+from math import prod
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -32,8 +33,10 @@ def random_spec(rng: random.Random, mesh: Mesh, rank: int) -> list[tuple[str, ..
 @listed(7, any_type=True)
 def exchange(draw: Draw, x: Array) -> Array | None:
     if draw.mesh is not None:
-        spec = PartitionSpec(*random_spec(draw.rng, draw.mesh, x.ndim))
-        return lax.with_sharding_constraint(x, NamedSharding(draw.mesh, spec))
+        spec = random_spec(draw.rng, draw.mesh, x.ndim)
+        if x.shape[-1] % prod(draw.mesh.shape[name] for name in spec[-1]):
+            return None  # XLA's partitioner aborts on an FFT along that axis
+        return lax.with_sharding_constraint(x, NamedSharding(draw.mesh, PartitionSpec(*spec)))
     chosen = route(draw, x)
     return exchanged(x, *chosen) if chosen else None
 

@@ -105,7 +105,7 @@ class _Search:
         if not all(self.peers.gather(is_sound)) or candidate is None:
             return False
         if not self.judge.is_right(candidate):
-            self.bench.fail(f"tuning found other results under {candidate.name}")
+            self.bench.fail(f"tuning found other results under {candidate.name}", candidate.log.chosen)
             return False
         return True
 

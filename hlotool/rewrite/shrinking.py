@@ -1,0 +1,50 @@
+"""Cuts a graph down while it still shows a fault. The result computes something else: it is only for reproducers."""
+
+import time
+from collections.abc import Callable
+
+from hlotool.ir import effects
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.graph import Graph, Kind, Node, with_regions
+
+
+def shrunk(graph: Graph, shows_fault: Callable[[Graph], bool], seconds: float) -> Graph:
+    """Drops ever smaller groups of ops, and with them all that only they needed."""
+    deadline = time.monotonic() + seconds
+    size = len(_droppable(graph))
+    while size := size // 2:
+        end = len(_droppable(graph))
+        while end > 0 and time.monotonic() < deadline:
+            smaller = _without(graph, set(_droppable(graph)[max(end - size, 0) : end]))
+            if _ops(smaller) < _ops(graph) and shows_fault(smaller):
+                graph = smaller
+            end = min(end - size, len(_droppable(graph)))
+    return graph
+
+
+def _ops(graph: Graph) -> int:
+    return len(_droppable(graph))
+
+
+def _droppable(graph: Graph) -> list[Node]:
+    return [node for node in graph.walk() if node.type.is_plain and effects.is_pure(node) and not _is_filler(node)]
+
+
+def _is_filler(node: Node) -> bool:
+    scalar = node.operands[0] if node.kind is Kind.BROADCAST else node
+    return scalar.kind is Kind.CONSTANT and not scalar.shape
+
+
+def _without(graph: Graph, dropped: set[Node]) -> Graph:
+    """An op gives way to an operand of its type, or else to zeros."""
+
+    def drop(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        if node not in dropped:
+            return None
+        alike = (new(operand) for operand in node.operands if operand.type == node.type and not _is_filler(operand))
+        return next(alike, None) or build.full(0, node.type)
+
+    inner = {node: tuple(_without(region, dropped) for region in node.regions) for node in graph.nodes if node.regions}
+    renewed = with_regions(graph, inner)
+    dropped = {new for old, new in zip(graph.nodes, renewed.nodes, strict=True) if old in dropped} | dropped
+    return rebuild(renewed, drop)
