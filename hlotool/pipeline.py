@@ -65,13 +65,14 @@ class Workbench:
         options: Options,
         cache_bytes: int | None,
         pins: Mapping[str, str] | None = None,
+        partitioned: ir.Module | None = None,
     ) -> None:
         self.name, self.compiler, self.pins = name_of(module), compiler, pins or {}
         if self.pins.get(PROGRAM, LEAVE) not in (LEAVE, REWRITE):
             choices = f"Choose from: {LEAVE}, {REWRITE}"
             raise TacticError(f'{PROGRAM} = "{self.pins[PROGRAM]}" is no tactic of that site. {choices}')
         self.original = Candidate(module, compiler.compile(module), compiler.target)
-        self._options = options
+        self._options, self._partitioned = options, partitioned
         self._plans = plans_for(compiler.target.platform, cache_bytes, options)
         self._outcome = Outcome(self.original, self.original, cache_bytes=cache_bytes)
         self._executables: dict[Hashable, Candidate] = {(): self.original}
@@ -165,7 +166,8 @@ class Workbench:
         with self.original.module.context, self._fallback("reading the module"):
             if found := source.as_written(self.original):
                 with self._fallback("partition first"):
-                    found = source.partitioned(found, self.original, self.compiler, self._options.exact)
+                    exact, known = self._options.exact, self._partitioned
+                    found = source.partitioned(found, self.original, self.compiler, exact, known)
         return found
 
     @cached_property

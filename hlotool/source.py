@@ -44,12 +44,16 @@ def as_written(original: Candidate) -> Source | None:
     return Source(module, graph, Log(), module is not original.module) if graph else None
 
 
-def partitioned(source: Source, original: Candidate, compiler: Compiler, exact: bool) -> Source:
+def partitioned(
+    source: Source, original: Candidate, compiler: Compiler, exact: bool, known: ir.Module | None = None
+) -> Source:
+    """`known` is the original module partitioned, if the caller has that already."""
     if not (_may_partition(original) and partitioning.hides_work(source.graph, original.text)):
         return source
     log = Log()
     distributed = distribute_ffts(source.graph, source.module, log, exact)
-    module = partitioning.partitioned(emit(distributed, source.module) if log.fired else source.module, compiler)
+    whole = emit(distributed, source.module) if log.fired else source.module
+    module = known if known is not None and whole is original.module else partitioning.partitioned(whole, compiler)
     graph = lift(module)
     return Source(module, graph, log, source.needs_symmetrizing) if graph else source
 

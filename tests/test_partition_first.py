@@ -30,6 +30,7 @@ from hlotool.errors import Declined, HlotoolError
 from hlotool.ir import manual
 from hlotool.ir.graph import Kind
 from hlotool.rewrite.plan import Options
+from hlotool.xla import meter
 from hlotool.xla.compiler import ModuleCompiler
 from hlotool.xla.targets import Target
 
@@ -264,6 +265,17 @@ def test_exchanges_inside_a_partitioning_rule_cancel():
     outcome = optimized(opaque_round_trip(), x)
     assert (outcome.original.hlo.count("all-to-all"), outcome.chosen.hlo.count("all-to-all")) == (2, 0)
     assert_close(outcome.chosen.executable(x), np.tanh(x))
+
+
+def test_the_fingerprint_and_the_rewrites_share_one_partitioning(tmp_path, monkeypatch):
+    monkeypatch.setenv("HLOTOOL_CACHE", "1")
+    x = placed(noise(SHAPE, "float32"), grid())
+    lowered = hlotool.jit(opaque_round_trip(), cache_dir=tmp_path).lower(x)
+    with meter.compilations() as compiles:
+        compiled = lowered.compile()
+    assert len(compiles) == 3  # the partitioning, the original and the rewrite
+    assert hlotool.counts(compiled).collectives["all-to-all"] == 0
+    assert_close(compiled(x), np.tanh(x))
 
 
 def test_export_saves_a_program_with_its_partitioning_rules_applied(tmp_path):

@@ -74,7 +74,7 @@ class Fingerprint:
         if not partitioning.has_partitioning_callback(program.module):
             return {"program": program.digest}
         try:
-            applied = partitioning.partitioned(program.module, program.plain_compiler)
+            applied = program.partitioned()
         except (Declined, RuntimeError) as reason:
             raise Unstorable(f"its partitioning rules cannot be fingerprinted: {reason}") from None
         return {"program": program.digest, "partitioning rules": digests.digest(applied)}

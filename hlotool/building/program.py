@@ -14,7 +14,7 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
-from hlotool import pipeline
+from hlotool import partitioning, pipeline
 from hlotool.cache import program as digests
 from hlotool.cache.key import digest_of
 from hlotool.errors import FallbackWarning, HlotoolError, TacticError
@@ -78,6 +78,7 @@ class Program:
     plain_compiler: Compiler
     settings: Settings
     _has_stray_pins: bool = False
+    _partitioned: ir.Module | None = None
 
     @property
     def target(self) -> Target:
@@ -120,6 +121,12 @@ class Program:
         if not folder.is_dir():
             return self.plain_compiler
         return self.plain_compiler.with_options(environment.autotune_options(folder, self.settings.tune))
+
+    def partitioned(self) -> ir.Module:
+        """It takes a compilation, so the rewrites start from this one too. Raises `Declined`."""
+        if self._partitioned is None:
+            self._partitioned = partitioning.partitioned(self.module, self.plain_compiler)
+        return self._partitioned
 
     def reread_file(self) -> None:
         vars(self).pop("filed", None)
@@ -177,7 +184,7 @@ class Program:
                 file.add(self.id, record)
 
     def _bench(self, cache_bytes: int | None, pins: dict[str, str] | None = None) -> Workbench:
-        return Workbench(self.module, self.compiler, self.options, cache_bytes, pins)
+        return Workbench(self.module, self.compiler, self.options, cache_bytes, pins, self._partitioned)
 
     def _chosen(self, arguments: Sequence[Any] | None) -> Outcome:
         bench = self._bench(self.target.cache_bytes)
