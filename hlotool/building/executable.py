@@ -47,11 +47,7 @@ def build(
 
     compiler, store, fingerprint = program.plain_compiler, plans.store_of(program.settings), Fingerprint(program)
     assert isinstance(compiler, LoweredCompiler)
-    try:
-        key = fingerprint.plan() if store else None
-    except Unstorable as reason:
-        log.info("%s is not cached: %s", program.name, reason)
-        key = None
+    key = fingerprint.plan_if_storable() if store else None
     if store is None or key is None:
         outcome = settle(None)
         return Build(outcome.chosen.executable, record_of(outcome))

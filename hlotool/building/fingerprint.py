@@ -8,6 +8,7 @@ from hlotool import partitioning
 from hlotool.building.program import Program, autotune_folder
 from hlotool.cache import program as digests
 from hlotool.cache.key import Key, digest_of
+from hlotool.cache.store import log
 from hlotool.errors import Declined, Unstorable
 from hlotool.settings import Settings
 from hlotool.tactics.record import Record
@@ -45,6 +46,13 @@ class Fingerprint:
         program = self._program
         choice = choice_parts(program.settings, program.filed, program.target)
         return Key("plan", {**self._module_parts, **choice, **self._machine_parts()})
+
+    def plan_if_storable(self) -> Key | None:
+        try:
+            return self.plan()
+        except Unstorable as reason:
+            log.info("%s is not cached: %s", self._program.name, reason)
+            return None
 
     def executable(self, module: ir.Module) -> Key:
         """`module` is the program's own or a rewrite of it."""

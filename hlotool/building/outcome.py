@@ -15,8 +15,6 @@ from hlotool.building.program import Program, record_of
 from hlotool.cache import program as digests
 from hlotool.cache import sources
 from hlotool.cache.key import Key
-from hlotool.cache.store import log
-from hlotool.errors import Unstorable
 from hlotool.pipeline import Outcome
 from hlotool.rewrite.log import Event, Log, Site
 from hlotool.tuning import Candidate, Ranking
@@ -40,11 +38,7 @@ class _Described:
 
 def build(program: Program) -> Outcome:
     store = plans.store_of(program.settings)
-    try:
-        plan_key = Fingerprint(program).plan() if store else None
-    except Unstorable as reason:
-        log.info("%s is not cached: %s", program.name, reason)
-        plan_key = None
+    plan_key = Fingerprint(program).plan_if_storable() if store else None
     if store is None or plan_key is None:
         return program.settle()
 

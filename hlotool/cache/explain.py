@@ -1,10 +1,10 @@
 """Says why a build missed, by comparing its keys with the nearest earlier ones."""
 
 from hlotool.cache.entry import Header
+from hlotool.cache.key import short_id
 from hlotool.cache.store import Store
 from hlotool.errors import HlotoolError
 
-_ID_LENGTH = 12
 _DIGEST_LENGTH = 64
 _SAME_BUILD_SECONDS = 5
 
@@ -26,7 +26,7 @@ def explanation(store: Store, wanted: str | None) -> str:
 
 
 def _compared(header: Header, headers: list[Header]) -> str:
-    title = f"{header.key.kind} {header.key.digest[:_ID_LENGTH]} of {header.label!r}"
+    title = f"{header.key.kind} {short_id(header.key.digest)} of {header.label!r}"
     earlier = [
         other
         for other in headers
@@ -39,7 +39,7 @@ def _compared(header: Header, headers: list[Header]) -> str:
         f"  {name}: {_shown(nearest.key.parts.get(name))} -> {_shown(header.key.parts.get(name))}"
         for name in header.key.differences(nearest.key)
     ]
-    return "\n".join([f"{title} differs from {nearest.key.digest[:_ID_LENGTH]} in:", *lines])
+    return "\n".join([f"{title} differs from {short_id(nearest.key.digest)} in:", *lines])
 
 
 def _shown(part: str | None) -> str:

@@ -6,10 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 _LONGEST_SHOWN = 120
+_ID_LENGTH = 12
 
 
 def digest_of(content: bytes | memoryview | str) -> str:
     return hashlib.sha256(content.encode(errors="surrogatepass") if isinstance(content, str) else content).hexdigest()
+
+
+def short_id(digest: str) -> str:
+    """Names an entry for people."""
+    return digest[:_ID_LENGTH]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hlotool.cache.key import short_id
 from hlotool.cli.common import CacheDirOption
 from hlotool.errors import HlotoolError
 
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from hlotool.cache.store import File, Store
 
 app = typer.Typer(help="Inspect and trim the cache.", no_args_is_help=True, rich_markup_mode=None)
-_ID_LENGTH = 12
 _DAY = 86400
 
 
@@ -43,7 +43,7 @@ def list_entries(cache_dir: CacheDirOption = None) -> None:
         header = store.header(file)
         kind, label = (header.key.kind, header.label) if header else ("damaged", "")
         used = time.strftime("%Y-%m-%d %H:%M", time.localtime(file.used))
-        print(f"{file.digest[:_ID_LENGTH]}  {kind:10}  {format_bytes(file.size):>10}  {used}  {label!r}")
+        print(f"{short_id(file.digest)}  {kind:10}  {format_bytes(file.size):>10}  {used}  {label!r}")
     print(f"{_total(files)} of {format_bytes(store.cap)} in {store.folder}")
 
 
@@ -64,7 +64,7 @@ def verify(cache_dir: CacheDirOption = None) -> None:
     store = _store(cache_dir)
     damaged = store.damaged()
     for file, reason in damaged:
-        print(f"{file.digest[:_ID_LENGTH]} {reason}")
+        print(f"{short_id(file.digest)} {reason}")
     if damaged:
         raise HlotoolError(f"{len(damaged)} of {len(store.files())} entries are unusable. Run: hlotool cache prune")
     print(f"{_total(store.files())}, all sound")
