@@ -151,7 +151,8 @@ class Workbench:
             rankings[0] = Ranking(sites[0], {LEAVE: self.original.cost, REWRITE: with_sites.cost}, timed=False)
         if self._fault:
             self._tell(self._fault, "the original program" if chosen is self.original else "the other rewrites")
-        return replace(self._outcome, chosen=chosen, sites=rankings, failure=self._fault and self._fault.reason)
+        failure = self._fault.reason if self._fault else None
+        return replace(self._outcome, chosen=chosen, sites=rankings, failure=failure)
 
     def _tell(self, fault: Fault, kept: str) -> None:
         folder = reproducer.save(fault, self.original.target, self._options)
@@ -193,8 +194,8 @@ class Workbench:
     def _fallback(self, stage: str, setting: Fault | None = None) -> Iterator[None]:
         try:
             yield
-        except Declined as reason:
-            self._outcome.declined.append(Event(stage, str(reason), ""))
+        except Declined as declined:
+            self._outcome.declined.append(Event(stage, str(declined), ""))
         except TacticError:
             raise
         except Exception as error:

@@ -32,7 +32,8 @@ class Case:
 
     def __post_init__(self) -> None:
         rng = random.Random(self.seed)
-        self.style, self.dtype = _weighted(rng, _STYLES), _weighted(rng, _WIDE | _OTHER)
+        self.style = _weighted(rng, _STYLES)
+        self.dtype = _weighted(rng, _WIDE | _OTHER if self.style == PER_DEVICE else _WIDE)
         sizes = (1,) if self.style == ONE_DEVICE else rng.choice(_MESHES)
         devices = rng.sample(jax.devices("cpu"), prod(sizes))
         self.mesh = Mesh(np.reshape(devices, sizes), tuple("zyx"[: len(sizes)]))

@@ -20,22 +20,23 @@ def iterate(draw: Draw, x: Array) -> Array:
         fixed = jnp.fft.fft(x, axis=axis).real if transforms else x
         return index + stride, divided(carry, 2) + divided(fixed, index.astype(x.real.dtype))
 
-    return lax.while_loop(lambda state: state[0] <= trips, body, (jnp.int32(1), x))[1]
+    goes_on = lax.le if draw.chance(0.1) else lax.lt
+    return lax.while_loop(lambda state: goes_on(state[0], jnp.int32(trips)), body, (jnp.int32(1), x))[1]
 
 
 @listed(1, any_type=True)
 def scan(draw: Draw, x: Array) -> Array:
-    reduces, rows = draw.chance(0.3), pattern(x, 2 * draw.rng.choice([2, 5, 35])).reshape(-1, 2)
+    reads_neighbour, rows = draw.chance(0.2), pattern(x, draw.rng.choice([2, 5, 35]))
 
     def body(carry: Array, row: Array) -> tuple[Array, Array]:
-        carry = divided(carry, 2) + x * (row.max() if reduces else row[0])
-        return carry, carry * row[-1]
+        carry = divided(carry, 2) + (x.ravel()[0] if reads_neighbour else x) * row
+        return carry, carry * row
 
     last, every = lax.scan(body, x, rows, reverse=draw.chance(0.5))
     return last + every[1]
 
 
-@listed(1)
+@listed(2)
 def solver_loop(draw: Draw, x: Array) -> Array:
     axis, chosen, invariant = draw.axis(x), route(draw, x), draw.chance(0.5)
 
