@@ -30,7 +30,7 @@ def tune(bench: Workbench, peers: Peers, budget: float, arguments: Sequence[Any]
     place = next((index for index, candidate in enumerate(defaults) if candidate is counted), None)
     (first, place), *others = peers.gather([[candidate.log.chosen for candidate in defaults], place])
     if any(chosen != first for chosen, _ in others):
-        bench.fail("the hosts found different rewrites, so none was timed")
+        bench.fail("the hosts found different rewrites, so none was timed", {})
         return bench.outcome(counted)
     counted = bench.original if place is None else defaults[place]
     with progress(bench.name) as say:
