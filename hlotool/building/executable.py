@@ -12,9 +12,11 @@ from hlotool.cache.store import Store, log
 from hlotool.errors import Unstorable, first_line
 from hlotool.pipeline import Outcome
 from hlotool.tactics.record import Record
-from hlotool.xla import serialization
+from hlotool.xla import serialization, singletons
 from hlotool.xla.compiler import LoweredCompiler
 from hlotool.xla.targets import Target
+
+singletons.pickle_by_name()
 
 
 @dataclass(frozen=True)
