@@ -1,6 +1,7 @@
 """`hlotool.jit`, which stands in for `jax.jit`, and `hlotool.export`."""
 
 import functools
+import inspect
 import os
 import types
 from collections.abc import Callable, Mapping
@@ -14,9 +15,11 @@ from hlotool.building import executable, first_call, outcome
 from hlotool.building.program import Program
 from hlotool.errors import Declined
 from hlotool.settings import DEFAULT_BUDGET, Settings, is_set
-from hlotool.xla import calls
+from hlotool.xla import calls, dispatch, frames
 from hlotool.xla.compiler import LoweredCompiler
-from hlotool.xla.dispatch import Dispatcher
+from hlotool.xla.reuse import Builds
+
+frames.hide(__file__)
 
 
 def jit(
@@ -63,8 +66,9 @@ def jit(
     )
 
     def decorate(fun: Callable[..., Any]) -> Any:
-        jitted = jax.jit(fun, **jit_options)
-        return jitted if is_set("HLOTOOL_DISABLE") else _Function(fun, jitted, settings, version)
+        if is_set("HLOTOOL_DISABLE"):
+            return jax.jit(fun, **jit_options)
+        return _Function(fun, jit_options, settings, version)
 
     return decorate if fun is None else decorate(fun)
 
@@ -79,7 +83,7 @@ def export(lowered: Any) -> str:
     Partitioning rules written in Python, such as jaxDecomp's, cannot be saved. If the program has any,
     the text holds it with those rules already applied, for the devices that it was lowered for.
     """
-    if not isinstance(lowered, jax.stages.Lowered | _Lowered):
+    if not isinstance(lowered, jax.stages.Lowered):
         raise TypeError(f"export takes the result of jax.jit(f).lower(*args), not a {type(lowered).__name__}")
     compiler = LoweredCompiler(lowered)
     module = compiler.module
@@ -92,32 +96,54 @@ def export(lowered: Any) -> str:
 
 
 class _Function:
-    def __init__(self, fun: Callable[..., Any], jitted: Any, settings: Settings, version: str | None) -> None:
-        functools.update_wrapper(self, fun, updated=())
-        self._jitted = jitted
+    # As a slot, `__call__` goes straight to C++ and adds no frame. Wrappers copy `__dict__`, so it has none of these.
+    __slots__ = ("__call__", "__dict__", "__weakref__", "_builds", "_dispatcher", "_jitted", "_recipe", "_settings")
+
+    def __init__(
+        self, fun: Callable[..., Any], jit_options: dict[str, Any], settings: Settings, version: str | None
+    ) -> None:
+        self._recipe = fun, jit_options, settings, version
+        self._jitted = jax.jit(fun, **jit_options)
         self._settings = settings
         if version is not None:
             calls.fresh_context()
-        self._dispatcher = Dispatcher(jitted, functools.partial(first_call.load, settings, version))
-        self._call = self._dispatcher.call
+        self._builds = Builds(dispatch.MOST_LOADED)
+        load = functools.partial(first_call.load, settings, version, self._builds)
+        self._dispatcher = dispatch.Dispatcher(self._jitted, load)
+        self.__call__ = self._dispatcher.call
+        vars(self).update(item for item in getattr(fun, "__dict__", {}).items() if not hasattr(_Function, item[0]))
+        functools.update_wrapper(self, self._jitted, updated=())
+        self.__wrapped__ = fun
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.__wrapped__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Function, self._recipe
+
+    def __deepcopy__(self, memo: Any = None) -> "_Function":
+        """Like any function, it is its own copy."""
+        return self
+
+    __copy__ = __deepcopy__
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __repr__(self) -> str:
-        return f"<hlotool.jit of {self.__wrapped__!r}>"  # type: ignore[attr-defined]
+        return f"<hlotool.jit of {self.__wrapped__!r}>"
 
     def __hlotool_contents__(self) -> list[Any]:
         return [self._jitted]
 
+    @frames.boundary
     def trace(self, /, *args: Any, **kwargs: Any) -> "_Traced":
-        return _Traced(self._jitted.trace(*args, **kwargs), self._settings)
+        return _Traced(self._jitted.trace(*args, **kwargs), self._settings, self._builds)
 
+    @frames.boundary
     def lower(self, /, *args: Any, **kwargs: Any) -> "_Lowered":
-        return _Lowered(self._jitted.lower(*args, **kwargs), self._settings)
+        return _Lowered(self._jitted.lower(*args, **kwargs), self._settings, self._builds)
 
     def report(self, /, *args: Any, **kwargs: Any) -> Any:
         """Before and after for these arguments, which may be shapes. It prints, saves, and shows in notebooks."""
@@ -125,9 +151,10 @@ class _Function:
 
         compiler = LoweredCompiler(self._jitted.lower(*args, **kwargs))
         program = Program(compiler.module, compiler, self._settings)
-        name = getattr(self, "__name__", program.name)
+        name = self._jitted.__name__
         return making.of_outcome(outcome.build(program), name, program.compiler, program.options)
 
+    @frames.boundary
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._jitted.eval_shape(*args, **kwargs)
 
@@ -135,25 +162,27 @@ class _Function:
         """Forgets traces and loaded executables. The disk keeps its entries."""
         self._jitted.clear_cache()
         self._dispatcher.cache_clear()
+        self._builds.cache_clear()
 
 
 class _Stage:
     """One of JAX's stages, except that the next stage is hlotool's."""
 
-    def __init__(self, stage: Any, settings: Settings) -> None:
+    def __init__(self, stage: Any, settings: Settings, builds: Builds) -> None:
         self._stage = stage
         self._settings = settings
+        self._builds = builds
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_stage"), name)
 
 
-class _Traced(_Stage):
+class _Traced(_Stage, jax.stages.Traced):
     def lower(self, **options: Any) -> "_Lowered":
-        return _Lowered(self._stage.lower(**options), self._settings)
+        return _Lowered(self._stage.lower(**options), self._settings, self._builds)
 
 
-class _Lowered(_Stage):
+class _Lowered(_Stage, jax.stages.Lowered):
     """Its text is the program as traced. Rewrites are chosen by compiling them, so they show in `compile()`."""
 
     def compile(
@@ -162,4 +191,6 @@ class _Lowered(_Stage):
         compiler = LoweredCompiler(self._stage, compiler_options, device_assignment)
         if not compiler.has_devices:
             return compiler.compile(compiler.module)  # JAX says what is missing
-        return executable.build(Program(compiler.module, compiler, self._settings)).compiled
+        build = functools.partial(executable.build, Program(compiler.module, compiler, self._settings))
+        is_as_called = not compiler_options and not device_assignment
+        return (self._builds.ahead_of_time(self._stage, build) if is_as_called else build()).compiled

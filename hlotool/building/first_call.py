@@ -10,11 +10,15 @@ from hlotool.cache.store import log
 from hlotool.errors import Unstorable
 from hlotool.settings import Settings, is_set
 from hlotool.verification.first_call import verify_call
+from hlotool.xla import frames
 from hlotool.xla.calls import Call, Loaded
 from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.reuse import Builds
+
+frames.hide(__file__)
 
 
-def load(settings: Settings, version: str | None, call: Call) -> Loaded | None:
+def load(settings: Settings, version: str | None, builds: Builds, call: Call) -> Loaded | None:
     """None leaves the call to JAX."""
     store = None if version is None else plans.store_of(settings)
     warm = None if store is None or version is None else WarmStart(call, version, settings, store)
@@ -34,8 +38,10 @@ def load(settings: Settings, version: str | None, call: Call) -> Loaded | None:
 
     compiler = LoweredCompiler(call.lowered)
     program = Program(compiler.module, compiler, settings)
-    check = partial(verify_call, leaves=call.leaves, name=program.name) if settings.verify else None
-    build = executable.build(program, call.arguments, check)
+    if settings.verify:
+        build = executable.build(program, call.arguments, partial(verify_call, leaves=call.leaves, name=program.name))
+    else:
+        build = builds.of(call.lowered, partial(executable.build, program, call.arguments))
     try:
         if warm and checks:
             warm.check(program, build)
@@ -43,4 +49,4 @@ def load(settings: Settings, version: str | None, call: Call) -> Loaded | None:
             warm.save(program, build, files)
     except Unstorable as reason:
         log.warning('hlotool: version="%s" gives %s no warm start: %s', version, program.name, reason)
-    return call.loaded(build.compiled)
+    return call.loaded(build.compiled, owner=build)

@@ -2,16 +2,21 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import jax
-from jax._src import config, core, pjit, traceback_util, tree_util
+from jax._src import config, core, dispatch, pjit, tree_util
 from jax._src.lib import jax_jit
 
+from hlotool.xla import frames
 from hlotool.xla.describe import jit_options
 
-traceback_util.register_exclusion(__file__)
+frames.hide(__file__)
+
+
+class Refused(Exception):
+    """JAX would refuse this call. It is made through `jax.jit`, so that the user gets JAX's own error."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Loaded:
     constants: Sequence[Any]  # on the devices
     closed_over: Sequence[Any] = ()
     effects: Any = frozenset()
+    owner: Any = None  # kept alive with it
 
     @staticmethod
     def of(executable: Any, out_tree: Any, constants: Sequence[Any], *rest: Any) -> "Loaded":
@@ -40,9 +46,18 @@ class Loaded:
 
 class Call:
     def __init__(self, jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """Raises if JAX would refuse these arguments."""
+        """It and its methods raise `Refused`."""
         self._jitted, self._args, self._kwargs = jitted, args, kwargs
-        info = jitted._jit_info
+        # Not cached_property, whose lock on Python 3.11 would let only one thread trace at a time.
+        self._params: Any = None
+        self._lowered: jax.stages.Lowered | None = None
+        try:
+            self._read_arguments()
+        except Exception as error:
+            raise Refused from error
+
+    def _read_arguments(self) -> None:
+        args, kwargs, info = self._args, self._kwargs, self._jitted._jit_info
         self._structure, self.leaves = jax_jit.parse_arguments(
             args,
             tuple(kwargs.values()),
@@ -51,8 +66,7 @@ class Call:
             info.static_argnames,
             tree_util.tracing_registry,
         )
-        if any(isinstance(leaf, core.Tracer | jax.ShapeDtypeStruct) for leaf in self.leaves):
-            raise TypeError("not data")
+        _check_leaves(self.leaves)
         self._types = tuple(map(core.shaped_abstractify, self.leaves))
         self._placements = tuple(map(_placement, self.leaves))
         self._mesh = pjit.get_ctx_mesh(info.use_resource_env)
@@ -90,7 +104,7 @@ class Call:
     def trace_afresh(self) -> None:
         """Runs the Python of inner jitted functions too, whatever JAX remembers of them."""
         with fresh_context()(object()):
-            _ = self._traced, self.lowered
+            _ = self.lowered
 
     @property
     def needs_jax(self) -> bool:
@@ -99,9 +113,15 @@ class Call:
         has_own_types = any(aval.is_high for aval in (*jaxpr.in_avals, *jaxpr.out_avals))
         return has_own_types or any(isinstance(value, core.Tracer) for value in self.closed_over)
 
-    @cached_property
+    @property
     def lowered(self) -> jax.stages.Lowered:
-        return self._jitted.lower(*self._args, **self._kwargs)
+        if self._lowered is None:
+            _ = self._traced  # an error in the user's Python is raised as it is, so that its code runs once
+            try:
+                self._lowered = self._jitted.lower(*self._args, **self._kwargs)
+            except Exception as error:
+                raise Refused from error
+        return self._lowered
 
     @property
     def out_tree(self) -> Any:
@@ -120,13 +140,28 @@ class Call:
         """As the executable takes them."""
         return [*self.constants, *self.closed_over, *self.leaves]
 
-    def loaded(self, compiled: jax.stages.Compiled) -> Loaded:
+    def loaded(self, compiled: jax.stages.Compiled, owner: Any) -> Loaded:
         effects = self._traced.params["jaxpr"].effects
-        return Loaded.of(compiled._executable, self.out_tree, self.constants, self.closed_over, effects)
+        return Loaded.of(compiled._executable, self.out_tree, self.constants, self.closed_over, effects, owner)
 
-    @cached_property
+    @property
     def _traced(self) -> Any:
-        return pjit._infer_params(self._jitted._fun, self._jitted._jit_info, self._args, self._kwargs)[0]
+        if self._params is None:
+            if config.no_tracing.value:
+                raise Refused
+            self._params = pjit._infer_params(self._jitted._fun, self._jitted._jit_info, self._args, self._kwargs)[0]
+        return self._params
+
+
+def _check_leaves(leaves: Sequence[Any]) -> None:
+    """What JAX checks on every call, and a signature does not show."""
+    for leaf in leaves:
+        if isinstance(leaf, core.Tracer | jax.ShapeDtypeStruct):
+            raise TypeError("not data")
+        dispatch.check_arg(leaf)
+    refs = [id(leaf) for leaf in leaves if isinstance(leaf, core.Ref)]
+    if len(set(refs)) < len(refs):
+        raise ValueError("a mutable array is passed twice")
 
 
 def _placement(leaf: Any) -> Hashable:

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jax._src import core, mesh, sharding_impls
 from jax._src import layout as layouts
+from jax._src.lib import _jax
 
 from hlotool.errors import Unstorable, first_line
 
@@ -102,7 +103,7 @@ def _jax_contents(value: Any) -> Any:
             return [value.axis_sizes]
         case jax.tree_util.PyTreeDef():
             return [value.node_data(), value.children()]
-    if hasattr(value, "_jit_info"):
+    if isinstance(value, _jax.PjitFunction):  # not by its attributes, which wrappers copy
         return [value._fun, jit_options(value)]
     if hasattr(value, "__hlotool_contents__"):
         return value.__hlotool_contents__()

@@ -1,25 +1,28 @@
 """The executables of one function, by call signature. Repeated calls take the C++ path that `jax.jit` takes."""
 
 import threading
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any
 
-from jax._src import config, core, traceback_util, tree_util, util
+from jax._src import config, core, tree_util, util
 from jax._src.interpreters import pxla
 from jax._src.lib import _jax
 
-from hlotool.xla.calls import Call, Loaded
+from hlotool.xla import frames
+from hlotool.xla.calls import Call, Loaded, Refused
 
-traceback_util.register_exclusion(__file__)
+frames.hide(__file__)
 
 MOST_LOADED = 256  # for each function
 
 
-def _needs_jax_own_path() -> bool:
+def _is_debugging() -> bool:
     """JAX's debugging modes run or check the traced program, not a compiled one."""
     modes = (config.disable_jit, config.debug_nans, config.debug_infs, config.debug_key_reuse, config.enable_pgle)
-    return not core.trace_state_clean() or any(mode.value for mode in modes)
+    return any(mode.value for mode in modes)
 
 
 class Dispatcher:
@@ -30,11 +33,12 @@ class Dispatcher:
         self._loaded: OrderedDict[Hashable, Loaded | None] = OrderedDict()
         self._loading: dict[Hashable, threading.RLock] = {}
         self._lock = threading.Lock()
+        self._has_warned = False
         # A shared one would serve jax.jit's executable.
         self._fast_paths = _jax.PjitFunctionCache(capacity=self._capacity)
         function, info = jitted._fun, jitted._jit_info
         self.call = _jax.pjit(
-            getattr(function, "__name__", "function"),
+            jitted.__name__,
             function,
             self._on_miss,
             info.static_argnums,
@@ -44,6 +48,8 @@ class Dispatcher:
             pxla.cc_shard_arg,
             self._fast_paths,
         )
+        # debug_nans can be turned on after a signature has its fast path. JAX then reruns this op by op.
+        self.call._fun = function
         util.register_cache(self, "hlotool.jit")
 
     def cache_clear(self) -> None:
@@ -55,15 +61,27 @@ class Dispatcher:
     def cache_info(self) -> None:
         return None
 
-    @traceback_util.api_boundary
+    @frames.boundary
     def _on_miss(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any, bool]:
-        try:
-            call = None if _needs_jax_own_path() else Call(self._jitted, args, kwargs)
-        except Exception:
-            call = None  # JAX has its own messages
-        if call is None or (loaded := self._find(call)) is None:
-            return self._jitted(*args, **kwargs), None, False
-        return *loaded.run(call.leaves), False
+        if not core.trace_state_clean():
+            self._warn_of_outer_trace()
+        elif not _is_debugging():
+            with suppress(Refused):
+                call = Call(self._jitted, args, kwargs)
+                if loaded := self._find(call):
+                    return *loaded.run(call.leaves), False
+        return self._jitted(*args, **kwargs), None, False
+
+    def _warn_of_outer_trace(self) -> None:
+        if self._has_warned or config.disable_jit.value or not frames.loses_rewrites():
+            return
+        self._has_warned = True
+        message = (
+            f"hlotool: rewrites do not apply to {self._jitted.__name__} here, because it is called under a JAX "
+            "transformation, such as jit, grad, vmap, scan or shard_map. It runs as under jax.jit. Put hlotool.jit "
+            "on the outermost function: write hlotool.jit(jax.grad(f)), not jax.grad(hlotool.jit(f))."
+        )
+        warnings.warn(message, UserWarning, frames.users_stacklevel())
 
     def _find(self, call: Call) -> Loaded | None:
         signature = call.signature
