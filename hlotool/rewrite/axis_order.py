@@ -13,6 +13,7 @@ from hlotool.layout.digits import Order
 from hlotool.layout.relation import RESULT
 from hlotool.layout.view import View
 from hlotool.rewrite.log import Log
+from hlotool.rewrite.ops import ANCHORS
 from hlotool.rewrite.order_problem import OrderProblem
 from hlotool.rewrite.views import collapse_views, step_of
 
@@ -41,8 +42,7 @@ def _order_block(graph: Graph, log: Log, reorder_sums: bool) -> Graph:
 
 def _has_anchor(graph: Graph) -> bool:
     return any(
-        node.kind in (Kind.FFT, Kind.EXCHANGE) or (node.kind is Kind.WHILE and _has_anchor(node.regions[1]))
-        for node in graph.nodes
+        node.kind in ANCHORS or (node.kind is Kind.WHILE and _has_anchor(node.regions[1])) for node in graph.nodes
     )
 
 

@@ -11,11 +11,11 @@ from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
 from hlotool.rewrite.hermitian import joined
-from hlotool.rewrite.linearity import ANCHORS, is_linear
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.multipliers import digits_before
+from hlotool.rewrite.ops import ANCHORS, is_linear
 from hlotool.rewrite.ranges import factors_may_meet
-from hlotool.rewrite.scaling import as_scaled
+from hlotool.rewrite.scaling import as_scaled, main_operand
 
 NAME = "cancel FFTs"
 _UNDONE_BY = {"FFT": "IFFT", "IFFT": "FFT", "RFFT": "IRFFT"}
@@ -42,7 +42,7 @@ def cancel_ffts(graph: Graph, log: Log) -> Graph:
             if not earlier or (is_real and len(earlier) > 1) or node in used_up or (is_shared and node.kind in ANCHORS):
                 return None
             between.insert(0, (node, parts[0]))
-            node, parts = scaled[0] if (scaled := as_scaled(node)) else node.operands[0], earlier
+            node, parts = main_operand(node), earlier
         undoes = _UNDONE_BY.get(node.detail.type) == second.detail.type and node.detail.lengths == second.detail.lengths
         is_same_axis = parts == [digits.whole_axis(node.shape, node.axes[0])]
         if not (undoes and is_same_axis) or node in used_up or not spans.together(node, second):

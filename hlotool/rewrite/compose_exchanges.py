@@ -8,7 +8,7 @@ from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import digits
 from hlotool.rewrite.log import Log
-from hlotool.rewrite.transport import peer_digit
+from hlotool.rewrite.ops import peer_digit
 
 NAME = "compose exchanges"
 

@@ -14,7 +14,7 @@ from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node, in_every_block
 from hlotool.ir.types import ValueType
 from hlotool.rewrite.log import Log
-from hlotool.rewrite.scaling import is_zero
+from hlotool.rewrite.ops import is_wide, is_zero
 
 NAME = "fuse sum"
 SMALLEST_BYTES = 1 << 18
@@ -36,8 +36,7 @@ def _fuse_in_block(graph: Graph, log: Log) -> Graph:
         if node.kind is not Kind.REDUCE or node.detail != "stablehlo.add":
             return None
         summand, initial = node.operands
-        is_wide = node.type.real_element in ("f32", "f64")
-        if not (is_wide and summand in from_complex and is_zero(initial) and summand.type.bytes >= SMALLEST_BYTES):
+        if not (is_wide(node) and summand in from_complex and is_zero(initial)) or summand.type.bytes < SMALLEST_BYTES:
             return None
         *outer, length = summand.shape
         row = next((size for size in _ROWS if length % size == 0), None)

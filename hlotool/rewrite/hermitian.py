@@ -11,7 +11,8 @@ from hlotool.ir.groups import Groups
 from hlotool.ir.variation import Variation
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
-from hlotool.rewrite.scaling import as_scaled, is_op, is_zero
+from hlotool.rewrite.ops import is_op, is_zero
+from hlotool.rewrite.scaling import as_scaled
 
 Frequency = tuple[Digit | Groups, ...]
 """The parts of one index k, major first. Groups stand for the device's place among them."""

@@ -9,7 +9,7 @@ from hlotool.ir.builder import Builder, parameter, rebuild
 from hlotool.ir.graph import Effect, Graph, Kind, Node, in_every_block
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.loops import count_of, invariants, is_users_loop
-from hlotool.rewrite.transport import is_own_kernel
+from hlotool.rewrite.ops import is_own_kernel
 
 NAME = "hoist"
 _SMALLEST_BYTES = 1 << 12

@@ -7,6 +7,7 @@ from math import prod
 from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.graph import Graph, Kind, Node, TileLoop, in_every_block
 from hlotool.rewrite.log import Log
+from hlotool.rewrite.ops import ANCHORS
 
 
 def reusable_pairs(loop: Node) -> list[tuple[int, int]]:
@@ -83,7 +84,7 @@ def _may_fuse_with_a_write(body: Graph, reader: Node) -> bool:
     """XLA's CPU kernels can read what they have just overwritten, so a tile must be stored in between."""
     fused = {reader}
     for node in body.nodes:
-        if node.kind not in (Kind.FFT, Kind.EXCHANGE) and not fused.isdisjoint(node.operands):
+        if node.kind not in ANCHORS and not fused.isdisjoint(node.operands):
             fused.add(node)
     return not fused.isdisjoint(body.results)
 

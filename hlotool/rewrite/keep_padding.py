@@ -12,7 +12,7 @@ from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
 from hlotool.rewrite.log import Log
-from hlotool.rewrite.runs import Cut
+from hlotool.rewrite.ops import Cut
 from hlotool.rewrite.views import seen_through
 
 NAME = "keep padding"

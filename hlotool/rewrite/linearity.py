@@ -4,29 +4,18 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from hlotool.ir import table
 from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.ir.variation import Variation
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.multipliers import Multiplier
-from hlotool.rewrite.runs import generated_values
-from hlotool.rewrite.scaling import Product, Scale, as_scaled, is_op, is_zero, products
+from hlotool.rewrite.ops import ANCHORS, generated_values, is_linear, is_op, is_zero, signature
+from hlotool.rewrite.scaling import Product, Scale, as_scaled, products
 
 NAME = "linearity"
-ANCHORS = (Kind.FFT, Kind.EXCHANGE)
 
 Signed = tuple[bool, Node]  # whether it is subtracted, and a term
-
-
-def is_linear(node: Node) -> bool:
-    return node.is_view or ((entry := table.entry_of(node)) is not None and entry.linear)
-
-
-def signature(ops: tuple[Node, ...]) -> Hashable:
-    """Equal for chains that do the same thing."""
-    return tuple((op.kind, op.axes, op.detail, op.operands[0].type, op.type) for op in ops)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from jaxlib.mlir.dialects import stablehlo
 from hlotool.ir import constants
 from hlotool.ir.builder import Builder
 from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.rewrite.scaling import is_op
+from hlotool.rewrite.ops import is_op
 
 
 @dataclass(frozen=True)

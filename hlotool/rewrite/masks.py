@@ -9,8 +9,8 @@ from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
 from hlotool.rewrite.fixed_masks import may_be_nonzero
-from hlotool.rewrite.linearity import is_linear
-from hlotool.rewrite.scaling import as_scaled, is_op, is_zero, products
+from hlotool.rewrite.ops import is_linear, is_op, is_zero
+from hlotool.rewrite.scaling import as_scaled, products
 
 Masks = dict[Digit, np.ndarray]
 """For some digits, the indices that matter. Of any other digit, all do."""

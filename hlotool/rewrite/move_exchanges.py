@@ -7,7 +7,8 @@ from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout.digits import Digit
 from hlotool.rewrite.log import Log
-from hlotool.rewrite.transport import Route, Router, Way, is_own_kernel, peer_digit, send
+from hlotool.rewrite.ops import is_own_kernel, peer_digit
+from hlotool.rewrite.transport import Route, Router, Way, send
 
 CANCEL = "cancel exchanges"
 EARLIER = "exchange before growing"

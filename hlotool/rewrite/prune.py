@@ -11,9 +11,9 @@ from hlotool.layout import digits
 from hlotool.layout.digits import Digit
 from hlotool.rewrite import masks
 from hlotool.rewrite.hermitian import completed, real_part, symmetries
-from hlotool.rewrite.linearity import ANCHORS
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.narrowing import narrowed, resolve_slices
+from hlotool.rewrite.ops import ANCHORS
 
 NAME = "prune"
 MOST_KEPT = 0.75  # above this share, cutting and joining costs what it saves

@@ -7,7 +7,8 @@ from hlotool.ir.graph import Kind, Node
 from hlotool.ir.types import ValueType
 from hlotool.rewrite.factors import value_of
 from hlotool.rewrite.loops import invariants
-from hlotool.rewrite.scaling import as_scaled, is_op, join_scalings, products, scalar_of
+from hlotool.rewrite.ops import is_op, scalar_of
+from hlotool.rewrite.scaling import as_scaled, join_scalings, products
 
 _OCTAVES = {"f64": 1000, "f32": 120, "bf16": 120, "f16": 14}  # on either side of 1
 _FARTHEST = 64  # ops from a transform

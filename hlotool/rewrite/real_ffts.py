@@ -21,11 +21,11 @@ from hlotool.layout.digits import Digit
 from hlotool.layout.view import Shape
 from hlotool.rewrite import hermitian
 from hlotool.rewrite.hermitian import Frequency, SymmetricInverse, Symmetry
-from hlotool.rewrite.linearity import ANCHORS
 from hlotool.rewrite.log import Log
+from hlotool.rewrite.ops import ANCHORS, is_op
 from hlotool.rewrite.prune import MOST_KEPT
 from hlotool.rewrite.reflection import Axis, Reflector
-from hlotool.rewrite.scaling import as_scaled, is_op, products
+from hlotool.rewrite.scaling import as_scaled, products
 
 NAME = "real FFTs"
 _MOST_OPS = 100

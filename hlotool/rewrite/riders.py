@@ -6,12 +6,12 @@ A shift by half of a transformed axis becomes a change of sign at every other in
 from collections.abc import Callable
 
 from hlotool.ir.builder import Builder, rebuild
-from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node, in_every_block
 from hlotool.ir.types import ValueType
+from hlotool.rewrite.carriers import Carriers
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.ranges import factors_may_meet
-from hlotool.rewrite.scaling import as_scaled
+from hlotool.rewrite.scaling import as_scaled, main_operand
 from hlotool.rewrite.views import collapse_views
 
 NAME = "fold into copies"
@@ -34,7 +34,8 @@ def fold_into_copies(graph: Graph, log: Log) -> Graph:
 class _Sweep:
     def __init__(self, graph: Graph, log: Log) -> None:
         self._graph, self._log = graph, log
-        self._spans, self._users = Spans(graph), graph.users()
+        self._carriers = Carriers(graph, _FUSED)
+        self._spans, self._users = self._carriers.spans, self._carriers.users
 
     def run(self) -> Graph:
         moves: dict[Node, tuple[Node, list[Node], bool]] = {}  # by the last op: the FFT, its riders, and their side
@@ -43,8 +44,8 @@ class _Sweep:
             if not factors_may_meet(fft, (), fft, self._users):
                 continue
             before, after = self._riders_before(fft), self._riders_after(fft)
-            source, end = _source(before[0] if before else fft), after[-1] if after else fft
-            carried_before, carried_after = self._is_fused_before(source, fft), self._is_fused_after(end, fft)
+            source, end = main_operand(before[0] if before else fft), after[-1] if after else fft
+            carried_before, carried_after = self._carriers.before(source, fft), self._carriers.after(end, fft)
             if before and not carried_before and (carried_after or after) and taken.isdisjoint(before):
                 moves[fft] = fft, before, True
             elif after and not carried_after and carried_before:
@@ -55,7 +56,7 @@ class _Sweep:
             if node not in moves:
                 return None
             fft, riders, were_before = moves[node]
-            x = build.copy(fft, [new(_source(riders[0]))]) if were_before else new(fft.operands[0])
+            x = build.copy(fft, [new(main_operand(riders[0]))]) if were_before else new(fft.operands[0])
             for rider in riders:
                 x = _on_other_side(build, rider, fft, x, new)
             self._log.fire(NAME, f"shift or scale joins the kernel {'after' if were_before else 'before'} it", fft)
@@ -80,33 +81,16 @@ class _Sweep:
         riders, node = list[Node](), fft.operands[0]
         while len(self._users[node]) == 1 and self._rides(node, fft, is_before=True):
             riders.insert(0, node)
-            node = _source(node)
+            node = main_operand(node)
         return riders
 
     def _riders_after(self, fft: Node) -> list[Node]:
         riders, node = [], fft
         while len(self._users[node]) == 1 and (user := self._users[node][0]):
-            if not self._rides(user, fft, is_before=False) or _source(user) is not node:
+            if not self._rides(user, fft, is_before=False) or main_operand(user) is not node:
                 break
             riders.append(node := user)
         return riders
-
-    def _is_fused_before(self, value: Node, fft: Node) -> bool:
-        while value.kind is Kind.RESHAPE and len(self._users[value]) == 1:
-            value = value.operands[0]
-        return value.kind in _FUSED and len(self._users[value]) == 1 and self._spans.together(value, fft)
-
-    def _is_fused_after(self, value: Node, fft: Node) -> bool:
-        return all(
-            user is not None
-            and self._spans.together(user, fft)
-            and (user.kind in _FUSED or (user.kind is Kind.RESHAPE and self._is_fused_after(user, fft)))
-            for user in self._users[value]
-        )
-
-
-def _source(op: Node) -> Node:
-    return scaled[0] if (scaled := as_scaled(op)) else op.operands[0]
 
 
 def _on_other_side(build: Builder, rider: Node, fft: Node, x: Node, new: Callable[[Node], Node]) -> Node:

@@ -9,12 +9,10 @@ from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
+from hlotool.rewrite.ops import Cut, generated_values, operand_cuts
 
 _MOVES = (Kind.EXCHANGE, Kind.TRANSPOSE)
 _HORIZON = 400  # ops to look past the last member, which keeps the search linear
-
-Cut = tuple[Node, Digit]
-"""A value, and where the run's digit lies in it."""
 
 
 @dataclass(frozen=True)
@@ -175,18 +173,3 @@ class RunFinder:
                     if operand not in wanted and operand not in members and operand in self._position:
                         heapq.heappush(latest_first, -self._position[operand])
                     wanted.setdefault(operand, set()).add(digit)
-
-
-def operand_cuts(node: Node, digit: Digit) -> list[Cut]:
-    cuts = zip(node.operands, table.backward(node, digit) or (), strict=True)
-    return [(operand, digit) for operand, digit in cuts if digit]
-
-
-def generated_values(graph: Graph) -> set[Node]:
-    """Arrays computed elementwise from broadcasts, which XLA never needs to store."""
-    generated: set[Node] = set()
-    for node in graph.nodes:
-        derived = (node.is_view or node.kind is Kind.POINTWISE) and generated.issuperset(node.operands)
-        if derived or node.kind is Kind.BROADCAST:
-            generated.add(node)
-    return generated

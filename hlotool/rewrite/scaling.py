@@ -9,6 +9,7 @@ from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node, in_every_block
 from hlotool.ir.types import ValueType
 from hlotool.rewrite.factors import value_of
+from hlotool.rewrite.ops import is_op, is_zero, scalar_of
 
 _MODERATE = 2.0**40  # 1 / n is within it for any array that fits in memory
 _PRODUCTS = {
@@ -16,10 +17,6 @@ _PRODUCTS = {
     "stablehlo.divide": "divide",
     **{name: op.removeprefix("stablehlo.") for name, op in names.SCALINGS.items()},
 }
-
-
-def is_op(node: Node, *ops: str) -> bool:
-    return node.kind is Kind.POINTWISE and not node.attributes and node.detail.partition(".")[2] in ops
 
 
 def join_scalings(graph: Graph) -> Graph:
@@ -83,22 +80,6 @@ def products(node: Node) -> list[Product]:
     return [*ways, Product("multiply", right, left)] if node.detail == "stablehlo.multiply" else ways
 
 
-def scalar_of(node: Node) -> Node | None:
-    """The scalar that an array repeats."""
-    scalar = None if node.shape else node
-    while node.is_view or node.kind is Kind.BROADCAST:
-        node = node.operands[0]
-        scalar = scalar if node.shape else node
-    return scalar
-
-
-def is_zero(node: Node) -> bool:
-    scalar = scalar_of(node)
-    while scalar is not None and is_op(scalar, "convert"):
-        scalar = scalar.operands[0]
-    return scalar is not None and scalar.kind is Kind.CONSTANT and scalar.detail == 0
-
-
 @dataclass(frozen=True)
 class Scale:
     """Multiplication or division by a scalar."""
@@ -140,3 +121,8 @@ def as_scaled(node: Node) -> tuple[Node, Scale] | None:
         if (scalar := scalar_of(product.factor)) is not None:
             return product.value, Scale(product.op, scalar)
     return None
+
+
+def main_operand(node: Node) -> Node:
+    """The array that a scalar multiplies, or else the first operand."""
+    return scaled[0] if (scaled := as_scaled(node)) else node.operands[0]

@@ -12,12 +12,11 @@ from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import digits
 from hlotool.layout import view as views
 from hlotool.layout.view import View
-from hlotool.rewrite.linearity import ANCHORS, signature
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.multipliers import digits_before, is_constant_along
-from hlotool.rewrite.runs import generated_values
+from hlotool.rewrite.ops import ANCHORS, generated_values, peer_digit, signature
 from hlotool.rewrite.scaling import Product, Scale, as_scaled, products
-from hlotool.rewrite.transport import Route, Router, peer_digit
+from hlotool.rewrite.transport import Route, Router
 from hlotool.rewrite.views import step_of
 
 NAME = "shared stages"

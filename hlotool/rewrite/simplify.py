@@ -8,9 +8,10 @@ from hlotool.rewrite.compose_exchanges import compose_exchanges
 from hlotool.rewrite.fft_axes import merge_ffts, split_ffts
 from hlotool.rewrite.hoist import hoist_invariants
 from hlotool.rewrite.keep_padding import keep_padding
-from hlotool.rewrite.linearity import ANCHORS, merge_linear_terms
+from hlotool.rewrite.linearity import merge_linear_terms
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.move_exchanges import move_exchanges
+from hlotool.rewrite.ops import ANCHORS
 from hlotool.rewrite.prune import prune
 from hlotool.rewrite.real_ffts import halve_returned_spectra, halve_spectra
 from hlotool.rewrite.riders import fold_into_copies

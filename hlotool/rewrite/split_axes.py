@@ -8,7 +8,7 @@ from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout.digits import Digit
-from hlotool.rewrite.transport import peer_digit
+from hlotool.rewrite.ops import peer_digit
 
 
 def split_at_exchanged_axes(graph: Graph, reorder_sums: bool) -> Graph:

@@ -8,13 +8,13 @@ from hlotool.ir.graph import Graph, Kind, Node, in_every_block
 from hlotool.layout import digits
 from hlotool.layout.assignment import short_run_penalty
 from hlotool.rewrite.log import LEAVE, Log, described
+from hlotool.rewrite.ops import ANCHORS
 from hlotool.rewrite.runs import Run, RunFinder
 from hlotool.rewrite.tile_loop import tile_loop
 from hlotool.rewrite.together import Replacement, replace_together
 from hlotool.rewrite.views import collapse_views
 
 NAME = "tiling"
-_ANCHORS = (Kind.FFT, Kind.EXCHANGE)
 _TILES_IN_CACHE = 2  # a kernel's operand and its result
 _FEWEST_TILES = 4
 _LARGEST_TILE = 64  # times the cache. A tile that overflows it still spares whole arrays of scratch
@@ -36,7 +36,7 @@ def tile_length(extent: int, bytes_per_index: int, cache_bytes: int) -> int:
 
 def _tile_block(graph: Graph, log: Log, cache_bytes: int, by_default: bool) -> Graph:
     smallest = _FEWEST_TILES * cache_bytes // _TILES_IN_CACHE
-    seeds = [node for node in graph.nodes if node.kind in _ANCHORS and node.type.bytes >= smallest]
+    seeds = [node for node in graph.nodes if node.kind in ANCHORS and node.type.bytes >= smallest]
     if not seeds:
         return graph
     finder, replacements, blanks = RunFinder(graph), [], 0
@@ -47,7 +47,7 @@ def _tile_block(graph: Graph, log: Log, cache_bytes: int, by_default: bool) -> G
         return tile_loop(run, length, finder, blanks, build, new)
 
     # First stages first. A run seeded later would reach back into its siblings, and leave them scraps.
-    for seed in sorted(seeds, key=graph.stages(*_ANCHORS).__getitem__):
+    for seed in sorted(seeds, key=graph.stages(*ANCHORS).__getitem__):
         if finder.is_taken(seed):
             continue
         if (run := _best_run(finder, seed, cache_bytes)) is None:

@@ -17,7 +17,7 @@ from hlotool.ir.groups import Groups
 from hlotool.ir.variation import Variation
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
-from hlotool.rewrite.runs import Cut, operand_cuts
+from hlotool.rewrite.ops import Cut, is_own_kernel, operand_cuts, peer_digit
 
 _MOST_OPS = 120  # looked at for one value
 _PER_EXCHANGE = 1  # byte, so that one exchange beats two of half the size
@@ -119,15 +119,6 @@ class Router:
                 cut or self.variation.is_uniform(x, exchange.detail) for x, cut in zip(node.operands, cuts, strict=True)
             )
         )
-
-
-def is_own_kernel(node: Node) -> bool:
-    entry = table.entry_of(node)
-    return entry is not None and (entry.sums or not entry.fuses)
-
-
-def peer_digit(exchange: Node) -> Digit:
-    return digits.whole_axis(exchange.shape, 0)
 
 
 def send(build: Builder, x: Node, digit: Digit, groups: Groups) -> Node:

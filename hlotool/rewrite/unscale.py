@@ -8,11 +8,11 @@ from collections.abc import Callable
 from math import prod
 
 from hlotool.ir.builder import Builder, rebuild
-from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node, Transform, in_every_block
 from hlotool.layout import digits
 from hlotool.layout import view as views
 from hlotool.layout.view import View
+from hlotool.rewrite.carriers import Carriers
 from hlotool.rewrite.log import LEAVE, Log
 from hlotool.rewrite.views import seen_through
 
@@ -27,26 +27,13 @@ def unscale_inverse_ffts(graph: Graph, log: Log, by_default: bool = True) -> Gra
 def _unscale_block(graph: Graph, log: Log, by_default: bool) -> Graph:
     if not any(node.kind is Kind.FFT for node in graph.nodes):
         return graph
-    spans, users = Spans(graph), graph.users()
-
-    def carried_after(value: Node, fft: Node) -> bool:
-        return all(
-            user is not None
-            and spans.together(user, fft)
-            and (user.kind in _CARRIERS or (user.kind is Kind.RESHAPE and carried_after(user, fft)))
-            for user in users[value]
-        )
-
-    def carried_before(value: Node, fft: Node) -> bool:
-        if len(users[value]) != 1 or not spans.together(value, fft):
-            return False
-        return value.kind in _CARRIERS or (value.kind is Kind.RESHAPE and carried_before(value.operands[0], fft))
+    carriers = Carriers(graph, _CARRIERS)
 
     def unscale(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
         if node.kind is not Kind.FFT or node.detail.type != "IFFT":
             return None
-        carriers = {"before": carried_before(node.operands[0], node), "after": carried_after(node, node)}
-        sides = [side for side, carries in carriers.items() if carries]
+        carried = {"before": carriers.before(node.operands[0], node), "after": carriers.after(node, node)}
+        sides = [side for side, is_carried in carried.items() if is_carried]
         if not sides:
             log.decline(NAME, "no neighbouring kernel can carry the reversal", node)
             return None
