@@ -84,7 +84,7 @@ def test_the_factors_of_many_trips_do_not_overflow(factor, size, dtype):
     x = size * noise(SHAPE, dtype)
     for number in (factor, jnp.array(factor, dtype)):
         program = partial(lax.fori_loop, 0, 32, lambda _, r, number=number: r * number)
-        assert simplified(program, x).fired("unroll") == ["32 trips, 16 at a time"]
+        assert simplified(program, x).fired("unroll") == ["all 32 trips"]
 
 
 def test_a_pin_sets_the_factor():

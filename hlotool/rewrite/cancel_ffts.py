@@ -14,7 +14,6 @@ from hlotool.rewrite.hermitian import joined
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.multipliers import digits_before
 from hlotool.rewrite.ops import ANCHORS, is_linear
-from hlotool.rewrite.ranges import factors_may_meet
 from hlotool.rewrite.scaling import as_scaled, main_operand
 
 NAME = "cancel FFTs"
@@ -46,9 +45,6 @@ def cancel_ffts(graph: Graph, log: Log) -> Graph:
         undoes = _UNDONE_BY.get(node.detail.type) == second.detail.type and node.detail.lengths == second.detail.lengths
         is_same_axis = parts == [digits.whole_axis(node.shape, node.axes[0])]
         if not (undoes and is_same_axis) or node in used_up or not spans.together(node, second):
-            return None
-        if not factors_may_meet(node, (op for op, _ in between), second, users):
-            log.decline(NAME, "the product of the factors around them would be out of range", second)
             return None
 
         x = new(node.operands[0])

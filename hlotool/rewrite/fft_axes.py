@@ -15,7 +15,6 @@ from hlotool.layout.digits import Digit
 from hlotool.layout.view import Transpose, View
 from hlotool.rewrite.hermitian import SymmetricInverse
 from hlotool.rewrite.log import LEAVE, Log
-from hlotool.rewrite.ranges import factors_may_meet
 from hlotool.rewrite.scaling import as_scaled
 from hlotool.rewrite.views import collapse_views, seen_through, step_of
 
@@ -84,8 +83,6 @@ def _merge_in_block(graph: Graph, log: Log, separate_origins: bool) -> Graph:
 
     def merge(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
         if (chain := chains.get(node)) is None:
-            return None
-        if any(map(as_scaled, chain.ops)) and not factors_may_meet(chain.ops[0], chain.ops, node, users):
             return None
         ffts, x = chain.ffts, _untransformed(build, chain, new)
         after = _views_after(node, users)

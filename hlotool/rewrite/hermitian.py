@@ -144,6 +144,13 @@ def completed(build: Builder, half: Node, length: int, digit_axes: int = 1) -> N
     """The whole last axis from its indices up to the middle. The index k may span several last axes."""
     last = len(half.shape) - 1
     inner = build.slice(half, {last: (1, length - half.shape[last] + 1, 1)})
-    return build.concatenate(
-        [half, build.conjugate(build.reverse(inner, range(last + 1 - digit_axes, last + 1)))], last
-    )
+    upper = mirrored(build, build.reverse(inner, range(last + 1 - digit_axes, last + 1)))
+    return build.concatenate([half, upper], last)
+
+
+def mirrored(build: Builder, spectrum: Node) -> Node:
+    """X[-k] from X[k]. A real X[k] keeps its zero's sign, which picks the branch of `angle`, `log` and `sqrt`."""
+    imaginary = build.pointwise("imag", spectrum, element=spectrum.type.real_element)
+    is_complex = build.is_less(build.full(0, imaginary.type), build.pointwise("abs", imaginary))
+    imaginary = build.pointwise("select", is_complex, build.pointwise("negate", imaginary), imaginary)
+    return build.pointwise("complex", build.real(spectrum), imaginary, element=spectrum.type.element)

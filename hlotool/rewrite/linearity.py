@@ -10,7 +10,7 @@ from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.ir.variation import Variation
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.multipliers import Multiplier
-from hlotool.rewrite.ops import ANCHORS, generated_values, is_linear, is_op, is_zero, signature
+from hlotool.rewrite.ops import ANCHORS, generated_values, is_linear, is_op, is_wide, is_zero, signature
 from hlotool.rewrite.scaling import Product, Scale, as_scaled, products
 
 NAME = "linearity"
@@ -41,7 +41,7 @@ class _Sweep:
         return rebuild(self._graph, self._merge)
 
     def _merge(self, build: Builder, root: Node, new: Callable[[Node], Node]) -> Node | None:
-        if not _is_sum(root) or not root.type.is_inexact:
+        if not _is_sum(root) or not is_wide(root):
             return None
         (user, *others) = self._users[root]
         if not others and user is not None and _is_sum(user) and self._spans.together(root, user):
@@ -103,7 +103,7 @@ class _Sweep:
                 node, scale = scaled
                 scales.insert(0, scale)
             elif product := next((way for way in products(node) if way.factor in self._generated), None):
-                arrays.append((product, len(ops)))
+                arrays.insert(0, (product, len(ops)))
                 node = product.value
             elif is_op(node, "negate"):
                 negative, node = not negative, node.operands[0]
@@ -112,6 +112,7 @@ class _Sweep:
                 if node.kind in ANCHORS:
                     multipliers = tuple(Multiplier(way, tuple(ops[1 : len(ops) - later])) for way, later in arrays)
                     may_enter = all(multiplier.may_precede(node) for multiplier in multipliers)
+                    may_enter &= not (multipliers and any(scale.is_extreme for scale in scales))  # they change places
                     return _Term(negative, tuple(scales), multipliers, tuple(ops), signed) if may_enter else None
                 node = node.operands[0]
             else:

@@ -9,6 +9,7 @@ from hlotool.rewrite.in_place import reuse_buffers
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.merge_exchanges import merge_exchanges
 from hlotool.rewrite.payload import flatten_payloads
+from hlotool.rewrite.ranges import keep_factors_apart
 from hlotool.rewrite.schedule import hoist_collectives
 from hlotool.rewrite.simplify import simplify
 from hlotool.rewrite.views import collapse_views
@@ -69,4 +70,6 @@ def apply_plan(graph: Graph, plan: Plan, log: Log) -> Graph:
         graph = unscale.unscale_inverse_ffts(graph, log, unscale.NAME not in plan.idle)
     if plan.fuse_sums:
         graph = log.switched(fuse_reductions, graph)
-    return flatten_payloads(graph) if plan.flat_payloads else graph
+    if plan.flat_payloads:
+        graph = flatten_payloads(graph)
+    return keep_factors_apart(graph)

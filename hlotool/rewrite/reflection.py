@@ -8,6 +8,7 @@ from hlotool.ir.graph import Kind, Node
 from hlotool.ir.groups import Groups
 from hlotool.ir.variation import Variation
 from hlotool.layout.view import Shape
+from hlotool.rewrite.hermitian import mirrored
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Reflector:
         shape, is_whole = _halved(node.shape, axes), all(axis.position is not None for axis in axes)
         if node in self.spectra and is_whole:
             half = self._sliced(node, shape)
-            return self.build.conjugate(half) if reflected else half, ()
+            return mirrored(self.build, half) if reflected else half, ()
         if node in self.opened and is_whole:
             if node.kind is Kind.POINTWISE:
                 operands = [self.half(operand, axes, reflected) for operand in node.operands]

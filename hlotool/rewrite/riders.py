@@ -10,7 +10,6 @@ from hlotool.ir.graph import Graph, Kind, Node, in_every_block
 from hlotool.ir.types import ValueType
 from hlotool.rewrite.carriers import Carriers
 from hlotool.rewrite.log import Log
-from hlotool.rewrite.ranges import factors_may_meet
 from hlotool.rewrite.scaling import as_scaled, main_operand
 from hlotool.rewrite.views import collapse_views
 
@@ -41,8 +40,6 @@ class _Sweep:
         moves: dict[Node, tuple[Node, list[Node], bool]] = {}  # by the last op: the FFT, its riders, and their side
         taken: set[Node] = set()
         for fft in (node for node in self._graph.nodes if node.kind is Kind.FFT):
-            if not factors_may_meet(fft, (), fft, self._users):
-                continue
             before, after = self._riders_before(fft), self._riders_after(fft)
             source, end = main_operand(before[0] if before else fft), after[-1] if after else fft
             carried_before, carried_after = self._carriers.before(source, fft), self._carriers.after(end, fft)

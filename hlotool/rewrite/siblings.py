@@ -14,7 +14,7 @@ from hlotool.layout import view as views
 from hlotool.layout.view import View
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.multipliers import digits_before, is_constant_along
-from hlotool.rewrite.ops import ANCHORS, generated_values, peer_digit, signature
+from hlotool.rewrite.ops import ANCHORS, generated_values, is_wide, peer_digit, signature
 from hlotool.rewrite.scaling import Product, Scale, as_scaled, products
 from hlotool.rewrite.transport import Route, Router
 from hlotool.rewrite.views import step_of
@@ -76,19 +76,21 @@ class _Finder:
         """The anchor's operand as a plain array, and as a product whose multiplier could wait."""
         if anchor.type != anchor.operands[0].type:
             return []  # a real transform
-        ops, scales, node = [anchor], [], anchor.operands[0]
+        ops, scales, node = [anchor], list[Scale](), anchor.operands[0]
         while self.router.spans.together(node, anchor):
             if node.is_view:
                 ops.insert(0, node)
                 node = node.operands[0]
             elif scaled := as_scaled(node):
                 node, scale = scaled
-                scales.append(scale)
+                scales.insert(0, scale)
             else:
                 break
         readings: list[tuple[Node, Product | None, Route | None]] = [(node, None, None)]
         acted = [digits.whole_axis(anchor.shape, axis) for axis in anchor.axes]
-        for product in products(node) if self.router.spans.together(node, anchor) else ():
+        # The multiplier would come after the scales, and no longer keep the values in range for them.
+        may_wait = not scales or (is_wide(anchor) and not any(scale.is_extreme for scale in scales))
+        for product in products(node) if may_wait and self.router.spans.together(node, anchor) else ():
             if product.factor not in self._generated:
                 continue
             if anchor.kind is Kind.FFT:

@@ -8,7 +8,6 @@ from hlotool.ir.builder import Builder, parameter, rebuild
 from hlotool.ir.graph import Graph, Kind, Node, in_every_block
 from hlotool.rewrite.log import LEAVE, Log
 from hlotool.rewrite.loops import Count, count_of, inlined, is_users_loop
-from hlotool.rewrite.ranges import most_trips_in_range
 
 NAME = "unroll"
 _BUDGET = 256  # ops in one unrolled body
@@ -46,8 +45,6 @@ def _unroll_in_block(graph: Graph, log: Log) -> Graph:
             return None
         body = node.regions[1]
         most = min(_MOST_TRIPS, _BUDGET // sum(op.kind is Kind.POINTWISE for op in body.nodes))
-        if (in_range := most_trips_in_range(node)) < count.trips:
-            most = min(most, int(in_range), count.trips // 2)  # XLA would dissolve a loop of one trip
         if most < 2 or count.trips < 2:
             return None
         factors = _factors(count.trips, most)
@@ -57,13 +54,11 @@ def _unroll_in_block(graph: Graph, log: Log) -> Graph:
         factor = factors[tactic]
         values = [new(operand) for operand in node.operands]
         carries, captured, done = values[: len(body.results)], values[len(body.results) :], 0
-        if factor < count.trips:
+        if count.trips >= 2 * factor:  # XLA would dissolve a loop of one trip
             done = count.trips // factor * factor
             loop = build.add(_with_longer_trips(node, values, count, factor))
             carries = [build.result(loop, index) for index in range(len(carries))]
-            log.fire(NAME, f"{count.trips} trips, {factor} at a time", node)
-        else:
-            log.fire(NAME, f"all {count.trips} trips", node)
+        log.fire(NAME, f"{count.trips} trips, {factor} at a time" if done else f"all {count.trips} trips", node)
         for trip in range(done, count.trips):
             carries[count.carry] = build.scalar(count.start + trip * count.step, carries[count.carry].type.element)
             carries = inlined(build, body, [*carries, *captured])
