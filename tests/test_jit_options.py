@@ -15,7 +15,7 @@ from hlotool.ir.builder import Builder
 from hlotool.rewrite import plan
 
 
-def test_a_failing_pass_warns_once_and_gives_the_answer(monkeypatch):
+def test_a_failing_pass_warns_once_and_gives_the_answer(monkeypatch, lenient):
     monkeypatch.setattr(plan, "simplify", lambda *args: 1 / 0)
     rewritten = hlotool.jit(work)
     with pytest.warns(hlotool.FallbackWarning, match="ZeroDivisionError.*original program") as caught:
