@@ -6,14 +6,13 @@ from typing import Any
 
 from hlotool.diff.structure import Body, Op
 from hlotool.xla import hlo, spelling
+from hlotool.xla.hlo import STRING
 from hlotool.xla.sources import Sources
 
-_STRING = r'"(?:[^"\\]|\\.)*+"'
-_NAMES = r"(?:\{[^}]*\}|%?[\w.\-]+)"
-_BRACED = rf'\{{(?:{_STRING}|[^"{{}}]|\{{(?:{_STRING}|[^"{{}}]|\{{[^{{}}]*\}})*+\}})*+\}}'
+_BRACED = rf'\{{(?:{STRING}|[^"{{}}]|\{{(?:{STRING}|[^"{{}}]|\{{[^{{}}]*+\}})*+\}})*+\}}'
 _NO_MEANING = re.compile(
-    rf"({_STRING})|, (?:metadata|statistics|origin)={_BRACED}"
-    rf"|, (?:{'|'.join(hlo.CALLING_ROLES)}|control-predecessors)={_NAMES}"
+    rf"({STRING})|, (?:metadata|statistics|origin)={_BRACED}"
+    rf"|, (?:{'|'.join(hlo.CALLING_ROLES)}|control-predecessors)=(?:{hlo.CALLEES})"
 )
 _INDEX_COMMENT = re.compile(r"/\*index=\d+\*/")
 _HEADER_FACTS = re.compile(rf"\b(?:input_output_alias|buffer_donor)={_BRACED}")  # a proto has no device counts
@@ -34,7 +33,7 @@ def structure(module: hlo.Module, sources: Sources) -> Body:
                     _INDEX_COMMENT.sub("", op.shape),
                     _attributes(op, len(after)),
                     tuple((ops[operand], None) for operand in (*op.operands, *after) if operand in ops),
-                    tuple(body_of(callee) for callee in op.callees(*hlo.CALLING_ROLES)),
+                    tuple(body_of(callee) for callee in op.callees()),
                     sources.of(op),
                     is_ordered="custom_call_has_side_effect=true" in op.attributes,
                 )
@@ -61,9 +60,9 @@ def _with_terse_config(attributes: str) -> str:
     head, mark, tail = attributes.partition(", backend_config=")
     try:
         config, end = json.JSONDecoder().raw_decode(tail)
-    except ValueError:
+        config = _set_fields(config)
+    except (ValueError, RecursionError):
         return attributes
-    config = _set_fields(config)
     return head + (mark + json.dumps(config, separators=(",", ":"), sort_keys=True) if config else "") + tail[end:]
 
 
@@ -71,4 +70,8 @@ def _set_fields(config: Any) -> Any:
     if not isinstance(config, dict):
         return config
     fields = {name: _set_fields(value) for name, value in config.items()}
-    return {name: value for name, value in fields.items() if value and not _UNSET.fullmatch(str(value))}
+    return {
+        name: value
+        for name, value in fields.items()
+        if value and not (isinstance(value, str) and _UNSET.fullmatch(value))
+    }

@@ -27,7 +27,7 @@ _JAXPR = re.compile(_PREAMBLE + rb"(?:let \S+ = )?\{ *(?:\x1b\[[\d;]*m)*lambda\b
 _FENCE = re.compile(rb"\n[ >]*(?:```|~~~)")
 _ARTIFACT = re.compile(rb"ML\xefR.StableHLO_v(\d+\.\d+\.\d+)\0", re.DOTALL)
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a\x1c-\x1f]")
-_PASTED_SPACE = re.compile(rb'("(?:[^"\\\n]++|\\.)*+")|\xc2\xa0')  # a no-break space, outside strings
+_PASTED_SPACE = re.compile(rb'("(?:[^"\\\n]++|\\.)*+"?)|\xc2\xa0')  # a no-break space, outside strings
 _ARCHIVES = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz", b"BZh": "bzip2"}
 
 

@@ -2,6 +2,7 @@
 
 import graphlib
 import re
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from jaxlib.mlir import ir
@@ -14,8 +15,10 @@ STREAM_BYTES = 2 << 30  # from a pipe, or after decompression
 BRACKETS = 1000
 REGIONS = 100
 CALLS = 64
+DEVICES = 1 << 14
+REPEATED_OPS = 200_000  # in compiled HLO, where a computation is counted anew for each call
 
-_NO_BRACKETS = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"|//[^\n]*|->|[<>]=')
+_NO_BRACKETS = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"?|//[^\n]*|->|[<>]=')
 _STEPS = np.zeros(256, np.int8)
 _STEPS[list(b"([{<")], _STEPS[list(b")]}>")] = 1, -1
 _CHUNK = 1 << 22
@@ -46,14 +49,21 @@ def check_brackets(name: str, text: bytes) -> int:
 def check_nesting(name: str, module: ir.Module) -> None:
     functions = query.symbols(module, "func.func")
     calls = {symbol: callees(name, function) & functions.keys() for symbol, function in functions.items()}
+    callees_first(name, calls, CALLS, "@")
+
+
+def callees_first(name: str, calls: Mapping[str, Collection[str]], deepest: int, sigil: str) -> list[str]:
+    """Refuses recursion, and calls that nest too deeply."""
     depths: dict[str, int] = {}
     try:
         for symbol in graphlib.TopologicalSorter(calls).static_order():
             depths[symbol] = 1 + max((depths[callee] for callee in calls[symbol]), default=0)
     except graphlib.CycleError as cycle:
-        raise HlotoolError(f"{name}: @{cycle.args[1][0]} is recursive, which XLA cannot run. Use a loop.") from None
-    if max(depths.values(), default=0) > CALLS:
-        raise HlotoolError(f"{name}: calls nest deeper than the limit of {CALLS}. Flatten the program.")
+        symbol = sigil + cycle.args[1][0]
+        raise HlotoolError(f"{name}: {symbol} is recursive, which XLA cannot run. Use a loop.") from None
+    if max(depths.values(), default=0) > deepest:
+        raise HlotoolError(f"{name}: calls nest deeper than the limit of {deepest}. Flatten the program.")
+    return list(depths)
 
 
 def callees(name: str, function: ir.OpView) -> set[str]:

@@ -2,15 +2,16 @@
 
 import re
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from jaxlib.mlir import ir
 
 from hlotool.errors import HlotoolError, first_line
-from hlotool.files import content, entry, exported, limits, parsing
+from hlotool.files import content, entry, exported, hlo_text, limits, parsing
 from hlotool.files.content import Content, Form
 from hlotool.ir import query
-from hlotool.xla import hlo, importing
+from hlotool.xla import importing
 from hlotool.xla.compiler import new_context
 
 _IMPORT_NOTES = ("result_layout", "xla_shape")
@@ -73,7 +74,9 @@ def _from_hlo(found: Content) -> Loaded | CompiledText:
     try:
         proto = None if text else importing.module_proto(found.data)
         text = text or importing.text_of(proto)
+        hlo_text.check_sizes(name, found.data if proto is None else text.encode())
         if importing.is_compiled(text):
+            hlo_text.check_compiled(name, text)
             return CompiledText(name, text)
         if proto is None and (position := found.data.find(b"constant({...})")) >= 0:
             raise HlotoolError(
@@ -99,16 +102,10 @@ def _from_hlo(found: Content) -> Loaded | CompiledText:
 
 def _checked_hlo(found: Content) -> str:
     name, data = found.name, found.data
-    starts = [content.line_at(data, match.start()) for match in re.finditer(rb"(?m)^HloModule ", data)]
+    starts = [content.line_at(data, match.start()) for match in islice(re.finditer(rb"(?m)^HloModule ", data), 2)]
     if len(starts) > 1:
         raise content.several_modules(name, starts)
     if limits.check_brackets(name, data) > 0 or b"ENTRY " not in data:
         last = content.line_at(data, len(data.rstrip()))
         raise HlotoolError(f"{name}:{last}: the file is truncated: it ends before the module does. Dump it again.")
-    text = data.decode(errors="replace")
-    if importing.is_compiled(text):
-        try:
-            hlo.check(hlo.parse(text), limits.REGIONS)
-        except HlotoolError as error:
-            raise HlotoolError(f"{name} is not valid HLO: {error}. Dump it again.") from None
-    return text
+    return data.decode(errors="replace")

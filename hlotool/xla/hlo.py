@@ -1,19 +1,20 @@
 """Parses the text of a compiled HLO module, as far as counting and comparing need."""
 
-import graphlib
 import re
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from math import prod
 
 from hlotool.errors import HlotoolError
 
 _HEADER = re.compile(r"\s*(ENTRY\s+)?%?([\w.\-]+)\s.*\{\s*$")
 _DEFINITION = re.compile(r"\s*(ROOT\s+)?%?([\w.\-]+) = ")
-_ARRAY = re.compile(r"\b([a-z]+)(\d*)\w*\[([\d,<=]*)\]")
+_ARRAY = re.compile(r"\b([a-z]++)(\d*+)\w*+\[([\d,<=?]*+)\]")
+_SIZE = re.compile(r"\d+")  # one that is unbounded counts as 1
 _NAME = re.compile(r"%([\w.\-#]+)")
 _BARE_NAME = re.compile(r"(?:^|[\s/{])([A-Za-z_][\w.\-#]*)(?=,|\}|$)")  # the short form prints no % sign
 _PARENTHESIS = re.compile(r"[()]")
-_FEWEST_OPERANDS = {"slice": 1, "dynamic-slice": 1, "dynamic-update-slice": 2}
+_DEEPEST_TUPLE = 100
 
 CALLING_ROLES = (
     "condition",
@@ -27,6 +28,9 @@ CALLING_ROLES = (
     "branch_computations",
     "called_computations",
 )
+STRING = r'"(?:[^"\\]++|\\.)*+"?'  # an unclosed one ends with the text, which is then not searched again
+CALLEES = r"\{[^{}]*+\}|%?[\w.\-]+"
+_CALL = re.compile(rf"{STRING}|, ({'|'.join(CALLING_ROLES)})=({CALLEES})")
 
 
 @dataclass(frozen=True)
@@ -39,11 +43,11 @@ class Instruction:
     literal: str = ""  # a constant's value, or a parameter's number
     is_root: bool = False
 
-    @property
+    @cached_property
     def buffers(self) -> list[int]:
         """The bytes of each array in the result."""
         return [
-            prod(int(size.lstrip("<=")) for size in sizes.split(",") if size) * max(int(bits or 8) // 8, 1)
+            prod(map(int, _SIZE.findall(sizes))) * max(int(bits or 8) // 8, 1)
             for family, bits, sizes in _ARRAY.findall(self.shape)
             if family != "token"
         ]
@@ -57,8 +61,14 @@ class Instruction:
         return match[1] if match else None
 
     def callees(self, *roles: str) -> list[str]:
-        mentions = (self.find(rf", {role}=(\{{[^}}]*\}}|%?[\w.\-]+)") for role in roles if role in self.attributes)
-        return [name for mention in mentions if mention for name in _names(mention)]
+        """In the given roles, or else in all."""
+        return (
+            [name for role in roles or CALLING_ROLES for name in self._callees.get(role, ())] if self._callees else []
+        )
+
+    @cached_property
+    def _callees(self) -> dict[str, list[str]]:
+        return {role: _names(mention) for role, mention in _CALL.findall(self.attributes) if role}
 
 
 Computation = dict[str, Instruction]
@@ -112,32 +122,6 @@ def root(body: Computation) -> Instruction:
     return next((op for op in body.values() if op.is_root), None) or next(reversed(body.values()))
 
 
-def check(module: Module, deepest: int) -> None:
-    """For text that did not come straight from XLA. After this, every name resolves and every walk ends."""
-    calls: dict[str, list[str]] = {}
-    for name, body in module.computations.items():
-        if not body:
-            raise HlotoolError(f"%{name} is empty")
-        calls[name], defined = [], set()
-        for op in body.values():
-            called = op.callees(*CALLING_ROLES)
-            missing = [x for x in op.operands if x not in defined] + [x for x in called if x not in module.computations]
-            if missing:
-                raise HlotoolError(f"%{op.name} uses %{missing[0]}, which is not defined")
-            if len(op.operands) < _FEWEST_OPERANDS.get(op.opcode, 0) or (op.opcode == "fusion" and not called):
-                raise HlotoolError(f"%{op.name} is incomplete")
-            defined.add(op.name)
-            calls[name] += called
-    depths: dict[str, int] = {}
-    try:
-        for name in graphlib.TopologicalSorter(calls).static_order():
-            depths[name] = 1 + max((depths[callee] for callee in calls[name]), default=0)
-    except graphlib.CycleError as cycle:
-        raise HlotoolError(f"%{cycle.args[1][0]} is recursive") from None
-    if max(depths.values()) > deepest:
-        raise HlotoolError(f"calls nest deeper than the limit of {deepest}")
-
-
 def _instruction(name: str, text: str, is_root: bool) -> Instruction:
     shape_end = _after_group(text, 0) if text.startswith("(") else text.index(" ")
     opening = text.index("(", shape_end)
@@ -149,16 +133,26 @@ def _instruction(name: str, text: str, is_root: bool) -> Instruction:
 
 def _define_element(name: str, body: Computation) -> None:
     """Some dumps write `%tuple#1` in place of a get-tuple-element."""
+    if name in body:
+        return
+    if name.count("#") > _DEEPEST_TUPLE:
+        raise ValueError
     whole, _, index = name.rpartition("#")
     if "#" in whole:
         _define_element(whole, body)
-    shapes, depth, start, text = [], 0, 1, body[whole].shape
-    for mark in re.finditer(r"[()]|, ", text):
+    shape = _elements(body[whole].shape)[int(index)]
+    body[name] = Instruction(name, shape, "get-tuple-element", (whole,), f", index={index}")
+
+
+@lru_cache(16)
+def _elements(shape: str) -> list[str]:
+    found, depth, start = [], 0, 1
+    for mark in re.finditer(r"[()]|, ", shape):
         depth += {"(": 1, ")": -1}.get(mark[0], 0)
         if depth == (1 if mark[0] == ", " else 0):
-            shapes.append(re.sub(r"^/\*.*?\*/", "", text[start : mark.start()]))
+            found.append(re.sub(r"^/\*.*?\*/", "", shape[start : mark.start()]))
             start = mark.end()
-    body.setdefault(name, Instruction(name, shapes[int(index)], "get-tuple-element", (whole,), f", index={index}"))
+    return found
 
 
 def _names(text: str) -> list[str]:

@@ -1,12 +1,14 @@
 """Reads replica groups from HLO text, in each of its three spellings."""
 
 import re
+from collections.abc import Iterable
 from math import prod
 
 import numpy as np
 
 Rows = tuple[tuple[int, ...], ...]
 
+_MOST_DEVICES = 1 << 20
 _IOTA = r"\[(?P<dims>[\d,]+)\](?:T\((?P<order>[\d,]+)\))?"
 _LISTED = re.compile(r"replica_groups=\{((?:\{[\d, ]*\},? ?)*)\}")
 _COUNTED = re.compile(rf"replica_groups=\[(?P<rows>\d+),\d+\]<={_IOTA}(?=,|$)")
@@ -19,6 +21,13 @@ _AXIS_REFERENCE = re.compile(r"'([^']*)'(?::\((\d+)\)(\d+))?")
 
 def read(attributes: str) -> Rows | None:
     """The groups among an instruction's attributes. None if they are spelled in a way that is not known."""
+    try:
+        return _read(attributes)
+    except (ValueError, ArithmeticError):  # sizes that do not agree, or that no machine has
+        return None
+
+
+def _read(attributes: str) -> Rows | None:
     if listed := _LISTED.search(attributes):
         return tuple(tuple(_integers(row)) for row in re.findall(r"\{([^}]*)\}", listed[1]))
     if counted := _COUNTED.search(attributes):
@@ -35,7 +44,7 @@ def _along_mesh_axes(match: re.Match[str]) -> Rows | None:
         return None
     if any(name not in sizes for name, _, _ in references):
         return None
-    ids = _iota(match) if match["dims"] else np.array(_integers(match["ids"] or "") or range(prod(sizes.values())))
+    ids = _iota(match) if match["dims"] else np.array(_integers(match["ids"] or "") or _count(sizes.values()))
 
     # A reference may name part of an axis: `size` values, below `above` more major ones.
     along = [(name, int(above or 1), int(size or sizes[name])) for name, above, size in references]
@@ -53,7 +62,13 @@ def _along_mesh_axes(match: re.Match[str]) -> Rows | None:
 
 def _iota(match: re.Match[str]) -> np.ndarray:
     dims = _integers(match["dims"])
-    return np.arange(prod(dims)).reshape(dims).transpose(_integers(match["order"] or "") or range(len(dims))).ravel()
+    return np.array(_count(dims)).reshape(dims).transpose(_integers(match["order"] or "") or range(len(dims))).ravel()
+
+
+def _count(sizes: Iterable[int]) -> range:
+    if not 0 < (devices := prod(sizes)) <= _MOST_DEVICES:
+        raise ValueError
+    return range(devices)
 
 
 def _integers(text: str) -> list[int]:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_WIDTH = {1: 8, 5: 4}
+_LONGEST_VARINT = 10  # bytes
+_MALFORMED = "it is truncated, or is no protobuf message"
 
 
 class Field(NamedTuple):
@@ -22,6 +24,7 @@ def varint(value: int) -> bytes:
 
 
 def split(message: bytes) -> Iterator[Field]:
+    """Raises ValueError where the bytes stop being a message."""
     position = 0
     while position < len(message):
         key, start = _read_varint(message, position)
@@ -31,8 +34,12 @@ def split(message: bytes) -> Iterator[Field]:
         elif wire_type == _DELIMITED:
             length, start = _read_varint(message, start)
             position = start + length
-        else:
+        elif wire_type in _FIXED_WIDTH:
             position = start + _FIXED_WIDTH[wire_type]
+        else:
+            raise ValueError(_MALFORMED)
+        if position > len(message):
+            raise ValueError(_MALFORMED)
         yield Field(key >> 3, message[start:position], wire_type)
 
 
@@ -49,10 +56,9 @@ def first(message: bytes, number: int) -> bytes:
 
 
 def _read_varint(message: bytes, position: int) -> tuple[int, int]:
-    value = shift = 0
-    while True:
-        byte = message[position]
-        value |= (byte & 0x7F) << shift
-        position, shift = position + 1, shift + 7
+    value = 0
+    for index, byte in enumerate(message[position : position + _LONGEST_VARINT]):
+        value |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
-            return value, position
+            return value, position + index + 1
+    raise ValueError(_MALFORMED)
