@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import processes
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from jax.experimental import io_callback
+from mutation import SEEDS, mutated
 from programs import pencils
 from support import assert_close, grid, noise, placed, shaped, sharded
 from typer.testing import CliRunner
@@ -97,6 +96,11 @@ def test_format_1_opens_and_edits_keep_comments(path):
         ('tactic = "tile-2"', "tactic = 2", r"tiling-3f2a9c-1\.tactic must be text"),
         ("cache_bytes = 1048576", "", "cache_bytes is missing"),
         ("format = 1", "format = 2", "Upgrade hlotool"),
+        (".sites.", ".site.", r"site is an unknown table\. Did you mean programs\.0123456789ab\.sites"),
+        ("[programs.0123456789ab]", "[program.0123456789ab]", "program is an unknown table"),
+        ("1048576", "9" * 30, "cache_bytes must lie between"),
+        pytest.param("1048576", "[" * 5000, "nests too deeply", id="deep list"),
+        pytest.param("cache_bytes", "a." * 100_000 + "a", ":6: this key has too many parts", id="deep key"),
     ],
 )
 def test_a_bad_file_is_named_and_kept(path, old, new, message):
@@ -107,12 +111,50 @@ def test_a_bad_file_is_named_and_kept(path, old, new, message):
     assert path.read_text() == content and [file.name for file in path.parent.iterdir()] == [path.name]
 
 
-@given(st.integers(0, len(FORMAT_1)), st.integers(0, 30), st.text('[]{}=".,#\n-1a ', max_size=8))
-def test_any_edit_gives_a_record_or_a_clear_error(tmp_path_factory, start, length, inserted):
-    path = tmp_path_factory.getbasetemp() / "edited.toml"
-    path.write_text(FORMAT_1[:start] + inserted + FORMAT_1[start + length :])
-    result = command("tactics", "show", path)
-    assert result.exit_code == 0 or isinstance(result.exception, TacticError)
+HEAD = 'format = 1\ndevice = "cpu"\n'
+LAYOUTS = {
+    "usual": FORMAT_1,
+    "inline": HEAD + 'programs = {0123456789ab = {cache_bytes = 1048576, sites = {a = {tactic = "none"}}}}\n',
+    "dotted": HEAD + 'programs.0123456789ab.cache_bytes = 1048576\nprograms.0123456789ab.sites.a.tactic = "none"\n',
+    "dotted sites": HEAD
+    + '[programs.0123456789ab]\ncache_bytes = 1048576\nsites.a.tactic = "x"\nsites.b.tactic = "y"\n',
+    "scattered": HEAD
+    + '[programs.0123456789ab.sites.a]\ntactic = "none"\n[programs.b]\ncache_bytes = 1\n'
+    + "[programs.0123456789ab]\ncache_bytes = 1048576\n",
+}
+
+
+def merges_or_is_kept(path, text):
+    """Whether more sites and programs could be added to a file of this text."""
+    path.write_text(text)
+    sites = {"new-1": Pin("on", "a site", ("none", "on"), {"on": 2.0}), "new-2": Pin("none")}
+    try:
+        with editing(path) as file:
+            before = file.records()
+            for program in ("0123456789ab", "new"):
+                file.add(program, Record("step", 1048576, sites))
+    except TacticError as error:
+        assert path.name in str(error) and path.read_text() == text
+        return False
+    after = TacticFile.load(path).records()
+    assert all(record.sites.items() <= after[program].sites.items() for program, record in before.items())
+    assert all(sites.items() <= after[program].sites.items() for program in ("0123456789ab", "new"))
+    shown = command("tactics", "show", path)
+    assert shown.exit_code == 0 or isinstance(shown.exception, TacticError)
+    return True
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_is_edited_or_can_be_copied(path, tmp_path, layout):
+    assert merges_or_is_kept(path, LAYOUTS[layout]) or "dotted" in layout
+    assert command("tactics", "merge", path, "-o", tmp_path / "copy.toml").exit_code == 0
+    assert TacticFile.load(tmp_path / "copy.toml").records() == TacticFile.load(path).records()
+    assert merges_or_is_kept(path, (tmp_path / "copy.toml").read_text())
+
+
+def test_any_edit_gives_a_record_or_a_clear_error(path):
+    texts = list(LAYOUTS.values())
+    assert {merges_or_is_kept(path, mutated(texts[seed % len(texts)], seed)) for seed in SEEDS} == {True, False}
 
 
 def test_set_and_merge(path, tmp_path):
