@@ -1,3 +1,4 @@
+import hashlib
 import os
 import signal
 import subprocess
@@ -8,9 +9,11 @@ import warnings
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from mutation import SEEDS, mutated
 from typer.testing import CliRunner
 
 from hlotool.cache import store as stores
+from hlotool.cache.explain import explanation
 from hlotool.cache.key import Key
 from hlotool.cache.store import Store, parse_size
 from hlotool.cli import app
@@ -87,6 +90,35 @@ def test_no_edit_of_an_entry_is_served(tmp_path_factory, start, length, inserted
     path_of(store, KEY).write_bytes(edited)
     with warnings.catch_warnings(action="ignore"):
         assert store.get(KEY) == (b"payload" if edited == content else None)
+
+
+def test_any_header_with_a_right_checksum_is_served_or_refused(store):
+    store.put(OTHER, "f", b"payload")
+    magic, _, header, _ = FORMAT_1.splitlines(keepends=True)
+    served = set()
+    for seed in SEEDS:
+        rest = mutated(header.decode().strip(), seed).encode() + b"\npayload"
+        path_of(store, KEY).write_bytes(magic + hashlib.sha256(rest).hexdigest().encode() + b"\n" + rest)
+        assert explanation(store, None).replace("\n", "").isprintable(), seed
+        with warnings.catch_warnings(action="ignore"):
+            served.add((payload := store.get(KEY)) and payload[-7:])
+    assert served == {b"payload", None}
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (os.mkfifo, "is not a file"),
+        (lambda path: (path.write_bytes(FORMAT_1), os.truncate(path, 2 << 20)), "larger than the whole cache"),
+    ],
+    ids=["pipe", "oversized"],
+)
+def test_an_entry_that_would_stall_the_reader_is_a_miss(store, make, reason):
+    store.folder.mkdir()
+    make(path_of(store, KEY))
+    with pytest.warns(CacheWarning, match=reason):
+        assert store.get(KEY) is None
+    assert not path_of(store, KEY).exists()
 
 
 def test_an_entry_under_another_name_is_not_served(store):

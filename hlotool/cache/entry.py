@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import re
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -10,6 +12,7 @@ from hlotool.cache.key import Key
 FORMAT = 1
 _MAGIC = b"hlotool cache entry "
 _LONGEST_LINE = 1 << 22
+_NEEDED = re.compile(r"(?:[0-9a-f]{64})?")
 
 
 class Damaged(Exception):
@@ -35,8 +38,10 @@ def read_header(file: BinaryIO) -> Header:
     return _parsed(_lines(file)[1])
 
 
-def read(file: BinaryIO) -> tuple[Header, bytes]:
+def read(file: BinaryIO, most_bytes: int) -> tuple[Header, bytes]:
     checksum, line = _lines(file)
+    if os.fstat(file.fileno()).st_size - file.tell() > most_bytes:
+        raise Damaged("is larger than the whole cache may be")
     payload = file.read()
     if checksum != _checksum(line, payload):
         raise Damaged("is truncated or altered")
@@ -63,6 +68,8 @@ def _parsed(line: bytes) -> Header:
         fields = json.loads(line)
         parts = {str(name): str(text) for name, text in fields["parts"].items()}
         key = Key(str(fields["kind"]), parts)
-        return Header(key, str(fields["label"]), float(fields["created"]), str(fields["needs"]))
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        if not (key.kind.isprintable() and _NEEDED.fullmatch(fields["needs"])):
+            raise ValueError
+        return Header(key, str(fields["label"]), float(fields["created"]), fields["needs"])
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
         raise Damaged("is truncated or altered") from None

@@ -36,7 +36,8 @@ def _compared(header: Header, headers: list[Header]) -> str:
         return f"{title} is the first of its kind and name."
     nearest = min(earlier, key=lambda other: len(header.key.differences(other.key)))
     lines = [
-        f"  {name}: {_shown(nearest.key.parts.get(name))} -> {_shown(header.key.parts.get(name))}"
+        f"  {name if name.isprintable() else repr(name)}: "
+        f"{_shown(nearest.key.parts.get(name))} -> {_shown(header.key.parts.get(name))}"
         for name in header.key.differences(nearest.key)
     ]
     return "\n".join([f"{title} differs from {short_id(nearest.key.digest)} in:", *lines])

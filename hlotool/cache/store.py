@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import re
+import stat
 import time
 import uuid
 import warnings
@@ -28,7 +29,7 @@ _unwritable: set[Path] = set()
 
 
 def parse_size(text: str) -> int:
-    size = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([KMGT])I?)?B?\s*", text.upper())
+    size = re.fullmatch(r"\s*(\d{1,30}(?:\.\d+)?)\s*(?:([KMGT])I?)?B?\s*", text.upper())
     if size is None:
         raise HlotoolError(f"{text!r} is not a size. Write it like 500M or 4G")
     return int(float(size[1]) * 1024 ** " KMGT".index(size[2] or " "))
@@ -75,10 +76,13 @@ class Store:
 
     def read(self, digest: str) -> tuple[Header, bytes]:
         """Raises `Damaged` or `OSError`."""
-        with self._path(digest).open("rb") as file:
+        path = self._path(digest)
+        if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
+            raise Damaged("is not a file")
+        with path.open("rb") as file:
             if not self.shared and hasattr(os, "getuid") and os.fstat(file.fileno()).st_uid != os.getuid():
                 raise Damaged("belongs to another user")
-            header, payload = entry.read(file)
+            header, payload = entry.read(file, self.cap)
         if header.key.digest != digest:
             raise Damaged("belongs to another key")
         if header.needs and not self._path(header.needs).exists():
