@@ -26,6 +26,13 @@ def test_transforms_of_separate_axes_become_one(transform, axes, norm):
     assert transforms(result) == [(transform.__name__.upper(), 5, 6, 9)]
 
 
+def test_transforms_that_another_rewrite_brings_together():
+    def program(x):
+        return jnp.fft.fft(exchange(exchange(jnp.fft.fft(x), "z", 2, 0), "z", 0, 2), axis=1)
+
+    assert transforms(simplified_per_device(program, (4, 10, 21))) == [("FFT", 10, 21)]
+
+
 def test_one_op_takes_three_axes_at_most():
     result = simplified(by_axis(fft, (3, 2, 1, 0)), noise((7, *SHAPE)))
     assert transforms(result) == [("FFT", 5, 6, 9), ("FFT", 7)]

@@ -72,6 +72,11 @@ def test_the_two_thirds_rule(spelling):
     assert transformed_elements(result.after) < 0.9 * transformed_elements(result.before)
 
 
+def test_rows_that_a_real_mask_clears_in_a_complex_array():
+    result = simplified(lambda x: ifft2(x * (jnp.arange(12) < 5)[:, None]), noise((12, 7)))
+    assert result.fired("prune") == ["5 of 12 rows of this fft are not zero"]
+
+
 @pytest.mark.parametrize("spelling", ["a mask from jnp", "set"])
 def test_the_two_thirds_rule_shrinks_exchanges(spelling):
     def program(x, kernel):

@@ -24,6 +24,8 @@ _MOST_AXES = 3  # of one StableHLO op
 _LONGEST = 32  # ops in a chain
 _MAY_FOLLOW = {("FFT", "FFT"), ("RFFT", "FFT"), ("IFFT", "IFFT"), ("IFFT", "IRFFT")}
 
+_MayJoin = Callable[[Transform, Transform], bool]
+
 
 def split_ffts(graph: Graph) -> Graph:
     """The last axis goes first in a forward transform and last in an inverse one, as real transforms need."""
@@ -43,7 +45,29 @@ def split_ffts(graph: Graph) -> Graph:
 
 def merge_ffts(graph: Graph, log: Log, separate_origins: bool) -> Graph:
     """Joins the parts of one transform again, or with `separate_origins` also FFTs that were written apart."""
-    return collapse_views(in_every_block(graph, lambda block: _merge_in_block(block, log, separate_origins)))
+    return _merge(graph, log, lambda first, second: separate_origins or first.origin is second.origin)
+
+
+def merge_uncovered_ffts(graph: Graph, log: Log, earlier: Graph) -> Graph:
+    """Joins FFTs that rewrites have brought together. Those that met in the `earlier` graph have been decided."""
+    met: set[tuple[object, object]] = set()
+
+    def note_meetings(block: Graph) -> Graph:
+        for chain in _chains(block, block.users(), lambda first, second: True).values():
+            met.update(permutations((fft.detail.origin for fft in chain.ffts), 2))
+        return block
+
+    def is_new(first: Transform, second: Transform) -> bool:
+        # A spectrum is known to be symmetric only along the axes of its own transform.
+        is_foreign = first.origin is not second.origin and not isinstance(second, SymmetricInverse)
+        return is_foreign and (first.origin, second.origin) not in met
+
+    in_every_block(earlier, note_meetings)
+    return _merge(graph, log, is_new)
+
+
+def _merge(graph: Graph, log: Log, may_join: _MayJoin) -> Graph:
+    return collapse_views(in_every_block(graph, lambda block: _merge_in_block(block, log, may_join)))
 
 
 class _Merged:
@@ -75,11 +99,11 @@ class _Chain:
         return fits and is_defined and (last.type, fft.detail.type) in _MAY_FOLLOW
 
 
-def _merge_in_block(graph: Graph, log: Log, separate_origins: bool) -> Graph:
+def _merge_in_block(graph: Graph, log: Log, may_join: _MayJoin) -> Graph:
     if sum(node.kind is Kind.FFT for node in graph.nodes) < 2:
         return graph
     users = graph.users()
-    chains = _chains(graph, users, separate_origins)
+    chains = _chains(graph, users, may_join)
 
     def merge(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
         if (chain := chains.get(node)) is None:
@@ -110,7 +134,7 @@ def _merge_in_block(graph: Graph, log: Log, separate_origins: bool) -> Graph:
     return rebuild(graph, merge)
 
 
-def _chains(graph: Graph, users: dict[Node, list[Node | None]], separate_origins: bool) -> dict[Node, _Chain]:
+def _chains(graph: Graph, users: dict[Node, list[Node | None]], may_join: _MayJoin) -> dict[Node, _Chain]:
     """By their last FFT."""
     spans = Spans(graph)
     reaching: dict[Node, _Chain] = {}
@@ -121,7 +145,7 @@ def _chains(graph: Graph, users: dict[Node, list[Node | None]], separate_origins
         chain = reaching.get(operand) if len(users[operand]) == 1 and spans.together(operand, node) else None
         if node.kind is Kind.FFT and len(node.axes) == 1:
             own = digits.whole_axis(node.shape, node.axes[0])
-            if chain and chain.takes(node) and (separate_origins or chain.ops[0].detail.origin is node.detail.origin):
+            if chain and chain.takes(node) and all(may_join(fft.detail, node.detail) for fft in chain.ffts):
                 complete.pop(chain.ffts[-1], None)
                 reaching[node] = complete[node] = _Chain((*chain.ops, node), (*chain.axes, own))
             elif own.size > 1:

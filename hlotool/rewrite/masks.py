@@ -59,7 +59,8 @@ def nonzero(graph: Graph) -> dict[Node, Masks]:
         elif is_op(node, "and") or (is_op(node, "select") and is_zero(node.operands[2])):
             masks = _intersection(operands[:2])
         else:
-            linear_in = (way.value for way in products(node) if way.op == "multiply" or as_scaled(node))
+            linear_in = [x for way in products(node) if way.op == "multiply" for x in (way.value, way.factor)]
+            linear_in += [scaled[0]] if (scaled := as_scaled(node)) else []
             masks = _intersection(found.get(value, {}) for value in linear_in)
         if masks:
             found[node] = masks

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from hlotool.ir.graph import Graph, Kind
 from hlotool.rewrite.cancel_ffts import cancel_ffts
 from hlotool.rewrite.compose_exchanges import compose_exchanges
-from hlotool.rewrite.fft_axes import merge_ffts, split_ffts
+from hlotool.rewrite.fft_axes import merge_ffts, merge_uncovered_ffts, split_ffts
 from hlotool.rewrite.hoist import hoist_invariants
 from hlotool.rewrite.keep_padding import keep_padding
 from hlotool.rewrite.linearity import merge_linear_terms
@@ -53,10 +53,11 @@ def simplify(graph: Graph, log: Log, exact: bool) -> Graph:
         graph = join_scalings(graph)
         if regroups_ffts:
             # Merging first gives the axes of all transforms one sequence, however they were written.
-            graph = split_ffts(merge_ffts(graph, log, separate_origins=True))
+            graph = split_ffts(as_written := merge_ffts(graph, log, separate_origins=True))
         graph = in_every_block_with_lockstep(graph, lambda block, in_step: _simplify_block(block, log, exact, in_step))
         if regroups_ffts:
-            graph = log.switched(fold_into_copies, merge_ffts(graph, log, separate_origins=False))
+            graph = merge_uncovered_ffts(merge_ffts(graph, log, separate_origins=False), log, as_written)
+            graph = log.switched(fold_into_copies, graph)
     return log.switched(hoist_invariants, graph) if graph.has(Kind.WHILE) else graph
 
 
