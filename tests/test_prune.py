@@ -73,7 +73,7 @@ def test_the_two_thirds_rule(spelling):
 
 
 def test_rows_that_a_real_mask_clears_in_a_complex_array():
-    result = simplified(lambda x: ifft2(x * (jnp.arange(12) < 5)[:, None]), noise((12, 7)))
+    result = simplified(lambda x: ifft2(x * (jnp.arange(12) < 5)), noise((7, 12)))
     assert result.fired("prune") == ["5 of 12 rows of this fft are not zero"]
 
 
