@@ -4,9 +4,8 @@ import argparse
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from checks import forcing
+from checks import forcing, random_programs
 from checks.planted_faults import FAULTS, Fault, planted
-from checks.random_programs import seed_range
 from hlotool.xla import targets
 
 
@@ -14,13 +13,19 @@ def first_catches(faults: Sequence[Fault], seeds: Iterable[int]) -> Iterator[tup
     uncaught = list(faults)
     for seed in seeds:
         with forcing.trial_of(seed) as trial:
-            sound = trial.rewritten()[0] if trial.has_reference else None
-            for fault in list(uncaught) if sound else ():
-                if result := _wrong_value(trial, fault, str(sound)):
+            sound = str(trial.rewritten()[0])
+            for fault in list(uncaught):
+                if result := _wrong_value(trial, fault, sound):
                     uncaught.remove(fault)
                     yield fault, result
         if not uncaught:
             return
+
+
+def _matching(seeds: Sequence[int]) -> Iterator[int]:
+    """Those that are rewritten and right without a fault. Other processes try them, since XLA can abort."""
+    for batch in random_programs.batches(seeds):
+        yield from (result.seed for result in random_programs.run(batch) if result.verdict == forcing.MATCHES)
 
 
 def _wrong_value(trial: forcing.Trial, fault: Fault, sound: str) -> forcing.Result | None:
@@ -35,10 +40,10 @@ def _wrong_value(trial: forcing.Trial, fault: Fault, sound: str) -> forcing.Resu
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m checks.catch_faults", description=__doc__)
-    parser.add_argument("seeds", type=seed_range, nargs="?", default=range(2000), help="FIRST:LIMIT")
+    parser.add_argument("seeds", type=random_programs.seed_range, nargs="?", default=range(2000), help="FIRST:LIMIT")
     seeds, uncaught = parser.parse_args().seeds, list(FAULTS)
     targets.request_cpu_devices(8)
-    for fault, result in first_catches(FAULTS, seeds):
+    for fault, result in first_catches(FAULTS, _matching(seeds)):
         uncaught.remove(fault)
         print(f"{fault}: caught by seed {result.seed}: {result.detail}", flush=True)
     for fault in uncaught:

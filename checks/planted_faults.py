@@ -67,15 +67,18 @@ FAULTS = [
 ]
 
 
+def function_of(fault: Fault) -> Any:
+    return reduce(getattr, fault.function.split("."), importlib.import_module(f"hlotool.rewrite.{fault.module}"))
+
+
 @contextmanager
 def planted(fault: Fault) -> Iterator[None]:
     """Swaps the function's code, so that every module that imported it has the fault too."""
-    module = importlib.import_module(f"hlotool.rewrite.{fault.module}")
-    function: Any = reduce(getattr, fault.function.split("."), module)
+    function = function_of(fault)
     source = textwrap.dedent(inspect.getsource(function))
     if source.count(fault.right) != 1:
         raise LookupError(f"{fault} no longer has exactly one `{fault.right}`")
-    names = dict(vars(module))
+    names = dict(function.__globals__)
     exec(source.replace(fault.right, fault.wrong), names)
     own, function.__code__ = function.__code__, names[function.__name__].__code__
     try:

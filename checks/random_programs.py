@@ -43,6 +43,10 @@ def summary(results: Sequence[Result]) -> str:
     return "\n".join(lines)
 
 
+def batches(seeds: Sequence[int]) -> list[Sequence[int]]:
+    return [seeds[start : start + _BATCH] for start in range(0, len(seeds), _BATCH)]
+
+
 def run(seeds: Sequence[int]) -> list[Result]:
     """In other processes, since XLA can abort."""
     results: list[Result] = []
@@ -95,7 +99,7 @@ def main() -> int:
     results = {result.seed: result for result in _read(asked.record)} if asked.record else {}
     seeds = [seed for seed in asked.seeds if seed not in results]
     with ThreadPoolExecutor(asked.jobs) as pool:
-        for batch in pool.map(run, (seeds[start : start + _BATCH] for start in range(0, len(seeds), _BATCH))):
+        for batch in pool.map(run, batches(seeds)):
             for result in batch:
                 results[result.seed] = result
                 if asked.record:

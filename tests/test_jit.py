@@ -176,3 +176,8 @@ def test_each_signature_gets_its_own_executable():
         assert rewritten(np.int32(2), 1).devices() == {second}
     with jax.enable_x64():
         assert rewritten(2.0, 1).dtype == np.float64
+
+
+def test_an_inner_jit_that_captures_an_array(same):
+    inner = jax.jit(lambda x: work(x * X))
+    same(lambda x: inner(x), X)

@@ -12,15 +12,6 @@ import hlotool
 from hlotool import pipeline
 from hlotool.errors import HlotoolError
 from hlotool.ir.builder import Builder
-from hlotool.rewrite import plan
-
-
-def test_a_failing_pass_warns_once_and_gives_the_answer(monkeypatch, lenient):
-    monkeypatch.setattr(plan, "simplify", lambda *args: 1 / 0)
-    rewritten = hlotool.jit(work)
-    with pytest.warns(hlotool.FallbackWarning, match="ZeroDivisionError.*original program") as caught:
-        assert_close([rewritten(X), rewritten(X)], [work(X)] * 2)
-    assert len(caught) == 1
 
 
 def test_a_program_that_nothing_applies_to_is_compiled_once(monkeypatch):

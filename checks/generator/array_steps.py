@@ -3,6 +3,7 @@
 from math import prod
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from checks.generator.draw import Draw, as_complex, divided, is_integer, listed, pattern
@@ -29,6 +30,7 @@ def pointwise(draw: Draw, x: Array) -> Array:
     forms = [lambda: divided(x, 2) + 1, lambda: divided(-x, 3), lambda: x * (1 + draw.place()).astype(x.dtype)]
     if is_integer(x):
         other = draw.rng.choice(["int8", "uint8", "int16", "int32", "uint32"])
+        forms += [lambda: x.astype("int4").astype(x.dtype)]
         forms += [lambda: x ^ (x >> 2), lambda: ~x & 0x55, lambda: x * x, lambda: x % 7, lambda: x.astype(other)]
     else:
         forms += [lambda: x / (1 + jnp.abs(x)), lambda: x.real, lambda: jnp.conj(x)]
@@ -78,6 +80,8 @@ def dot(draw: Draw, x: Array) -> Array:
 def along_axis(draw: Draw, x: Array) -> Array:
     axis = draw.axis(x)
     forms = [lambda: jnp.sort(x.real, axis), lambda: lax.cummax(x.real, axis, reverse=draw.chance(0.5))]
+    window = [1 + (other == axis) for other in range(x.ndim)]
+    forms += [lambda: lax.reduce_window(x, np.zeros((), x.dtype), lax.add, window, window, "SAME")]
     forms += [lambda: lax.cumsum(x, axis, reverse=draw.chance(0.5))] * (is_integer(x) or x.dtype.itemsize > 2)
     return draw.rng.choice(forms)()
 

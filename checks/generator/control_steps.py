@@ -56,6 +56,23 @@ def branch(draw: Draw, x: Array) -> Array:
     return lax.cond(draw.place() == 1, lambda z: jnp.fft.ifft(z, axis=axis), jax.nn.identity, as_complex(x))
 
 
+@listed(1, needs_peers=True)
+def some_groups(draw: Draw, x: Array) -> Array | None:
+    """The devices along one mesh axis exchange in a branch or loop that those along another do not share."""
+    if "y" not in draw.peers or x.shape[0] % draw.peers["z"]:
+        return None
+    x, turn = x.real, lax.axis_index("y")
+
+    def smooth(value: Array) -> Array:
+        spectrum = exchanged(jnp.fft.fft(value, axis=0, norm="ortho"), "z", 0, x.ndim - 1)
+        spectrum = spectrum * pattern(x, spectrum.shape[-1], lax.axis_index("z"))
+        return jnp.fft.ifft(exchanged(spectrum, "z", x.ndim - 1, 0), axis=0, norm="ortho").real
+
+    if draw.chance(0.5):
+        return lax.cond(turn == 1, smooth, jax.nn.identity, x)
+    return lax.fori_loop(0, turn + 1, lambda _, value: smooth(value), x)
+
+
 @listed(1, any_type=True)
 def barrier(draw: Draw, x: Array) -> Array:
     return lax.optimization_barrier(x)

@@ -9,7 +9,7 @@ from hlotool.ir import query
 _ANCHORS = ("stablehlo.fft", "stablehlo.all_to_all", "stablehlo.while")
 _SMALL = 128  # ops; JAX wraps helpers such as `where` in calls, which would otherwise be walls
 _LARGEST = 200_000  # ops; nested calls can grow exponentially
-_HARMLESS_SIGNATURE = {"jax.result_info", "jax.arg_info", "mhlo.layout_mode"}
+_HARMLESS_SIGNATURE = {"jax.result_info", "jax.arg_info", "jax.const", "mhlo.layout_mode"}
 
 
 @dataclass(frozen=True)
