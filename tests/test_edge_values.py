@@ -144,4 +144,4 @@ def filtered(x, kernel):
 def test_groups_that_run_apart_are_not_made_to_wait_for_each_other(program, fires):
     result = simplified_per_device(program, (4, 12, 10), (12, 4, 10), dtype="float32")
     assert bool(result.fired("real FFTs")) == fires
-    assert any(node.detail == "stablehlo.collective_permute" for node in result.nodes(Kind.OPAQUE)) == fires
+    assert bool(result.count(Kind.PERMUTE)) == fires

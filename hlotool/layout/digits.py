@@ -26,10 +26,6 @@ def whole_axis(shape: Shape, axis: int) -> Digit:
     return Digit(axis, 1, shape[axis])
 
 
-def row_major(shape: Shape) -> Order:
-    return tuple(whole_axis(shape, axis) for axis in range(len(shape)))
-
-
 def flat_stride(shape: Shape, digit: Digit) -> int:
     return views.strides_of(shape)[digit.axis] * digit.stride
 
