@@ -22,11 +22,13 @@ from hlotool.rewrite.log import Log
 from hlotool.rewrite.plan import Plan, apply_plan
 from hlotool.xla.compiler import LoweredCompiler
 
-CYCLE = (1, 2, 0)  # not its own inverse
+# Collapsed, a rotation of three axes is a swap, which is its own inverse. This permutation stays as it is.
+SHUFFLE, BACK = (1, 3, 0, 2), (2, 0, 3, 1)
+CUBE = (4, 4, 4, 4)  # on which a wrong permutation still has the right type
 
 
-def rotated(x):
-    return x.transpose(CYCLE)
+def shuffled(x):
+    return x.transpose(SHUFFLE)
 
 
 def in_another_order(result, kind):
@@ -35,32 +37,32 @@ def in_another_order(result, kind):
     return [node.axes for node in result.nodes(kind)] != written
 
 
-BETWEEN_ROTATIONS = {
-    Kind.PAD: lambda x: lax.pad(x, 0j, [(1, 2, 0), (0, 0, 0), (0, 3, 1)]),
+BETWEEN_TRANSPOSES = {
+    Kind.PAD: lambda x: lax.pad(x, 0j, [(1, 2, 0), (0, 0, 0), (0, 3, 1), (0, 0, 0)]),
     Kind.SLICE: lambda x: x[1:, :, ::2],
     Kind.REVERSE: lambda x: x[::-1],
     Kind.CONCATENATE: lambda x: jnp.concatenate([x, x * x]),
-    Kind.READ_WINDOW: lambda x: lax.dynamic_slice_in_dim(x, abs(x[0, 0, 0]).astype("int32") % 3, 3),
-    Kind.DECLARED: lambda x: lax.reduce_window(x, np.complex64(0), lax.add, (2, 1, 3), (1, 1, 1), "SAME"),
+    Kind.READ_WINDOW: lambda x: lax.dynamic_slice_in_dim(x, abs(x[0, 0, 0, 0]).astype("int32") % 2, 3),
+    Kind.DECLARED: lambda x: lax.reduce_window(x, np.complex64(0), lax.add, (2, 1, 3, 1), (1, 1, 1, 1), "SAME"),
 }
 
 
-@pytest.mark.parametrize("shape", [(5, 6, 7), (6, 6, 6)], ids=["uneven", "a cube, whose types would still check"])
-@pytest.mark.parametrize("kind", BETWEEN_ROTATIONS)
+@pytest.mark.parametrize("shape", [(3, 5, 6, 7), CUBE])
+@pytest.mark.parametrize("kind", BETWEEN_TRANSPOSES)
 def test_a_permutation_is_not_taken_for_its_inverse(kind, shape):
-    result = check(lambda x: fft(rotated(rotated(BETWEEN_ROTATIONS[kind](rotated(fft(x)))))), noise(shape))
+    result = check(lambda x: fft(BETWEEN_TRANSPOSES[kind](shuffled(fft(x))).transpose(BACK)), noise(shape))
     assert in_another_order(result, kind)
 
 
 def test_a_multiplier_goes_back_through_the_inverse_permutation():
     def program(a, b):
-        return rotated(fft(a)) * jnp.arange(6.0)[:, None, None] + rotated(fft(b))
+        return shuffled(fft(a)) * jnp.arange(4.0)[:, None, None, None] + shuffled(fft(b))
 
-    assert simplified(program, noise((6, 6, 6)), noise((6, 6, 6), seed=1)).fired("linearity")
+    assert simplified(program, noise(CUBE), noise(CUBE, seed=1)).fired("linearity")
 
 
-def test_merged_transforms_keep_their_axes_through_a_rotation():
-    assert simplified(lambda x: rotated(rotated(fft(rotated(fft(x))))), noise((6, 6, 6))).fired("merge FFTs")
+def test_merged_transforms_keep_their_axes_through_a_permutation():
+    assert simplified(lambda x: fft(shuffled(fft(x))).transpose(BACK), noise(CUBE)).fired("merge FFTs")
 
 
 @pytest.mark.parametrize("axes", [(2, 0), (3, 0, 1), (1, 3, 0)])
@@ -75,7 +77,7 @@ def test_reduced_axes_need_not_be_sorted(axes, shape):
 
 
 def test_reduced_axes_that_a_new_order_unsorts():
-    result = check(lambda x: fft(rotated(fft(x).reshape(6, 6, 36)).reshape(6, 6, 6, 6).sum((0, 3))), noise((6,) * 4))
+    result = check(lambda x: fft(shuffled(fft(x)).sum((0, 2)).T), noise(CUBE))
     assert in_another_order(result, Kind.REDUCE)
 
 

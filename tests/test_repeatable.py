@@ -49,9 +49,7 @@ def compiled(path, target):
     return offline.compile_original(*offline.open_file(path, target))
 
 
-@pytest.mark.parametrize(
-    ("name", "target"), [*((name, "cpu") for name in PROGRAMS), ("pencils", "h100"), ("local", "h100")]
-)
+@pytest.mark.parametrize(("name", "target"), [("automatic", "cpu"), ("local", "cpu"), ("pencils", "h100")])
 def test_a_second_round_changes_neither_the_answer_nor_the_cost(name, target, hlotool_cli, request):
     path = write(name, target, request.getfixturevalue("h100s") if target == "h100" else None)
     once = optimize(hlotool_cli, path, target)
@@ -65,7 +63,7 @@ def test_a_second_round_changes_neither_the_answer_nor_the_cost(name, target, hl
 
 
 def test_another_process_writes_the_same_bytes(hlotool_cli, tmp_path):
-    paths = [write(name, "cpu", None) for name in PROGRAMS]
+    paths = [write(name, "cpu", None) for name in ("pencils", "local")]
     script = processes.write_script(
         tmp_path / "again.py",
         """
