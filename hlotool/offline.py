@@ -11,7 +11,7 @@ from hlotool import partitioning
 from hlotool.building import outcome
 from hlotool.building.program import Program
 from hlotool.errors import HlotoolError, first_line
-from hlotool.files import content, loading
+from hlotool.files import content, limits, loading
 from hlotool.files.loading import Loaded
 from hlotool.ir import query
 from hlotool.pipeline import Outcome
@@ -19,8 +19,6 @@ from hlotool.settings import Settings
 from hlotool.tuning import Candidate
 from hlotool.xla import targets
 from hlotool.xla.compiler import ModuleCompiler
-
-MOST_DEVICES = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -45,9 +43,9 @@ def compilers_for(sources: Sequence[Loaded], target_name: str | None) -> list[Mo
                 "which ended with the process that saved the file. In that program, save it already partitioned:\n"
                 f"  {content.HOW_TO_SAVE}"
             )
-        if min(replicas, partitions) < 1 or replicas * partitions > MOST_DEVICES:
+        if min(replicas, partitions) < 1 or replicas * partitions > limits.DEVICES:
             raise HlotoolError(
-                f"{source.name} asks for {replicas} × {partitions} devices. The limits are 1 and {MOST_DEVICES}."
+                f"{source.name} asks for {replicas} × {partitions} devices. The limits are 1 and {limits.DEVICES}."
             )
     devices = targets.by_name(target_name, max(replicas * partitions for replicas, partitions in counts)).devices
     return [ModuleCompiler(targets.Target(devices[: count[0] * count[1]]), count[0]) for count in counts]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.numpy.fft import fft, ifft
-from spectral import SIMPLIFY, simplified, simplified_per_device, slab_fft, slab_ifft
+from spectral import SIMPLIFY, simplified, simplified_per_device
 from support import check, check_per_device, exchange, noise
 
 from hlotool.ir.graph import Kind
@@ -116,32 +116,3 @@ def test_no_exchange_is_moved_to_a_type_narrower_than_a_byte(dtype):
 
     result = simplified_per_device(program, (6, 50), dtype="float32", tolerance=0)
     assert {node.type.element for node in result.nodes(Kind.EXCHANGE)} == {"f32"}
-
-
-def filtered(x, kernel):
-    return slab_ifft(slab_fft(x) * kernel).real
-
-
-@pytest.mark.parametrize(
-    ("program", "fires"),
-    [
-        pytest.param(
-            lambda x, k: lax.cond(lax.axis_index("y") == 0, filtered, lambda x, k: x, x, k), False, id="one group"
-        ),
-        pytest.param(
-            lambda x, k: lax.fori_loop(0, 1 + lax.axis_index("y"), lambda _, x: filtered(x, k), x),
-            False,
-            id="trips differ by group",
-        ),
-        pytest.param(lambda x, k: lax.fori_loop(0, 2, lambda _, x: filtered(x, k), x), True, id="equal trips"),
-        pytest.param(
-            lambda x, k: lax.cond(k.size > hidden(0), lambda: exchange(filtered(x, k), "y"), lambda: x),
-            True,
-            id="exchanges join all groups",
-        ),
-    ],
-)
-def test_groups_that_run_apart_are_not_made_to_wait_for_each_other(program, fires):
-    result = simplified_per_device(program, (4, 12, 10), (12, 4, 10), dtype="float32")
-    assert bool(result.fired("real FFTs")) == fires
-    assert bool(result.count(Kind.PERMUTE)) == fires

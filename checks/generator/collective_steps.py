@@ -47,8 +47,8 @@ def there_and_back(draw: Draw, x: Array) -> Array | None:
         return None
     name, split, join = chosen
     x = exchanged(x, name, split, join)
-    x = draw.one_of(x, pointwise, vector, iota, combine, reverse, array_steps.along_axis)
-    return exchanged(x, name, join, split)
+    inner = draw.one_of(x, pointwise, vector, iota, combine, reverse, array_steps.along_axis)
+    return exchanged(inner, name, join, split) if inner.shape == x.shape else inner
 
 
 @listed(2, any_type=True, needs_peers=True)

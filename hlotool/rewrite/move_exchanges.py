@@ -7,7 +7,7 @@ from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout.digits import Digit
 from hlotool.rewrite.log import Log
-from hlotool.rewrite.ops import is_own_kernel, may_be_sent, peer_digit
+from hlotool.rewrite.ops import is_own_kernel, peer_digit
 from hlotool.rewrite.transport import Route, Router, Way, send
 
 CANCEL = "cancel exchanges"
@@ -62,7 +62,7 @@ class _Sweep:
                 return None
             arrived[node] = exchange, reached
             joins = len({arrived[node.operands[port]][0] for port in ports}) > 1
-            if not may_be_sent(node) or (not joins and node.type.bytes >= exchange.type.bytes):
+            if not joins and node.type.bytes >= exchange.type.bytes:
                 return None
             if (route := self._gaining_route(node, reached, exchange, node, -node.type.bytes)) is None:
                 return None

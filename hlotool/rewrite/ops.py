@@ -1,6 +1,5 @@
 """Small questions about nodes that several passes ask."""
 
-import re
 from collections.abc import Hashable
 
 from hlotool.ir import table
@@ -9,7 +8,6 @@ from hlotool.layout import digits
 from hlotool.layout.digits import Digit
 
 ANCHORS = (Kind.FFT, Kind.EXCHANGE)
-_PACKED = re.compile(r"u?i[24]|ui1|f[46]E\w+")
 
 Cut = tuple[Node, Digit]
 """A value, and where a digit that is being followed lies in it."""
@@ -31,11 +29,6 @@ def is_own_kernel(node: Node) -> bool:
 def is_wide(node: Node) -> bool:
     """Whether it has the range and precision for its arithmetic to be regrouped."""
     return node.type.real_element in ("f32", "f64")
-
-
-def may_be_sent(node: Node) -> bool:
-    """Collectives count in whole bytes. Given a narrower type, they fail or overrun their buffers."""
-    return not _PACKED.fullmatch(node.type.element)
 
 
 def scalar_of(node: Node) -> Node | None:

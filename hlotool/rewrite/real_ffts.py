@@ -22,7 +22,7 @@ from hlotool.layout.view import Shape
 from hlotool.rewrite import hermitian
 from hlotool.rewrite.hermitian import Frequency, SymmetricInverse, Symmetry
 from hlotool.rewrite.log import Log
-from hlotool.rewrite.ops import ANCHORS, is_op, may_be_sent
+from hlotool.rewrite.ops import ANCHORS, is_op
 from hlotool.rewrite.prune import MOST_KEPT
 from hlotool.rewrite.reflection import Axis, Reflector
 from hlotool.rewrite.scaling import as_scaled, products
@@ -69,7 +69,7 @@ def halve_spectra(graph: Graph, log: Log, returned_only: bool = False) -> Graph:
             node = pending.pop(0)
             if symmetry_of.get(node) == inverse.symmetry:
                 spectra.add(node)
-            elif node not in opened and _may_reflect_operands(node) and spans.together(node, real):
+            elif node not in opened and node.kind in (Kind.POINTWISE, Kind.BROADCAST) and spans.together(node, real):
                 opened.add(node)
                 pending += node.operands if node.kind is Kind.POINTWISE else ()
         return opened, spectra
@@ -97,10 +97,6 @@ def halve_spectra(graph: Graph, log: Log, returned_only: bool = False) -> Graph:
         return hermitian.real_part(build, _inverted(build, inverse, half, _digit(halved), new))
 
     return rebuild(graph, halve)
-
-
-def _may_reflect_operands(node: Node) -> bool:
-    return node.kind in (Kind.POINTWISE, Kind.BROADCAST) and all(map(may_be_sent, node.operands))
 
 
 def _symmetric_part(reflector: Reflector, node: Node, axes: tuple[Axis, ...]) -> Node:

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 
-from hlotool.ir.graph import Graph, Kind
+from hlotool.ir.graph import Graph, Kind, in_every_block
 from hlotool.rewrite.cancel_ffts import cancel_ffts
 from hlotool.rewrite.compose_exchanges import compose_exchanges
 from hlotool.rewrite.fft_axes import merge_ffts, merge_uncovered_ffts, split_ffts
 from hlotool.rewrite.hoist import hoist_invariants
 from hlotool.rewrite.keep_padding import keep_padding
 from hlotool.rewrite.linearity import merge_linear_terms
-from hlotool.rewrite.lockstep import in_every_block_with_lockstep
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.move_exchanges import move_exchanges
 from hlotool.rewrite.ops import ANCHORS
@@ -38,10 +37,6 @@ _PASSES: dict[Pass, bool] = {
     share_stages: False,
     compose_exchanges: True,
 }
-ALL = tuple(_PASSES)
-EXACT = tuple(rewrite for rewrite, is_exact in _PASSES.items() if is_exact)
-_PERMUTING = (halve_returned_spectra, halve_spectra)  # a collective_permute waits for every device, not only peers
-
 _MOST_ROUNDS = 100
 
 
@@ -54,16 +49,15 @@ def simplify(graph: Graph, log: Log, exact: bool) -> Graph:
         if regroups_ffts:
             # Merging first gives the axes of all transforms one sequence, however they were written.
             graph = split_ffts(as_written := merge_ffts(graph, log, separate_origins=True))
-        graph = in_every_block_with_lockstep(graph, lambda block, in_step: _simplify_block(block, log, exact, in_step))
+        graph = in_every_block(graph, lambda block: _simplify_block(block, log, exact))
         if regroups_ffts:
             graph = merge_uncovered_ffts(merge_ffts(graph, log, separate_origins=False), log, as_written)
             graph = log.switched(fold_into_copies, graph)
     return log.switched(hoist_invariants, graph) if graph.has(Kind.WHILE) else graph
 
 
-def _simplify_block(graph: Graph, log: Log, exact: bool, in_step: bool) -> Graph:
-    may_permute = in_step or not any(node.kind is Kind.EXCHANGE for node in graph.nodes)
-    passes = [rewrite for rewrite in (EXACT if exact else ALL) if may_permute or rewrite not in _PERMUTING]
+def _simplify_block(graph: Graph, log: Log, exact: bool) -> Graph:
+    passes = [rewrite for rewrite, is_exact in _PASSES.items() if is_exact or not exact]
     graph = graph if exact else drop_added_zeros(graph)
     for _ in range(_MOST_ROUNDS):
         if not any(node.kind in ANCHORS for node in graph.nodes):

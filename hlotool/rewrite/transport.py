@@ -17,11 +17,10 @@ from hlotool.ir.groups import Groups
 from hlotool.ir.variation import Variation
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
-from hlotool.rewrite.ops import Cut, is_own_kernel, may_be_sent, operand_cuts, peer_digit
+from hlotool.rewrite.ops import Cut, is_own_kernel, operand_cuts, peer_digit
 
 _MOST_OPS = 120  # looked at for one value
 _PER_EXCHANGE = 1  # byte, so that one exchange beats two of half the size
-_NEVER = 1 << 62  # bytes
 
 
 class Way(Enum):
@@ -127,8 +126,6 @@ def send(build: Builder, x: Node, digit: Digit, groups: Groups) -> Node:
 
 
 def _sent(node: Node, way: Way, groups: Groups) -> int:
-    if way in (Way.SPREAD, Way.SEND) and not may_be_sent(node):
-        return _NEVER
     if way is Way.SPREAD:
         return node.operands[0].type.bytes * groups.peers + _PER_EXCHANGE
     return node.type.bytes + _PER_EXCHANGE if way is Way.SEND else 0

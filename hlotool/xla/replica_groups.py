@@ -8,7 +8,7 @@ import numpy as np
 
 Rows = tuple[tuple[int, ...], ...]
 
-_MOST_DEVICES = 1 << 20
+MOST_DEVICES = 1 << 20
 _IOTA = r"\[(?P<dims>[\d,]+)\](?:T\((?P<order>[\d,]+)\))?"
 _LISTED = re.compile(r"replica_groups=\{((?:\{[\d, ]*\},? ?)*)\}")
 _COUNTED = re.compile(rf"replica_groups=\[(?P<rows>\d+),\d+\]<={_IOTA}(?=,|$)")
@@ -66,7 +66,7 @@ def _iota(match: re.Match[str]) -> np.ndarray:
 
 
 def _count(sizes: Iterable[int]) -> range:
-    if not 0 < (devices := prod(sizes)) <= _MOST_DEVICES:
+    if not 0 < (devices := prod(sizes)) <= MOST_DEVICES:
         raise ValueError
     return range(devices)
 

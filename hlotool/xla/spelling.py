@@ -14,7 +14,6 @@ _GROUPS = re.compile(
     rf"|mesh\[[^\]]*\](?:, device_ids=\((?:{_IOTA}|[\d,]+)\))? \{{[^}}]*\}})"
 )
 _TILE_DEVICES = re.compile(r"(devices=\[[\d,]+\])(?:<=\[([\d,]+)\](?:T\(([\d,]+)\))?|(\d[\d,]*))")
-_MOST_DEVICES = 1 << 20
 
 
 def listed(rows: Iterable[Sequence[int]]) -> str:
@@ -23,14 +22,14 @@ def listed(rows: Iterable[Sequence[int]]) -> str:
 
 def groups_in(attributes: str) -> replica_groups.Rows | None:
     match = _GROUPS.search(attributes)
-    return _read(match[0]) if match else None
+    return replica_groups.read(match[0]) if match else None
 
 
 def with_listed_groups(text: str) -> str:
     """The order within a group has meaning. The order of the groups has none."""
 
     def respell(match: re.Match[str]) -> str:
-        rows = _read(match[0])
+        rows = replica_groups.read(match[0])
         return match[0] if rows is None else f"replica_groups={listed(sorted(rows))}"
 
     return _GROUPS.sub(respell, text)
@@ -41,17 +40,10 @@ def with_plain_shardings(text: str) -> str:
 
     def respell(match: re.Match[str]) -> str:
         dims, order, ids = ([int(n) for n in re.findall(r"\d+", part or "")] for part in match.groups()[1:])
-        if dims and prod(dims) <= _MOST_DEVICES and sorted(order) in ([], list(range(len(dims)))):
+        if dims and prod(dims) <= replica_groups.MOST_DEVICES and sorted(order) in ([], list(range(len(dims)))):
             ids = np.arange(prod(dims)).reshape(dims).transpose(order or range(len(dims))).ravel().tolist()
         if not ids:
             return match[0]
         return match[1] + (f"<=[{len(ids)}]" if ids == list(range(len(ids))) else ",".join(map(str, ids)))
 
     return _TILE_DEVICES.sub(respell, text)
-
-
-def _read(groups: str) -> replica_groups.Rows | None:
-    try:
-        return replica_groups.read(groups)
-    except (ValueError, MemoryError):  # sizes that do not agree
-        return None
