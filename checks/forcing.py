@@ -17,7 +17,7 @@ from checks.generator.case import Case
 from hlotool import source, tuning
 from hlotool.errors import Declined
 from hlotool.ir.graph import Node
-from hlotool.rewrite import fuse_reductions, hoist, unroll
+from hlotool.rewrite import blocking, fuse_reductions, hoist, unroll
 from hlotool.rewrite.log import LEAVE, Log
 from hlotool.rewrite.plan import Plan, apply_plan
 from hlotool.tuning import Candidate
@@ -42,7 +42,12 @@ _QUICK_BUILD = {
     **({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}),
 }
 # Some passes leave small arrays alone, because they gain nothing there.
-_SMALLEST = [(fuse_reductions, "SMALLEST_BYTES"), (hoist, "_SMALLEST_BYTES"), (unroll, "_SMALLEST_BYTES")]
+_SCALED_DOWN = [
+    (fuse_reductions, "SMALLEST_BYTES", 256),
+    (hoist, "_SMALLEST_BYTES", 256),
+    (unroll, "_SMALLEST_BYTES", 256),
+    (blocking, "LINE_BYTES", 16),
+]
 
 
 @dataclass
@@ -72,7 +77,7 @@ def random_plan(rng: random.Random) -> Plan:
         exact,
         simplify=rng.random() < 0.9,
         merged_bytes=rng.choice([0, 1 << 20, 1 << 20]),
-        cache_bytes=rng.choice([None, None, 512, 1024, 4096]),
+        cache_bytes=rng.choice([None, None, 512, 1024, 4096, 16384]),
         overlap=rng.random() < 0.2,
         unscale=not exact and rng.random() < 0.5,
         flat_payloads=rng.random() < 0.5,
@@ -160,8 +165,8 @@ class Trial:
 def trial_of(seed: int) -> Iterator[Trial]:
     case = Case(seed)
     with jax.enable_x64(case.needs_x64), ExitStack() as patches:
-        for module, limit in _SMALLEST:
-            patches.enter_context(mock.patch.object(module, limit, 256))
+        for module, name, value in _SCALED_DOWN:
+            patches.enter_context(mock.patch.object(module, name, value))
         yield Trial(case)
 
 

@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +10,7 @@ from support import check, check_per_device, exchange, noise
 
 from hlotool.ir.graph import Kind
 from hlotool.layout.search import cheapest
+from hlotool.rewrite.axis_order import choose_axis_orders
 from hlotool.rewrite.plan import Plan
 
 
@@ -78,3 +80,15 @@ def test_search_is_exact_on_a_ring_with_a_tail(seed):
         return own + sum(costs[choices[a], choices[b]] for a, b, costs in pairs)
 
     assert tuple(cheapest(single, pairs)) == min(itertools.product(*map(range, sizes)), key=total)
+
+
+def test_on_a_cpu_the_swapped_axes_stay_neighbours():
+    def along_width(x):
+        return jnp.fft.rfft(x.transpose(2, 0, 1))[..., :3].transpose(1, 2, 0)
+
+    def transformed(cached):
+        using = partial(choose_axis_orders, cached=cached)
+        return [node.operands[0].shape for node in check(along_width, x, using=using).nodes(Kind.FFT)]
+
+    x = noise((90, 100, 14), "float32")
+    assert (transformed(cached=False), transformed(cached=True)) == ([(14, 90, 100)], [(90, 14, 100)])

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 from functools import lru_cache
-from math import prod
+from itertools import takewhile
+from math import log2, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +22,11 @@ _CACHED = 4096
 FUSED_COPY = 0.3  # a copy that rides on a kernel that runs anyway
 NEW_MINOR_AXIS = 0.3  # on top, when single elements move and not whole rows
 NEW_MINOR_AXIS_IN_PACK = 0.05  # the CPU packs once per peer but unpacks once, so transposing suits the unpack
+DISTANT_MINOR_AXIS = 0.25  # on top, at most, when the two minor axes lie far apart
 SECOND_BUFFER = 1.5  # allocating and clearing a loop's output, where its input could have been reused
 DEPARTURE = 1e-3  # in all, so that a tie keeps the written order
 
+NEAR_ELEMENTS = 1 << 13  # a block that the first cache holds
 STREAMED_BYTES = 512  # shorter runs of memory waste cache lines and defeat prefetching
 
 
@@ -103,13 +106,13 @@ class Problem:
     reuses: list[Reuse] = field(default_factory=list)
 
 
-def assign(sites: list[Site], problem: Problem) -> dict[Site, LabelOrder]:
+def assign(sites: list[Site], problem: Problem, cached: bool = False) -> dict[Site, LabelOrder]:
     _propagate(problem)
     index = {site: position for position, site in enumerate(sites)}
     single = [DEPARTURE * np.minimum(np.arange(len(site.candidates)), 1.0) for site in sites]
     for tiles in problem.tiles:
         single[index[tiles.site]] += _tile_costs(tiles)
-    pairwise = [(index[link.source], index[link.destination], _copy_costs(link)) for link in problem.links]
+    pairwise = [(index[link.source], index[link.destination], _copy_costs(link, cached)) for link in problem.links]
     pairwise += [(index[reuse.read], index[reuse.written], _reuse_costs(reuse)) for reuse in problem.reuses]
     choices = search.cheapest(single, pairwise)
     return {site: site.candidates[choice] for site, choice in zip(sites, choices, strict=True)}
@@ -156,15 +159,15 @@ def _offer_tile_positions(site: Site) -> None:
     site.candidates = list(_adopted(site.port(RESULT), orders))
 
 
-def _copy_costs(link: Link) -> search.Costs:
+def _copy_costs(link: Link, cached: bool) -> search.Costs:
     source, steps, destination, port, size = link
     if not size:
         return np.zeros((len(source.candidates), len(destination.candidates)))
-    return size * _costs_per_byte(source.port(RESULT), steps, destination.port(port))
+    return size * _costs_per_byte(source.port(RESULT), steps, destination.port(port), cached)
 
 
 @lru_cache(_CACHED)
-def _costs_per_byte(source: _Port, steps: tuple[Step, ...], destination: _Port) -> search.Costs:
+def _costs_per_byte(source: _Port, steps: tuple[Step, ...], destination: _Port, cached: bool) -> search.Costs:
     costs = np.zeros((len(source.candidates), len(destination.candidates)))
     copy = FUSED_COPY if source.fuses or destination.fuses else 1.0
     transposing = NEW_MINOR_AXIS + (NEW_MINOR_AXIS_IN_PACK if destination.relation.first else 0.0)
@@ -178,8 +181,15 @@ def _costs_per_byte(source: _Port, steps: tuple[Step, ...], destination: _Port) 
         for column, order in enumerate(wanted):
             if order != given:
                 same_minor = (order[-1].axis, order[-1].stride) == (given[-1].axis, given[-1].stride)
-                costs[row, column] = copy if same_minor else copy + transposing
+                costs[row, column] = copy if same_minor else copy + transposing + cached * _distance(given, order)
     return costs
+
+
+def _distance(given: Order, wanted: Order) -> float:
+    """A transposition works block by block under the axes that stay in front. Large blocks leave the cache."""
+    in_front = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(given, wanted, strict=False))))
+    block = prod(digit.size for digit in given[in_front:])
+    return DISTANT_MINOR_AXIS * min(1.0, max(0.0, log2(block / NEAR_ELEMENTS) / 8))
 
 
 def _elements_after_tiled_axis(site: Site) -> list[int]:

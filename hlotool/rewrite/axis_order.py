@@ -1,5 +1,6 @@
 """Stores every value of a block in the axis order that makes the copies around FFTs and exchanges cheapest."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from hlotool.ir import table
@@ -18,26 +19,27 @@ from hlotool.rewrite.order_problem import OrderProblem
 from hlotool.rewrite.views import collapse_views, step_of
 
 
-def choose_axis_orders(graph: Graph, log: Log, reorder_sums: bool = True) -> Graph:
-    return collapse_views(_order_block(_order_other_regions(graph, log, reorder_sums), log, reorder_sums))
+def choose_axis_orders(graph: Graph, log: Log, reorder_sums: bool = True, cached: bool = False) -> Graph:
+    """`cached` is for a target whose copies lean on a cache, and so are slow between axes that lie far apart."""
+
+    def order(block: Graph) -> Graph:
+        if not _has_anchor(block):
+            return block
+        return _Rebuilder(OrderProblem(block, reorder_sums), log, cached).block(block, [])
+
+    return collapse_views(order(_order_other_regions(graph, order)))
 
 
-def _order_other_regions(graph: Graph, log: Log, reorder_sums: bool) -> Graph:
+def _order_other_regions(graph: Graph, order: Callable[[Graph], Graph]) -> Graph:
     """A loop shares its orders with the block around it. Any other region is a problem of its own."""
     changed = {}
     for node in graph.nodes:
-        regions = [_order_other_regions(region, log, reorder_sums) for region in node.regions]
+        regions = [_order_other_regions(region, order) for region in node.regions]
         if node.kind is not Kind.WHILE:
-            regions = [_order_block(region, log, reorder_sums) for region in regions]
+            regions = list(map(order, regions))
         if tuple(regions) != node.regions:
             changed[node] = tuple(regions)
     return with_regions(graph, changed)
-
-
-def _order_block(graph: Graph, log: Log, reorder_sums: bool) -> Graph:
-    if not _has_anchor(graph):
-        return graph
-    return _Rebuilder(OrderProblem(graph, reorder_sums), log).block(graph, [])
 
 
 def _has_anchor(graph: Graph) -> bool:
@@ -74,9 +76,9 @@ class _Stored:
 
 
 class _Rebuilder:
-    def __init__(self, stated: OrderProblem, log: Log) -> None:
+    def __init__(self, stated: OrderProblem, log: Log, cached: bool) -> None:
         self._stated = stated
-        self._chosen = assignment.assign(stated.sites, stated.problem)
+        self._chosen = assignment.assign(stated.sites, stated.problem, cached)
         self._log = log
 
     def block(self, graph: Graph, carries: list[Site], returns_carries: bool = False) -> Graph:

@@ -1,10 +1,13 @@
 """A plan says which tactics a target has, and which of them its sites take unless they are pinned."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from hlotool.ir.graph import Graph
 from hlotool.rewrite import axis_order, overlap, tiling, unscale
+from hlotool.rewrite.blocking import block_unpacks
 from hlotool.rewrite.fuse_reductions import fuse_reductions
+from hlotool.rewrite.gather_shifts import gather_shifts
 from hlotool.rewrite.in_place import reuse_buffers
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.merge_exchanges import merge_exchanges
@@ -64,8 +67,12 @@ def apply_plan(graph: Graph, plan: Plan, log: Log) -> Graph:
         graph = overlap.overlap_exchanges(graph, log, not plan.exact, overlap.NAME not in plan.idle)
     if plan.cache_bytes:
         graph = tiling.tile(graph, log, plan.cache_bytes, tiling.NAME not in plan.idle)
-    graph = log.switched(lambda graph, log: axis_order.choose_axis_orders(graph, log, not plan.exact), graph)
+    choose_orders = partial(axis_order.choose_axis_orders, reorder_sums=not plan.exact, cached=bool(plan.cache_bytes))
+    graph = log.switched(choose_orders, graph)
     graph = reuse_buffers(graph, log)
+    if plan.cache_bytes:
+        graph = log.switched(partial(block_unpacks, cache_bytes=plan.cache_bytes), graph)
+        graph = log.switched(partial(gather_shifts, cache_bytes=plan.cache_bytes), graph)
     if plan.unscale:
         graph = unscale.unscale_inverse_ffts(graph, log, unscale.NAME not in plan.idle)
     if plan.fuse_sums:
