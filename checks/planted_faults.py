@@ -65,7 +65,7 @@ FAULTS = [
     Fault("transport", "Router._commutes", "self.variation.is_uniform(x, exchange.detail)", "True"),
     Fault("unroll", "_unroll_in_block", "count.start + trip * count.step", "count.start + trip"),
     Fault("unscale", "_reversed_and_scaled", "-order[position].stride", "order[position].stride"),
-    Fault("views", "step_of", "Transpose(node.axes)", "Transpose(views.inverse_permutation(node.axes))"),
+    Fault("views", "_collapse_block", "build.view(new(buffer), view)", "build.reshape(new(buffer), view.shape)"),
 ]
 
 
