@@ -164,7 +164,9 @@ class Trial:
 @contextmanager
 def trial_of(seed: int) -> Iterator[Trial]:
     case = Case(seed)
-    with jax.enable_x64(case.needs_x64), ExitStack() as patches:
+    with ExitStack() as patches:
+        patches.callback(jax.config.update, "jax_enable_x64", jax.config.read("jax_enable_x64"))
+        jax.config.update("jax_enable_x64", case.needs_x64)  # for every thread, since callbacks run on others
         for module, name, value in _SCALED_DOWN:
             patches.enter_context(mock.patch.object(module, name, value))
         yield Trial(case)

@@ -25,7 +25,7 @@ _LARGEST = 20_000  # elements on a device
 
 @dataclass
 class Case:
-    """Use it under `jax.enable_x64(case.needs_x64)`."""
+    """Use it with JAX's 64-bit types set as `needs_x64` says."""
 
     seed: int
     heard: list[Any] = field(default_factory=list)

@@ -36,6 +36,14 @@ def fft(draw: Draw, x: Array) -> Array | None:
     return jnp.fft.irfftn(x, lengths, axes, _norm(draw))
 
 
+@listed(3, needs_peers=True)
+def pencil_turn(draw: Draw, x: Array) -> Array:
+    """One stage of a distributed transform."""
+    name, transform = draw.mesh_axes(), draw.rng.choice([jnp.fft.fft, jnp.fft.ifft])
+    spectrum = transform(x, draw.peers[name] * draw.rng.choice([3, 4, 6, 8]))
+    return transform(draw.one_of(exchanged(spectrum, name, x.ndim - 1, draw.axis(x)), transpose))
+
+
 @listed(3, any_type=True)
 def siblings(draw: Draw, x: Array) -> Array:
     """Sends variants of a value down one chain, and joins them."""
