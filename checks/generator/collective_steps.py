@@ -99,12 +99,12 @@ def in_subgroups(draw: Draw, x: Array) -> Array | None:
 @listed(2, any_type=True, needs_peers=True)
 def other_collective(draw: Draw, x: Array) -> Array:
     name, axis = draw.mesh_axes(), draw.axis(x)
-    count = draw.peers[name]
+    count, in_mesh_order = draw.peers[name], tuple(axis for axis in "zyx" if axis in name)
     forms = [
         lambda: x + divided(lax.psum(x, name), count),
         lambda: x + lax.pmax(x.real, name),
         lambda: lax.all_gather(x, name, axis=axis, tiled=True),
-        lambda: lax.ppermute(x, name, list(enumerate(draw.rng.sample(range(count), count)))),
+        lambda: lax.ppermute(x, in_mesh_order, list(enumerate(draw.rng.sample(range(count), count)))),
     ]
     if x.shape[axis] % count == 0:
         forms.append(lambda: lax.psum_scatter(x, name, scatter_dimension=axis, tiled=True))
