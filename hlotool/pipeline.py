@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from jaxlib.mlir import ir
 
@@ -114,7 +115,7 @@ class Workbench:
             if graph := lift(module):
                 emit(apply_plan(graph, plan, start.log.fork(pins, binding=False)), module)
 
-        with self.original.module.context, self._fallback("a rewrite", Fault("", start.module, None, pins, again)):
+        with self.original.module.context, self._fallback("a rewrite", module=start.module, pins=pins, again=again):
             log = start.log.fork(pins, binding)
             rewritten = apply_plan(start.graph, plan, log)
             self._outcome.declined = list(dict.fromkeys([*self._outcome.declined, *log.declined]))
@@ -191,7 +192,8 @@ class Workbench:
         return candidate
 
     @contextmanager
-    def _fallback(self, stage: str, setting: Fault | None = None) -> Iterator[None]:
+    def _fallback(self, stage: str, **circumstances: Any) -> Iterator[None]:
+        """`circumstances` are fields of the `Fault` that an error becomes."""
         try:
             yield
         except Declined as declined:
@@ -200,7 +202,7 @@ class Workbench:
             raise
         except Exception as error:
             reason = f"{stage} failed with {type(error).__name__}: {first_line(error)}"
-            self._fault = self._fault or replace(setting or Fault("", self.original.module), reason=reason, error=error)
+            self._fault = self._fault or replace(Fault(reason, self.original.module, error), **circumstances)
 
 
 def _identity(candidate: Candidate) -> Hashable:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from math import inf, log2
 
 from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.factors import value_of
 from hlotool.ir.graph import Effect, Graph, Kind, Node, with_regions
-from hlotool.rewrite.factors import value_of
 from hlotool.rewrite.loops import invariants
 from hlotool.rewrite.ops import is_op, scalar_of
 from hlotool.rewrite.scaling import Product, products

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from hlotool.ir import names
 from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.effects import Spans
+from hlotool.ir.factors import value_of
 from hlotool.ir.graph import Graph, Kind, Node, in_every_block
 from hlotool.ir.types import ValueType
-from hlotool.rewrite.factors import value_of
 from hlotool.rewrite.ops import is_op, is_zero, scalar_of
 
 _MODERATE = 2.0**40  # 1 / n is within it for any array that fits in memory

@@ -16,14 +16,10 @@ def shrunk(graph: Graph, shows_fault: Callable[[Graph], bool], seconds: float) -
         end = len(_droppable(graph))
         while end > 0 and time.monotonic() < deadline:
             smaller = _without(graph, set(_droppable(graph)[max(end - size, 0) : end]))
-            if _ops(smaller) < _ops(graph) and shows_fault(smaller):
+            if len(_droppable(smaller)) < len(_droppable(graph)) and shows_fault(smaller):
                 graph = smaller
             end = min(end - size, len(_droppable(graph)))
     return graph
-
-
-def _ops(graph: Graph) -> int:
-    return len(_droppable(graph))
 
 
 def _droppable(graph: Graph) -> list[Node]:
