@@ -9,7 +9,10 @@ from support import PENCIL, assert_close, grid, noise, optimized, partition_firs
 
 import hlotool
 from hlotool.ir.graph import Kind
-from hlotool.rewrite.distribute_fft import NAME
+from hlotool.ir.lift import lift
+from hlotool.rewrite.distribute_fft import NAME, distribute_ffts
+from hlotool.rewrite.log import Log
+from hlotool.xla.compiler import LoweredCompiler
 
 CASES = {
     "pencils": ("fftn", (6, 12, 18), PENCIL, None),
@@ -151,3 +154,27 @@ def test_mesh_with_explicit_axes():
         rewritten, executable = partition_first(transform, placed(x, mesh))
         assert rewritten.fired(NAME)
         assert_close(executable(placed(x, mesh)), np.fft.fftn(x))
+
+
+@pytest.mark.parametrize(("sizes", "fires"), [((3, 2), False), ((2, 3), False), ((4, 2), True), ((2, 4), True)])
+@pytest.mark.parametrize(
+    ("given", "afterwards"),
+    [
+        pytest.param(P(("z", "y")), lambda x: x, id="by the user"),
+        pytest.param(P("z", None, "y"), lambda x: jnp.concatenate([x, 2 * x], 2), id="for a concatenation"),
+    ],
+)
+def test_mesh_axes_are_regrouped_only_where_xla_survives_it(sizes, fires, given, afterwards):
+    mesh, values = grid(*sizes), noise((24, 5, 12))
+
+    def program(x):
+        wanted = NamedSharding(mesh, P("y", None, "z"))
+        return lax.with_sharding_constraint(afterwards(2 * jnp.fft.fft(x, axis=0)), wanted)
+
+    x, log = placed(values, mesh, given), Log()
+    module = LoweredCompiler(jax.jit(program).lower(x)).module
+    with module.context:
+        distribute_ffts(lift(module), module, log)
+    assert (log.has(NAME), bool(log.declined)) == (fires, not fires)
+    if fires:
+        assert_close(partition_first(program, x)[1](x), afterwards(2 * np.fft.fft(values, axis=0)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 
 import numpy as np
-from jaxlib.mlir import ir
+from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import sdy
 
 from hlotool.ir import query
@@ -65,6 +65,11 @@ def meshes_of(module: ir.Module) -> dict[str, Mesh]:
             ids = list(sdy.MeshAttr(operation.attributes["mesh"]).device_ids) or range(prod(sizes.values()))
             meshes[name] = Mesh(name, sizes, np.reshape(ids, list(sizes.values())))
     return meshes
+
+
+def propagate_shardings(module: ir.Module) -> None:
+    """Gives every op of the module the sharding that XLA would give it."""
+    passmanager.PassManager.parse("builtin.module(sdy-propagation-pipeline)").run(module.operation)
 
 
 def read_sharding(attribute: ir.Attribute, meshes: dict[str, Mesh]) -> tuple[Mesh, Spec] | None:

@@ -17,6 +17,7 @@ from hlotool.ir.readers import transform_of
 from hlotool.layout import decomposition
 from hlotool.layout.decomposition import Problem, Stage
 from hlotool.layout.view import Shape
+from hlotool.rewrite import reshards
 from hlotool.rewrite.fft_shardings import FftSharding, global_ffts, in_global_blocks, is_global_fft, propagate
 from hlotool.rewrite.log import Log
 
@@ -26,7 +27,7 @@ NAME = "distributed FFT"
 def distribute_ffts(graph: Graph, module: ir.Module, log: Log, exact: bool = False) -> Graph:
     if not any(global_ffts(graph)):
         return graph
-    shardings = iter(propagate(graph, module))
+    shardings, trial = iter(propagate(graph, module)), Log()
 
     def distribute_block(block: Graph) -> Graph:
         sharding_of = {node: next(shardings) for node in block.nodes if is_global_fft(node)}
@@ -39,11 +40,19 @@ def distribute_ffts(graph: Graph, module: ir.Module, log: Log, exact: bool = Fal
                 after_outward_fft.add(node)
             if sharding is None:
                 return None
-            return _distributed(build, node, new(node.operands[0]), sharding, mirrored, log, exact)
+            return _distributed(build, node, new(node.operands[0]), sharding, mirrored, trial, exact)
 
         return rebuild(block, distribute)
 
-    return in_global_blocks(graph, distribute_block)
+    distributed = in_global_blocks(graph, distribute_block)
+    log.declined += trial.declined
+    # A gathered result is resharded by slicing. One that stays distributed needs reshards that are new to XLA.
+    if trial.fired and reshards.may_abort(distributed, module):
+        reason = "XLA can abort on regrouping mesh axes whose sizes do not divide each other"
+        log.decline(NAME, reason, next(global_ffts(graph)))
+        return graph
+    log.fired += trial.fired
+    return distributed
 
 
 def _distributed(

@@ -6,14 +6,14 @@ The answers only guide the plan. A manual computation reshards whatever reaches 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from jaxlib.mlir import ir, passmanager
+from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
 from hlotool.ir import names, query
 from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.emit import emit
 from hlotool.ir.graph import Graph, Kind, Node, with_regions
-from hlotool.ir.meshes import Mesh, Spec, meshes_of, read_sharding
+from hlotool.ir.meshes import Mesh, Spec, meshes_of, propagate_shardings, read_sharding
 from hlotool.ir.readers import covers_its_axes, transform_of
 
 _TAG = "hlotool.probe"
@@ -82,7 +82,7 @@ def propagate(graph: Graph, module: ir.Module) -> list[FftSharding | None]:
         return tagged(build, build.pad(value, build.scalar(0, node.type.element), {last: (0, growth, 0)}))
 
     probed = emit(in_global_blocks(graph, lambda block: rebuild(block, stand_in)), module)
-    passmanager.PassManager.parse("builtin.module(sdy-propagation-pipeline)").run(probed.operation)
+    propagate_shardings(probed)
     meshes, found = meshes_of(probed), {}
     for operation in query.nested(probed.operation):
         if _TAG in operation.attributes and "sdy.sharding" in operation.attributes:
