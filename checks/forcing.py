@@ -27,7 +27,7 @@ MATCHES = "matches"
 NOISE = "differs within what rounding the input changes"
 UNCHANGED = "nothing fired"
 REFUSED = "refused: XLA would miscompile or reshard it"
-XLA_FAILS = "skipped: jax.jit crashes, cannot run it, or gives no finite result"
+XLA_FAILS = "skipped: jax.jit crashes, hangs, cannot run it, or gives no finite result"
 WRONG = "WRONG"
 FAILED = "FAILED"
 

@@ -19,7 +19,7 @@ from hlotool.errors import first_line
 from hlotool.xla import targets
 
 _BATCH = 100  # programs in one process, which keeps all the code that it compiles
-_TIMEOUT = 1800  # seconds for a batch
+_TIMEOUT = 300  # seconds for a batch
 _MANUAL = Path(__file__).parents[1] / "docs" / "rewrites.md"
 
 

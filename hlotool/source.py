@@ -14,7 +14,7 @@ from hlotool.rewrite import fuse_reductions
 from hlotool.rewrite.distribute_fft import distribute_ffts
 from hlotool.rewrite.log import Log
 from hlotool.tuning import Candidate
-from hlotool.xla import irfft
+from hlotool.xla import defects, irfft
 from hlotool.xla.compiler import Compiler
 
 
@@ -51,7 +51,7 @@ def partitioned(
     if not (_may_partition(original) and partitioning.hides_work(source.graph, original.text)):
         return source
     log = Log()
-    distributed = distribute_ffts(source.graph, source.module, log, exact)
+    distributed = distribute_ffts(source.graph, source.module, log, exact, defects.PARTITIONS_SCATTERS)
     whole = emit(distributed, source.module) if log.fired else source.module
     module = known if known is not None and whole is original.module else partitioning.partitioned(whole, compiler)
     graph = lift(module)

@@ -19,6 +19,7 @@ from hlotool.rewrite.distribute_fft import distribute_ffts
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.plan import Options, Plan, apply_plan
 from hlotool.xla.compiler import LoweredCompiler, ModuleCompiler, new_context
+from hlotool.xla.defects import PARTITIONS_SCATTERS
 from hlotool.xla.targets import Target
 
 PENCIL = P("z", "y")
@@ -126,7 +127,9 @@ def partition_first(function, *args, using=None, exact=False, **jit_options):
     compiler = LoweredCompiler(jax.jit(function, **jit_options).lower(*args))
     with compiler.module.context:
         log = Log()
-        distributed = emit(distribute_ffts(lift(compiler.module), compiler.module, log, exact), compiler.module)
+        distributed = emit(
+            distribute_ffts(lift(compiler.module), compiler.module, log, exact, PARTITIONS_SCATTERS), compiler.module
+        )
         per_device = partitioned(distributed, compiler)
         before = lift(per_device)
         after = apply_plan(before, using or Plan(exact, simplify=True), log)

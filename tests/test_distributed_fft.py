@@ -13,6 +13,7 @@ from hlotool.ir.lift import lift
 from hlotool.rewrite.distribute_fft import NAME, distribute_ffts
 from hlotool.rewrite.log import Log
 from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.defects import PARTITIONS_SCATTERS
 
 CASES = {
     "pencils": ("fftn", (6, 12, 18), PENCIL, None),
@@ -178,3 +179,19 @@ def test_mesh_axes_are_regrouped_only_where_xla_survives_it(sizes, fires, given,
     assert (log.has(NAME), bool(log.declined)) == (fires, not fires)
     if fires:
         assert_close(partition_first(program, x)[1](x), afterwards(2 * np.fft.fft(values, axis=0)))
+
+
+@pytest.mark.parametrize("corner", [np.s_[0, 0, 0], np.s_[1:3, :, 4], np.s_[1:3, :, 7:8], np.s_[1:3, :, 6:]], ids=str)
+def test_a_corner_of_a_distributed_spectrum_is_set_in_its_place(corner):
+    def program(x):
+        spectrum = jnp.fft.fft(x)
+        return spectrum.at[corner].set(3 * spectrum[corner])
+
+    values = noise((4, 9, 8))
+    expected = np.fft.fft(values)
+    expected[corner] *= 3
+    x = placed(values, grid(), P(None, "z", "y"))
+    result, executable = partition_first(program, x)
+    assert bool(result.fired(NAME)) == PARTITIONS_SCATTERS != bool(result.declined(NAME))
+    if PARTITIONS_SCATTERS:
+        assert_close(executable(x), expected)

@@ -17,14 +17,16 @@ from hlotool.ir.readers import transform_of
 from hlotool.layout import decomposition
 from hlotool.layout.decomposition import Problem, Stage
 from hlotool.layout.view import Shape
-from hlotool.rewrite import reshards
+from hlotool.rewrite import partitioner_faults
 from hlotool.rewrite.fft_shardings import FftSharding, global_ffts, in_global_blocks, is_global_fft, propagate
 from hlotool.rewrite.log import Log
 
 NAME = "distributed FFT"
 
 
-def distribute_ffts(graph: Graph, module: ir.Module, log: Log, exact: bool = False) -> Graph:
+def distribute_ffts(
+    graph: Graph, module: ir.Module, log: Log, exact: bool = False, trusts_scatters: bool = False
+) -> Graph:
     if not any(global_ffts(graph)):
         return graph
     shardings, trial = iter(propagate(graph, module)), Log()
@@ -46,9 +48,7 @@ def distribute_ffts(graph: Graph, module: ir.Module, log: Log, exact: bool = Fal
 
     distributed = in_global_blocks(graph, distribute_block)
     log.declined += trial.declined
-    # A gathered result is resharded by slicing. One that stays distributed needs reshards that are new to XLA.
-    if trial.fired and reshards.may_abort(distributed, module):
-        reason = "XLA can abort on regrouping mesh axes whose sizes do not divide each other"
+    if trial.fired and (reason := partitioner_faults.fault_in(distributed, module, trusts_scatters)):
         log.decline(NAME, reason, next(global_ffts(graph)))
         return graph
     log.fired += trial.fired

@@ -1,9 +1,14 @@
-"""Faults of XLA's CPU compiler that show in its output, so that no rewrite is chosen that runs into one."""
+"""Faults of XLA, most of which show in its output, so that no rewrite is chosen that runs into one."""
 
 import re
 
+import jaxlib.version
+
 from hlotool.xla import hlo
 from hlotool.xla.hlo import Computation, Instruction
+
+# Releases between 0.10.2, which misplaces updates along a sharded axis, and this one have not been cleared.
+PARTITIONS_SCATTERS = jaxlib.version.__version_info__ >= (0, 12, 1)
 
 
 def has_unrunnable_fft(module: hlo.Module) -> bool:

@@ -1,8 +1,4 @@
-"""Foresees the reshards on which XLA's partitioner aborts the process.
-
-It cuts an axis that is spread over several mesh axes into parts of the sizes that it wants elsewhere. That fails
-for mesh axes such as 3 and 2, of which neither divides the other.
-"""
+"""Foresees faults of XLA's partitioner that ops escape after a gathered FFT, and meet after a distributed one."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -16,8 +12,17 @@ from hlotool.ir.graph import Graph
 from hlotool.ir.meshes import Spec, meshes_of, propagate_shardings, read_sharding
 
 
-def may_abort(graph: Graph, module: ir.Module) -> bool:
-    """Whether two such mesh axes share an array's axis in one place, and are used in another way elsewhere."""
+def fault_in(graph: Graph, module: ir.Module, trusts_scatters: bool) -> str | None:
+    """`graph` is the module with its FFTs distributed."""
+    if not trusts_scatters and any(query.name_of(op) == "stablehlo.scatter" for op in query.nested(module.operation)):
+        return "this XLA can misplace an update such as x.at[0, 0].set(y) in a sharded array. JAX 0.12.1 does not"
+    if _regroups_unequal_axes(graph, module):
+        return "XLA can abort on regrouping mesh axes whose sizes do not divide each other"
+    return None
+
+
+def _regroups_unequal_axes(graph: Graph, module: ir.Module) -> bool:
+    """Whether mesh axes such as 3 and 2 share an array's axis in one place, and are used otherwise elsewhere."""
     pairs = [
         {first, second}
         for mesh in meshes_of(module).values()
