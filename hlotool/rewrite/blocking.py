@@ -12,7 +12,7 @@ from hlotool.ir.graph import Graph, Kind, Node, in_every_block
 from hlotool.layout import view as views
 from hlotool.layout.view import Shape
 from hlotool.rewrite.log import Log
-from hlotool.rewrite.views import collapse_views, seen_through
+from hlotool.rewrite.views import collapse_views, seen_through, views_after
 
 NAME = "blocked unpack"
 LINE_BYTES = 64
@@ -29,10 +29,7 @@ def _block_in_block(graph: Graph, log: Log, cache_bytes: int) -> Graph:
     def block(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
         if node.kind is not Kind.EXCHANGE or node.type.bytes > cache_bytes or not _packs_rows_of_an_fft(node):
             return None
-        unpacked = node
-        while len(users[unpacked]) == 1 and (user := users[unpacked][0]) and user.is_view:
-            unpacked = user
-        source, view = seen_through(unpacked)
+        source, view = seen_through([node, *views_after(node, users)][-1])
         if source is not node or (blocked := _blocked(*views.as_transpose(view), node)) is None:
             return None
         shape, order = blocked

@@ -16,7 +16,7 @@ from hlotool.layout.view import Transpose, View
 from hlotool.rewrite.hermitian import SymmetricInverse
 from hlotool.rewrite.log import LEAVE, Log
 from hlotool.rewrite.scaling import as_scaled
-from hlotool.rewrite.views import collapse_views, seen_through, step_of
+from hlotool.rewrite.views import collapse_views, seen_through, step_of, views_after
 
 MERGE = "merge FFTs"
 SPLIT = "split FFT"
@@ -109,7 +109,7 @@ def _merge_in_block(graph: Graph, log: Log, may_join: _MayJoin) -> Graph:
         if (chain := chains.get(node)) is None:
             return None
         ffts, x = chain.ffts, _untransformed(build, chain, new)
-        after = _views_after(node, users)
+        after = views_after(node, users)
         copies, axes = min((_merged_copies(x, node, axes, after), axes) for axes in _sequences(chain))
         is_cheaper = copies <= _separate_copies(ffts, after)
         what = f"FFTs of lengths {sorted(fft.detail.lengths[0] for fft in ffts)}"
@@ -172,13 +172,6 @@ def _untransformed(build: Builder, chain: _Chain, new: Callable[[Node], Node]) -
 def _sequences(chain: _Chain) -> list[tuple[int, ...]]:
     real = [digit.axis for digit, fft in zip(chain.axes, chain.ffts, strict=True) if "R" in fft.detail.type]
     return [axes for axes in permutations(digit.axis for digit in chain.axes) if not real or axes[-1] == real[0]]
-
-
-def _views_after(node: Node, users: dict[Node, list[Node | None]]) -> list[Node]:
-    after = []
-    while len(users[node]) == 1 and (user := users[node][0]) and user.is_view:
-        after.append(node := user)
-    return after
 
 
 def _merged_copies(x: Node, last: Node, axes: tuple[int, ...], after: list[Node]) -> int:

@@ -11,14 +11,15 @@ from hlotool.ir.graph import Graph, Kind, Node, with_regions
 def shrunk(graph: Graph, shows_fault: Callable[[Graph], bool], seconds: float) -> Graph:
     """Drops ever smaller groups of ops, and with them all that only they needed."""
     deadline = time.monotonic() + seconds
-    size = len(_droppable(graph))
+    ops = _droppable(graph)
+    size = len(ops)
     while size := size // 2:
-        end = len(_droppable(graph))
+        end = len(ops)
         while end > 0 and time.monotonic() < deadline:
-            smaller = _without(graph, set(_droppable(graph)[max(end - size, 0) : end]))
-            if len(_droppable(smaller)) < len(_droppable(graph)) and shows_fault(smaller):
-                graph = smaller
-            end = min(end - size, len(_droppable(graph)))
+            smaller = _without(graph, set(ops[max(end - size, 0) : end]))
+            if len(left := _droppable(smaller)) < len(ops) and shows_fault(smaller):
+                graph, ops = smaller, left
+            end = min(end - size, len(ops))
     return graph
 
 

@@ -26,6 +26,14 @@ def seen_through(node: Node) -> tuple[Node, View]:
     return buffer, view
 
 
+def views_after(node: Node, users: dict[Node, list[Node | None]]) -> list[Node]:
+    """The chain of views from a value, for as long as each is the only reader."""
+    after = []
+    while len(users[node]) == 1 and (user := users[node][0]) and user.is_view:
+        after.append(node := user)
+    return after
+
+
 def collapse_views(graph: Graph) -> Graph:
     return in_every_block(graph, _collapse_block)
 
