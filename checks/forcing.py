@@ -21,7 +21,7 @@ from hlotool.rewrite import blocking, fuse_reductions, hoist, unroll
 from hlotool.rewrite.log import LEAVE, Log
 from hlotool.rewrite.plan import Plan, apply_plan
 from hlotool.tuning import Candidate
-from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.lowered import LoweredCompiler
 
 MATCHES = "matches"
 NOISE = "differs within what rounding the input changes"

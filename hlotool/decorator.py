@@ -4,20 +4,15 @@ import functools
 import inspect
 import os
 import types
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import jax
 
-from hlotool import partitioning
-from hlotool.building import executable, first_call, outcome
-from hlotool.building.program import Program
 from hlotool.errors import Declined
-from hlotool.settings import DEFAULT_BUDGET, Settings, is_set
-from hlotool.xla import calls, dispatch, frames
-from hlotool.xla.compiler import LoweredCompiler
-from hlotool.xla.reuse import Builds
+from hlotool.jits import Jits
+from hlotool.settings import DEFAULT_BUDGET, Settings, absolute, is_set
+from hlotool.xla import dispatch, frames, hook
 
 frames.hide(__file__)
 
@@ -55,14 +50,10 @@ def jit(
         cache_dir: where. The default is HLOTOOL_CACHE_DIR, or the platform's folder for caches.
         version: start later processes with no tracing. Change it when a global that the function reads changes.
     """
-    if strict_tactics and tactics is None:
-        raise ValueError("strict_tactics needs a tactic file: pass tactics=")
-    if not tune_budget > 0:
-        raise ValueError(f"tune_budget must be a positive number of seconds, not {tune_budget!r}")
     if not isinstance(version, str | None):
         raise TypeError(f"version must be a string, not {type(version).__name__}")
     settings = Settings(
-        exact, overlap, tune, tune_budget, _path(tactics), strict_tactics, cache, _path(cache_dir), verify
+        exact, overlap, tune, tune_budget, absolute(tactics), strict_tactics, cache, absolute(cache_dir), verify
     )
 
     def decorate(fun: Callable[..., Any]) -> Any:
@@ -73,10 +64,6 @@ def jit(
     return decorate if fun is None else decorate(fun)
 
 
-def _path(path: str | os.PathLike[str] | None) -> Path | None:
-    return None if path is None else Path(path).expanduser().absolute()
-
-
 def export(lowered: Any) -> str:
     """StableHLO text for `hlotool optimize`, from the `.lower(...)` of `jax.jit` or `hlotool.jit`.
 
@@ -85,11 +72,13 @@ def export(lowered: Any) -> str:
     """
     if not isinstance(lowered, jax.stages.Lowered):
         raise TypeError(f"export takes the result of jax.jit(f).lower(*args), not a {type(lowered).__name__}")
-    compiler = LoweredCompiler(lowered)
-    module = compiler.module
+    from hlotool import partitioning  # it is slow to import
+
+    module: Any = lowered.compiler_ir("stablehlo")
     if partitioning.has_partitioning_callback(module):
+        hook.SEAM.require()
         try:
-            module = partitioning.partitioned(module, compiler)
+            module = partitioning.partitioned(module, hook.request_of(lowered))
         except Declined as reason:
             raise ValueError(f"cannot export this program partitioned: {reason}") from None
     return module.operation.get_asm(enable_debug_info=True)
@@ -97,22 +86,16 @@ def export(lowered: Any) -> str:
 
 class _Function:
     # As a slot, `__call__` goes straight to C++ and adds no frame. Wrappers copy `__dict__`, so it has none of these.
-    __slots__ = ("__call__", "__dict__", "__weakref__", "_builds", "_dispatcher", "_jitted", "_recipe", "_settings")
+    __slots__ = ("__call__", "__dict__", "__weakref__", "_jits", "_recipe")
 
     def __init__(
         self, fun: Callable[..., Any], jit_options: dict[str, Any], settings: Settings, version: str | None
     ) -> None:
         self._recipe = fun, jit_options, settings, version
-        self._jitted = jax.jit(fun, **jit_options)
-        self._settings = settings
-        if version is not None:
-            calls.fresh_context()
-        self._builds = Builds(dispatch.MOST_LOADED)
-        load = functools.partial(first_call.load, settings, version, self._builds)
-        self._dispatcher = dispatch.Dispatcher(self._jitted, load)
-        self.__call__ = self._dispatcher.call
+        self._jits = Jits(fun, jit_options, settings, version)
+        self.__call__ = dispatch.with_miss(self._jits.called, frames.boundary(self._jits.on_miss))
         vars(self).update(item for item in getattr(fun, "__dict__", {}).items() if not hasattr(_Function, item[0]))
-        functools.update_wrapper(self, self._jitted, updated=())
+        functools.update_wrapper(self, self._jits.named, updated=())
         self.__wrapped__ = fun
 
     @property
@@ -135,62 +118,32 @@ class _Function:
         return f"<hlotool.jit of {self.__wrapped__!r}>"
 
     def __hlotool_contents__(self) -> list[Any]:
-        return [self._jitted]
+        return [self._jits.named]
 
     @frames.boundary
-    def trace(self, /, *args: Any, **kwargs: Any) -> "_Traced":
-        return _Traced(self._jitted.trace(*args, **kwargs), self._settings, self._builds)
+    def trace(self, /, *args: Any, **kwargs: Any) -> jax.stages.Traced:
+        return self._jits.ahead_of_time().trace(*args, **kwargs)
 
     @frames.boundary
-    def lower(self, /, *args: Any, **kwargs: Any) -> "_Lowered":
-        return _Lowered(self._jitted.lower(*args, **kwargs), self._settings, self._builds)
+    def lower(self, /, *args: Any, **kwargs: Any) -> jax.stages.Lowered:
+        """Its text is the program as traced. Rewrites are chosen by compiling them, so they show in `compile()`."""
+        return self._jits.ahead_of_time().lower(*args, **kwargs)
 
     def report(self, /, *args: Any, **kwargs: Any) -> Any:
         """Before and after for these arguments, which may be shapes. It prints, saves, and shows in notebooks."""
-        from hlotool.report import making  # few calls need it, and it is slow to import
+        from hlotool.building import outcome  # few calls need these, and they are slow to import
+        from hlotool.building.program import Program
+        from hlotool.report import making
 
-        compiler = LoweredCompiler(self._jitted.lower(*args, **kwargs))
-        program = Program(compiler.module, compiler, self._settings)
-        name = self._jitted.__name__
-        return making.of_outcome(outcome.build(program), name, program.compiler, program.options)
+        hook.SEAM.require()
+        request = hook.request_of(self._jits.plain.lower(*args, **kwargs))
+        program = Program(request.module, request, self._jits.settings)
+        return making.of_outcome(outcome.build(program), self._jits.named.__name__, program.compiler, program.options)
 
     @frames.boundary
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._jitted.eval_shape(*args, **kwargs)
+        return self._jits.plain.eval_shape(*args, **kwargs)
 
     def clear_cache(self) -> None:
         """Forgets traces and loaded executables. The disk keeps its entries."""
-        self._jitted.clear_cache()
-        self._dispatcher.cache_clear()
-        self._builds.cache_clear()
-
-
-class _Stage:
-    """One of JAX's stages, except that the next stage is hlotool's."""
-
-    def __init__(self, stage: Any, settings: Settings, builds: Builds) -> None:
-        self._stage = stage
-        self._settings = settings
-        self._builds = builds
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_stage"), name)
-
-
-class _Traced(_Stage, jax.stages.Traced):
-    def lower(self, **options: Any) -> "_Lowered":
-        return _Lowered(self._stage.lower(**options), self._settings, self._builds)
-
-
-class _Lowered(_Stage, jax.stages.Lowered):
-    """Its text is the program as traced. Rewrites are chosen by compiling them, so they show in `compile()`."""
-
-    def compile(
-        self, compiler_options: Mapping[str, Any] | None = None, *, device_assignment: tuple[Any, ...] | None = None
-    ) -> jax.stages.Compiled:
-        compiler = LoweredCompiler(self._stage, compiler_options, device_assignment)
-        if not compiler.has_devices:
-            return compiler.compile(compiler.module)  # JAX says what is missing
-        build = functools.partial(executable.build, Program(compiler.module, compiler, self._settings))
-        is_as_called = not compiler_options and not device_assignment
-        return (self._builds.ahead_of_time(self._stage, build) if is_as_called else build()).compiled
+        self._jits.clear()

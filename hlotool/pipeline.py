@@ -47,11 +47,6 @@ def optimize(module: ir.Module, compiler: Compiler, options: Options) -> Outcome
     return bench.outcome(bench.choose())
 
 
-def name_of(module: ir.Module) -> str:
-    name = query.attributes_of(module.operation).get("sym_name")
-    return "module" if name is None else name.value
-
-
 class Workbench:
     """Builds the candidates of one program.
 
@@ -68,7 +63,7 @@ class Workbench:
         pins: Mapping[str, str] | None = None,
         partitioned: ir.Module | None = None,
     ) -> None:
-        self.name, self.compiler, self.pins = name_of(module), compiler, pins or {}
+        self.name, self.compiler, self.pins = query.module_name(module), compiler, pins or {}
         if self.pins.get(PROGRAM, LEAVE) not in (LEAVE, REWRITE):
             choices = f"Choose from: {LEAVE}, {REWRITE}"
             raise TacticError(f'{PROGRAM} = "{self.pins[PROGRAM]}" is no tactic of that site. {choices}')

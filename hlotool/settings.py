@@ -20,6 +20,17 @@ class Settings:
     cache_dir: Path | None = None
     verify: bool = False
 
+    def __post_init__(self) -> None:
+        if self.strict_tactics and self.tactics is None:
+            raise ValueError("strict_tactics needs a tactic file: pass tactics=")
+        if not self.budget > 0:
+            raise ValueError(f"tune_budget must be a positive number of seconds, not {self.budget!r}")
+
+
+def absolute(path: str | os.PathLike[str] | None) -> Path | None:
+    """The program may change its working folder later."""
+    return None if path is None else Path(path).expanduser().absolute()
+
 
 def is_set(variable: str, default: bool = False) -> bool:
     value = os.environ.get(variable, "").strip().lower()

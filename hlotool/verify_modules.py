@@ -16,7 +16,8 @@ from hlotool.ir.types import ValueType
 from hlotool.verification import deviation, memory
 from hlotool.verification.deviation import Deviation
 from hlotool.xla import gpus, running
-from hlotool.xla.compiler import ModuleCompiler, ModuleExecutable
+from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.executable import Executable
 from hlotool.xla.targets import Target
 
 _DTYPES = {"i1": "bool", "bf16": "bfloat16", "complex<f32>": "complex64", "complex<f64>": "complex128"}
@@ -89,7 +90,7 @@ def _signature(source: Loaded) -> tuple[list[ValueType], list[ValueType]]:
     return [plain(t) for t in function.inputs], [plain(t) for t in function.results]
 
 
-def _compiled(source: Loaded, compiler: ModuleCompiler) -> ModuleExecutable:
+def _compiled(source: Loaded, compiler: ModuleCompiler) -> Executable:
     targets = (query.call_target(op) or "" for op in query.nested(source.module.operation))
     if any(re.match(r"xla_(ffi_)?(partitioned_)?python_\w+_callback", target) for target in targets):
         raise HlotoolError(

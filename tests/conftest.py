@@ -1,7 +1,5 @@
 import importlib.metadata
-import logging
 import os
-import shutil
 import tempfile
 
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
@@ -9,8 +7,6 @@ os.environ["HLOTOOL_CACHE"] = "0"  # tests of the cache turn it on, in a folder 
 os.environ["HLOTOOL_STRICT"] = "1"  # a fallback gives the right answer, so it would hide a broken pass
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-if not shutil.which("nvidia-smi"):
-    os.environ.setdefault("JAX_PLATFORMS", "cpu")  # a CUDA plugin that failed to start would not even compile
 if importlib.metadata.version("jaxlib").startswith("0.11."):
     os.environ.setdefault("PJRT_NPROC", "32")  # its CPU FFT deadlocks with fewer threads than it wants
 
@@ -20,8 +16,6 @@ from hypothesis import settings
 
 from hlotool.xla import gpus, targets
 
-# With the CUDA plugin and no GPU, JAX logs a traceback and carries on.
-logging.getLogger("jax._src.xla_bridge").setLevel(logging.CRITICAL)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 jax.config.update("jax_default_device", jax.devices("cpu")[0])

@@ -10,11 +10,11 @@ import json, logging, sys
 import jax, jax.numpy as jnp, numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
 import hlotool
-from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.request import Request
 
 compiles = []
-_compile = LoweredCompiler.compile
-LoweredCompiler.compile = lambda self, module: compiles.append(module) or _compile(self, module)
+_compile = Request.compile
+Request.compile = lambda self, module: compiles.append(module) or _compile(self, module)
 """
 
 

@@ -18,8 +18,9 @@ from hlotool.partitioning import partitioned
 from hlotool.rewrite.distribute_fft import distribute_ffts
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.plan import Options, Plan, apply_plan
-from hlotool.xla.compiler import LoweredCompiler, ModuleCompiler, new_context
+from hlotool.xla.compiler import ModuleCompiler, new_context
 from hlotool.xla.defects import PARTITIONS_SCATTERS
+from hlotool.xla.lowered import LoweredCompiler
 from hlotool.xla.targets import Target
 
 PENCIL = P("z", "y")

@@ -2,7 +2,6 @@ import gc
 import json
 import logging
 import threading
-import weakref
 from functools import partial
 
 import jax
@@ -22,8 +21,9 @@ from hlotool.cache import sources
 from hlotool.cache.store import Store
 from hlotool.errors import CacheWarning
 from hlotool.settings import Settings
-from hlotool.xla import dispatch, environment
-from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla import environment
+from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.request import Request
 
 
 @pytest.fixture(autouse=True)
@@ -35,8 +35,8 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def compiles(monkeypatch):
-    found, real = [], LoweredCompiler.compile
-    monkeypatch.setattr(LoweredCompiler, "compile", lambda self, module: found.append(1) or real(self, module))
+    found, real = [], Request.compile
+    monkeypatch.setattr(Request, "compile", lambda self, module: found.append(1) or real(self, module))
     return found
 
 
@@ -183,26 +183,19 @@ def test_concurrent_first_calls_compile_once(compiles):
     assert results == [2] * 6 and len(compiles) == 1
 
 
-def test_memory_holds_the_most_recently_used_and_frees_the_rest(compiles, monkeypatch):
-    monkeypatch.setattr(dispatch, "MOST_LOADED", 3)
-    function = hlotool.jit(lambda x: x + 1, cache=False)
-    function(np.zeros(1)), function(np.zeros(2))
-    cold = weakref.ref(list(function._dispatcher._loaded.values())[1].executable)
-    for length in (1, 3, 1, 4, 1, 5, 1):
-        function(np.zeros(length))
-    gc.collect()
-    assert len(compiles) == 5 and cold() is None
-    function(np.zeros(2))
-    assert len(compiles) == 6
-
-
 def test_a_dropped_function_frees_its_executables():
-    function = hlotool.jit(lambda x: x + 1, cache=False)
-    function(1.0)
-    executable = weakref.ref(next(iter(function._dispatcher._loaded.values())).executable)
+    def live():
+        gc.collect()
+        return len(jax.devices("cpu")[0].client.live_executables())
+
+    x = noise((60, 50))
+    hlotool.jit(by_axis, cache=False)(x)
+    before = live()
+    function = hlotool.jit(by_axis, cache=False, verify=True)
+    function(x)
+    assert live() == before + 1
     del function
-    gc.collect()
-    assert executable() is None
+    assert live() == before
 
 
 def test_jax_clear_caches_retraces():

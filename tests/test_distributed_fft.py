@@ -12,8 +12,8 @@ from hlotool.ir.graph import Kind
 from hlotool.ir.lift import lift
 from hlotool.rewrite.distribute_fft import NAME, distribute_ffts
 from hlotool.rewrite.log import Log
-from hlotool.xla.compiler import LoweredCompiler
 from hlotool.xla.defects import PARTITIONS_SCATTERS
+from hlotool.xla.lowered import LoweredCompiler
 
 CASES = {
     "pencils": ("fftn", (6, 12, 18), PENCIL, None),

@@ -19,7 +19,7 @@ from hlotool.ir.lift import lift
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.plan import apply_plan
 from hlotool.xla import irfft
-from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.lowered import LoweredCompiler
 
 
 def for_cuda(function, *args):

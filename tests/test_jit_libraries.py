@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import linen, nnx
+import pytest
+from flax import linen
 from jit_support import QUICKLY, assert_alike, rewrites  # noqa: F401
 from support import noise
 
@@ -55,6 +56,8 @@ def test_flax_linen(rewrites):
 
 
 def test_flax_nnx(rewrites):
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # it uses private names of JAX, and can lag behind
+
     class Operator(nnx.Module):
         def __init__(self, rngs):
             self.gains = nnx.Param(jnp.ones((30, 20), "float32"))

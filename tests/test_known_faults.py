@@ -20,7 +20,7 @@ from hlotool.ir.graph import Kind
 from hlotool.ir.lift import lift
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.plan import Plan, apply_plan
-from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.lowered import LoweredCompiler
 
 # Collapsed, a rotation of three axes is a swap, which is its own inverse. This permutation stays as it is.
 SHUFFLE, BACK = (1, 3, 0, 2), (2, 0, 3, 1)

@@ -14,7 +14,7 @@ from hlotool.ir.graph import Kind, in_every_block
 from hlotool.ir.lift import lift
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.plan import Plan, apply_plan
-from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.lowered import LoweredCompiler
 
 EVERYONE = P(("z", "y"))
 

@@ -24,7 +24,7 @@ from hlotool.report.hints import hints
 from hlotool.rewrite.log import Event, Site
 from hlotool.rewrite.plan import Options
 from hlotool.tuning import Ranking
-from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.lowered import LoweredCompiler
 from hlotool.xla.sources import Sources
 
 

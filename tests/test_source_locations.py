@@ -9,7 +9,7 @@ from support import check_per_device, exchange, grid, noise, partition_first, pl
 from hlotool.ir import query
 from hlotool.ir.graph import Kind
 from hlotool.rewrite.plan import Plan
-from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.lowered import LoweredCompiler
 
 
 def program(x):

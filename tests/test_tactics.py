@@ -24,7 +24,7 @@ from hlotool.settings import Settings
 from hlotool.tactics.file import TacticFile, editing
 from hlotool.tactics.record import Pin, Record
 from hlotool.verification import memory
-from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.lowered import LoweredCompiler
 from hlotool.xla.trial import Trial
 
 # A file as format 1 has it. Every later release must open it.
@@ -50,7 +50,7 @@ def by_axis(x):
 
 
 def program_of(function, *args, **settings):
-    compiler = LoweredCompiler(jax.jit(function).lower(*args))
+    compiler = LoweredCompiler(jax.jit(function).lower(*args)).request
     return Program(compiler.module, compiler, Settings(**settings))
 
 
@@ -337,23 +337,25 @@ def test_xlas_autotuning_is_saved_and_replayed_on_a_gpu(path, gpu):
 HOST = """
     port, process = sys.argv[1], int(sys.argv[2])
     jax.distributed.initialize(f"127.0.0.1:{port}", 2, process, coordinator_bind_address=f"127.0.0.1:{port}")
+    import gc
     from hlotool import tuning
     if process == 1:  # left alone, this host would keep the original, and deadlock against the other's exchanges
         tuning.why_it_loses = lambda *candidates: "this host disagrees"
     mesh = Mesh(np.array(jax.devices()), ("z",))
     data = np.random.default_rng(0).random((8, 12, 16)).astype("F")
     x = jax.make_array_from_callback(data.shape, NamedSharding(mesh, P("z")), lambda index: data[index])
-    traces, texts = [], []
-    from hlotool.xla import calls
-    run = calls.Loaded.run
-    calls.Loaded.run = lambda self, leaves: texts.append(self.executable.as_text()) or run(self, leaves)
+    traces, texts, known = [], [], []
 
     def transform(x):
         traces.append(1)
         return jnp.fft.fftn(x)
 
     for options in ({}, {"tune": True, "tune_budget": 2}):
-        result = hlotool.jit(transform, version="1", out_shardings=x.sharding, **options)(x)
+        function = hlotool.jit(transform, version="1", out_shardings=x.sharding, **options)
+        result = function(x)
+        gc.collect()
+        (running,) = (each for each in jax.devices()[0].client.live_executables() if each not in known)
+        known.append(running), texts.append(running.hlo_modules()[0].to_string())
         for shard in result.addressable_shards:
             np.testing.assert_allclose(shard.data, np.fft.fftn(data)[shard.index], atol=1e-3)
     print(json.dumps({"exchanges": [text.count(" all-to-all(") for text in texts], "work": len(traces + compiles)}))

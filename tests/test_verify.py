@@ -10,12 +10,14 @@ import pytest
 from cli_support import NEGATE, assert_refused, function_text, hlotool_cli, round_trip, round_trip_lowered  # noqa: F401
 from jax.experimental import io_callback
 from jax.sharding import PartitionSpec as P
+from jit_support import X, rewrites, work  # noqa: F401
 from programs import pencils_in_place
 from support import assert_close, grid, noise, optimized, placed, shaped, sharded
 
 import hlotool
+from hlotool.ir.builder import Builder
 from hlotool.verification import deviation
-from hlotool.verification.first_call import MismatchError, verify_call
+from hlotool.verification.first_call import MismatchError
 
 
 def save(name, function, *args):
@@ -101,29 +103,36 @@ def argument():
     return placed(noise((24, 20, 36), "float32"), grid())
 
 
-def test_a_first_call_keeps_its_donated_arguments():
+def test_a_first_call_keeps_its_donated_arguments(rewrites):
     ones = np.ones((24, 20, 36), "float32")  # JAX may pass it as a hidden argument
 
     def step(x, key):
         return {"x": sharded(round_trip, grid())(x) * ones, "key": jax.random.split(key)[0]}
 
-    x, key = argument(), jax.random.key(0)
-    outcome = optimized(step, x, key, donate_argnums=(0, 1))
-    assert outcome.is_rewritten
-    verify_call(outcome, [x, key], "step")
-    assert not key.is_deleted()
-    assert_close(x, argument(), 0)
-    assert_close(outcome.chosen.executable(x, key)["x"], np.sin(argument()))
-    assert x.is_deleted()
-
-
-def test_a_first_call_names_the_output_that_differs():
     x = argument()
-    outcome = optimized(lambda x: {"u": sharded(round_trip, grid())(x)}, x)
-    wrong = jax.jit(lambda x: {"u": jnp.sin(x).at[23, 19, 35].add(0.01)}, out_shardings=x.sharding).lower(x).compile()
-    outcome.chosen = replace(outcome.chosen, executable=wrong)
-    with pytest.raises(MismatchError, match=r"rewritten step differs .* output\['u'\]: the largest error is 0.01"):
-        verify_call(outcome, [x], "step")
+    assert_close(hlotool.jit(step, verify=True, donate_argnums=(0, 1))(x, jax.random.key(0))["x"], np.sin(argument()))
+    assert x.is_deleted() and rewrites == [True]
+
+
+def test_a_first_call_names_the_output_that_differs_even_after_a_compile(monkeypatch):
+    real = Builder.fft_along
+    monkeypatch.setattr(Builder, "fft_along", lambda *args: real(*args[:3], replace(args[3], type="FFT")))
+    function = hlotool.jit(lambda x: {"t": x + 1, "u": work(x)}, verify=True)
+    function.lower(X).compile()
+    with pytest.raises(MismatchError, match=r"rewritten .*lambda.* differs .* output\['u'\]: the largest error is"):
+        function(X)
+
+
+def test_a_first_call_leaves_a_mutable_array_to_the_real_run(rewrites):
+    total = jax.new_ref(jnp.zeros_like(X))
+
+    @hlotool.jit(verify=True)
+    def accumulate(x):
+        total[...] += work(x)
+
+    accumulate(X)
+    assert_close(total[...], work(X))
+    assert rewrites == [True]
 
 
 def test_a_first_call_compares_outputs_of_every_kind():

@@ -15,7 +15,8 @@ from hlotool.ir.lift import lift
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.plan import Options, apply_plan, plans_for
 from hlotool.tuning import Candidate
-from hlotool.xla.compiler import ModuleCompiler, ModuleExecutable
+from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.executable import Executable
 
 _SMALL_CACHE = 1 << 10  # so that small modules are tiled too
 
@@ -24,9 +25,9 @@ _SMALL_CACHE = 1 << 10  # so that small modules are tiled too
 class RememberingCompiler(ModuleCompiler):
     """Routes often end at the same module."""
 
-    _compiled: dict[str, ModuleExecutable] = field(default_factory=dict, init=False)
+    _compiled: dict[str, Executable] = field(default_factory=dict, init=False)
 
-    def compile(self, module: ir.Module) -> ModuleExecutable:
+    def compile(self, module: ir.Module) -> Executable:
         if (key := digest(module)) not in self._compiled:
             self._compiled[key] = super().compile(module)
         return self._compiled[key]

@@ -18,7 +18,8 @@ from hlotool.bench.share import COMPILER_OPTIONS, share_of
 from hlotool.bench.workload import Job
 from hlotool.rewrite.plan import Options
 from hlotool.xla import hlo, traffic
-from hlotool.xla.compiler import LoweredCompiler, ModuleCompiler
+from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.lowered import LoweredCompiler
 from hlotool.xla.targets import Target
 
 

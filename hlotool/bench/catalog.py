@@ -146,6 +146,7 @@ OVERHEADS = {
     "cost": "time and memory in hlotool's own passes, on a transformer's gradient",
     "calls": "the cost of one call, with one array and with a tree of 500",
     "warm_start": "time to the first result in a fresh process, with warm disk caches",
+    "small_programs": "a script that compiles 300 small programs, under python and under hlotool run",
 }
 
 

@@ -16,7 +16,7 @@ from hlotool.bench.workload import Job
 from hlotool.errors import HlotoolError
 from hlotool.verification import memory
 from hlotool.xla import targets
-from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.lowered import LoweredCompiler
 
 ROUNDS = 15
 

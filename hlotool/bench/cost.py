@@ -25,7 +25,7 @@ from hlotool.ir.lift import lift
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.plan import Plan, apply_plan, plans_for
 from hlotool.xla import meter
-from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla.lowered import LoweredCompiler
 
 GROWTH = 10
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from hlotool.bench import builds, calls, catalog, cost, peer, progress, warm_start
+from hlotool.bench import builds, calls, catalog, cost, peer, progress, small_programs, warm_start
 from hlotool.bench.machine import Machine, machine_for
 from hlotool.bench.measure import Trial, measure
 from hlotool.bench.progress import Progress
@@ -12,7 +12,12 @@ from hlotool.bench.settings import Settings
 from hlotool.bench.workload import Workload
 from hlotool.errors import HlotoolError
 
-_OVERHEADS = {"cost": cost.measure, "calls": calls.measure, "warm_start": warm_start.measure}
+_OVERHEADS = {
+    "cost": cost.measure,
+    "calls": calls.measure,
+    "warm_start": warm_start.measure,
+    "small_programs": small_programs.measure,
+}
 
 
 def run(names: Sequence[str], settings: Settings) -> Results:

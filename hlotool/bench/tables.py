@@ -174,7 +174,18 @@ def _warm_start(rows: Sequence[Row], layers: int) -> Iterator[Table]:
     )
 
 
-_OVERHEADS = {"cost": _cost, "calls": _calls, "warm_start": _warm_start}
+def _small_programs(rows: Sequence[Row], _: int) -> Iterator[Table]:
+    def cells(row: Row) -> list[str]:
+        return [row.name, str(row.counted["programs"]), *_range(row.timed["script"])[:3], _ratio(row.timed["ratio"])]
+
+    yield Table(
+        "Timed, with programs counted: a script that compiles only small programs, from start to exit",
+        ["command", "programs", "min", "median", "max", "ratio"],
+        [*map(cells, rows)],
+    )
+
+
+_OVERHEADS = {"cost": _cost, "calls": _calls, "warm_start": _warm_start, "small_programs": _small_programs}
 
 
 def _notes(workloads: Sequence[WorkloadResult]) -> list[str]:

@@ -1,8 +1,6 @@
-"""Builds the executable of a lowered function through the cache: first its plan is looked up, then its executable."""
+"""Builds the executable that JAX asks for through the cache: first its plan is looked up, then its executable."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from hlotool.building import plans
 from hlotool.building.fingerprint import Fingerprint
@@ -12,21 +10,22 @@ from hlotool.cache.store import Store, log
 from hlotool.errors import Unstorable, first_line
 from hlotool.pipeline import Outcome
 from hlotool.tactics.record import Record
-from hlotool.xla import serialization, singletons
-from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla import serialization
+from hlotool.xla.calls import Call
+from hlotool.xla.executable import Executable
+from hlotool.xla.request import Request
 from hlotool.xla.targets import Target
-
-singletons.pickle_by_name()
 
 
 @dataclass(frozen=True)
 class Build:
-    compiled: Any
+    executable: Executable
     record: Record
     stored_as: str = ""  # the digest of its executable's entry
+    outcome: Outcome | None = None  # unless it was loaded
 
 
-def load_executable(store: Store, digest: str, target: Target) -> Any:
+def load_executable(store: Store, digest: str, target: Target) -> Executable | None:
     if (payload := store.get(digest)) is None:
         return None
     try:
@@ -36,32 +35,33 @@ def load_executable(store: Store, digest: str, target: Target) -> Any:
         return None
 
 
-def build(
-    program: Program, arguments: Sequence[Any] | None = None, check: Callable[[Outcome], None] | None = None
-) -> Build:
-    """`arguments` are those of a call, for tuning. A `check` needs the original too, so both are compiled."""
+def build(program: Program, call: Call | None = None, afresh: bool = False) -> Build:
+    """Tuning times the `call`, and `verify` checks it. A build `afresh` is not loaded, so it has an outcome."""
+    verified = call if program.settings.verify else None
+    afresh = afresh or verified is not None
 
     def settle(stored: Record | None) -> Outcome:
-        outcome = program.settle(stored, arguments)
-        if check:
-            check(outcome)
+        outcome = program.settle(stored, call)
+        if verified:
+            from hlotool.verification.first_call import verify_call  # few builds need it
+
+            verify_call(outcome, verified, program.name)
         return outcome
 
-    compiler, store, fingerprint = program.plain_compiler, plans.store_of(program.settings), Fingerprint(program)
-    assert isinstance(compiler, LoweredCompiler)
+    store, fingerprint = plans.store_of(program.settings), Fingerprint(program)
     key = fingerprint.plan_if_storable() if store else None
     if store is None or key is None:
         outcome = settle(None)
-        return Build(outcome.chosen.executable, record_of(outcome))
+        return Build(outcome.chosen.executable, record_of(outcome), outcome=outcome)
 
     plan, slot = plans.load(store, key, program.settings), _slot(program, fingerprint)
     known = plan.executables if plan else {}
-    may_load = plan is not None and program.agreed(plan.record).builds_like(plan.record) and not check
+    may_load = plan is not None and program.agreed(plan.record).builds_like(plan.record) and not afresh
     if plan and may_load and slot in known and (executable := load_executable(store, known[slot], program.target)):
         log.debug("%s is loaded from the cache", program.name)
         program.file(plan.record)
-        return Build(compiler.with_executable(executable), plan.record, known[slot])
-    outcome = settle(plan.record if plan else None)
+        return Build(executable, plan.record, known[slot])
+    outcome = settle(plan.record if plan and (program.settings.tune or not afresh) else None)
     record, stored_as = record_of(outcome), ""
     if program.is_repeatable(outcome):
         stored_as = _store_executable(store, fingerprint, outcome, record.name) if slot else ""
@@ -69,16 +69,17 @@ def build(
         if program.settings.tune and program.settings.tactics:
             program.reread_file()  # tuning has added the program, and the next process will follow that entry
         plans.save(store, fingerprint.plan(), StoredPlan(record, {**known, slot: stored_as} if stored_as else known))
-    return Build(outcome.chosen.executable, record, stored_as)
+    return Build(outcome.chosen.executable, record, stored_as, outcome)
 
 
 def _slot(program: Program, fingerprint: Fingerprint) -> str:
-    """Names the untouched program with its signature. Empty if its executable cannot be stored."""
-    assert isinstance(program.plain_compiler, LoweredCompiler)
+    """Names the untouched program with its build options. Empty if its executable cannot be stored."""
+    assert isinstance(program.plain_compiler, Request)
     try:
         if not program.target.is_attached:
             raise Unstorable("its devices only compile")
-        serialization.check_storable(program.plain_compiler.lowered)
+        if program.plain_compiler.calls_python:
+            raise Unstorable("it calls back into Python")
         return fingerprint.executable(program.module).digest
     except Unstorable as reason:
         log.info("the executable of %s is not cached: %s", program.name, reason)

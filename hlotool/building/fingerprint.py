@@ -12,8 +12,8 @@ from hlotool.cache.store import log
 from hlotool.errors import Declined, Unstorable
 from hlotool.settings import Settings
 from hlotool.tactics.record import Record
-from hlotool.xla import environment, serialization
-from hlotool.xla.compiler import LoweredCompiler
+from hlotool.xla import environment
+from hlotool.xla.request import Request
 from hlotool.xla.targets import Target
 
 
@@ -57,12 +57,11 @@ class Fingerprint:
     def executable(self, module: ir.Module) -> Key:
         """`module` is the program's own or a rewrite of it."""
         program = self._program
-        assert isinstance(program.plain_compiler, LoweredCompiler)
         parts = self._module_parts
         if module is not program.module:
             rules = {"partitioning rules": parts["partitioning rules"]} if "partitioning rules" in parts else {}
             parts = {"program": digests.digest(module, blank_rules=True), **rules}
-        return Key("executable", {**parts, "signature": self._signature, **self._machine_parts()})
+        return Key("executable", {**parts, "build options": self._build_options, **self._machine_parts()})
 
     def _machine_parts(self) -> dict[str, str]:
         return {**self._environment, **autotune_parts(self._program.settings)}
@@ -72,8 +71,10 @@ class Fingerprint:
         return environment.parts(self._program.target, self._program.plain_compiler.options)
 
     @cached_property
-    def _signature(self) -> str:
-        return serialization.signature_of(self._program.plain_compiler.lowered)  # type: ignore[attr-defined]
+    def _build_options(self) -> str:
+        """They say, among much else, which shardings XLA may choose."""
+        assert isinstance(self._program.plain_compiler, Request)
+        return environment.digest_of_options(self._program.plain_compiler.compile_options)
 
     @cached_property
     def _module_parts(self) -> dict[str, str]:

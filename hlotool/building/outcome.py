@@ -15,6 +15,7 @@ from hlotool.building.program import Program, record_of
 from hlotool.cache import program as digests
 from hlotool.cache import sources
 from hlotool.cache.key import Key
+from hlotool.cache.store import Store
 from hlotool.pipeline import Outcome
 from hlotool.rewrite.log import Event, Log, Site
 from hlotool.tuning import Candidate, Ranking
@@ -37,26 +38,39 @@ class _Described:
 
 
 def build(program: Program) -> Outcome:
-    store = plans.store_of(program.settings)
-    plan_key = Fingerprint(program).plan_if_storable() if store else None
-    if store is None or plan_key is None:
-        return program.settle()
-
-    # A plan serves the program wherever it lies, but the module and its messages name source lines.
-    own = {"source locations": digests.located_digest(program.module), "hlotool": sources.own_digest()}
-    key = Key("outcome", {**plan_key.parts, **own})
-    if payload := store.get(key):
-        outcome = _restored(payload, program)
-        program.file(record_of(outcome))
-        return outcome
-    plan = plans.load(store, plan_key, program.settings)
+    if (found := stored(program)) is not None:
+        program.file(record_of(found))
+        return found
+    store, plan_key = _place(program)
+    plan = plans.load(store, plan_key, program.settings) if store and plan_key else None
     outcome = program.settle(plan.record if plan and program.settings.tune else None)
-    if program.is_repeatable(outcome):
-        if plan is None:
-            plans.save(store, plan_key, StoredPlan(record_of(outcome), {}))
-        if payload := _dumped(outcome):
-            store.put(key, program.name, payload)
+    if store and plan_key and plan is None and program.is_repeatable(outcome):
+        plans.save(store, plan_key, StoredPlan(record_of(outcome), {}))
+    save(program, outcome)
     return outcome
+
+
+def stored(program: Program) -> Outcome | None:
+    store, plan_key = _place(program)
+    payload = store.get(_key(program, plan_key)) if store and plan_key else None
+    return _restored(payload, program) if payload else None
+
+
+def save(program: Program, outcome: Outcome) -> None:
+    store, plan_key = _place(program)
+    if store and plan_key and program.is_repeatable(outcome) and (payload := _dumped(outcome)):
+        store.put(_key(program, plan_key), program.name, payload)
+
+
+def _place(program: Program) -> tuple[Store | None, Key | None]:
+    store = plans.store_of(program.settings)
+    return store, Fingerprint(program).plan_if_storable() if store else None
+
+
+def _key(program: Program, plan_key: Key) -> Key:
+    """A plan serves the program wherever it lies, but the module and its messages name source lines."""
+    own = {"source locations": digests.located_digest(program.module), "hlotool": sources.own_digest()}
+    return Key("outcome", {**plan_key.parts, **own})
 
 
 class _Bounded(io.BytesIO):

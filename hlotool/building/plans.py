@@ -8,6 +8,7 @@ from hlotool.cache.key import Key
 from hlotool.cache.store import Store
 from hlotool.settings import Settings, is_set
 from hlotool.tactics.record import Record
+from hlotool.xla import environment
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,8 @@ class StoredPlan:
 
 
 def store_of(settings: Settings) -> Store | None:
-    return Store.at(settings.cache_dir) if settings.cache and is_set("HLOTOOL_CACHE", default=True) else None
+    is_wanted = settings.cache and is_set("HLOTOOL_CACHE", default=True)
+    return Store.at(settings.cache_dir) if is_wanted and environment.SEAM.works() else None
 
 
 def load(store: Store, key: Key, settings: Settings) -> StoredPlan | None:

@@ -5,19 +5,18 @@ Tuning and tactic files are imported where they are used, so that a warm start d
 
 import os
 import warnings
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from jaxlib.mlir import ir
 
-from hlotool import partitioning, pipeline
+from hlotool import partitioning
 from hlotool.cache import program as digests
 from hlotool.cache.key import digest_of
 from hlotool.errors import FallbackWarning, HlotoolError, TacticError
+from hlotool.ir import query
 from hlotool.pipeline import PROGRAM, Outcome, Workbench
 from hlotool.rewrite.log import LEAVE, Site
 from hlotool.rewrite.plan import Options
@@ -25,6 +24,7 @@ from hlotool.settings import Settings
 from hlotool.tactics.record import Pin, Record
 from hlotool.tuning import Ranking
 from hlotool.xla import environment
+from hlotool.xla.calls import Call
 from hlotool.xla.compiler import Compiler
 from hlotool.xla.peers import Peers
 from hlotool.xla.targets import Target
@@ -39,7 +39,7 @@ def record_of(outcome: Outcome) -> Record:
         )
         for ranking in outcome.sites
     }
-    return Record(pipeline.name_of(outcome.original.module), outcome.cache_bytes or 0, sites)
+    return Record(query.module_name(outcome.original.module), outcome.cache_bytes or 0, sites)
 
 
 def filed_record(settings: Settings, program_id: str, target: Target) -> Record | None:
@@ -90,7 +90,7 @@ class Program:
 
     @cached_property
     def name(self) -> str:
-        return pipeline.name_of(self.module)
+        return query.module_name(self.module)
 
     @cached_property
     def digest(self) -> str:
@@ -107,8 +107,7 @@ class Program:
 
     @cached_property
     def peers(self) -> Peers:
-        is_local = len({device.process_index for device in self.target.devices}) == 1
-        return peers_of(self.settings, "" if is_local else self.id, self.target)
+        return peers_of(self.settings, self.id if self.target.spans_hosts else "", self.target)
 
     @cached_property
     def compiler(self) -> Compiler:
@@ -135,16 +134,20 @@ class Program:
         """What the job uses, given what this process would."""
         return Record.from_json(self.peers.propose(record.to_json()))
 
-    def settle(self, stored: Record | None = None, arguments: Sequence[Any] | None = None) -> Outcome:
+    def may_stay_as_written(self) -> bool:
+        """Proposes that to the other hosts, of which one may have rewritten it already."""
+        return self.agreed(Record(self.name, 0, {PROGRAM: Pin(LEAVE)})).pins[PROGRAM] == LEAVE
+
+    def settle(self, stored: Record | None = None, call: Call | None = None) -> Outcome:
         """`stored` is what an earlier build with the same settings chose."""
         try:
-            return self._settled(stored, arguments)
+            return self._settled(stored, call)
         except BaseException:
             if self.settings.tune and self.settings.tactics:
                 _remove_if_empty(autotune_folder(self.settings.tactics))
             raise
 
-    def _settled(self, stored: Record | None, arguments: Sequence[Any] | None) -> Outcome:
+    def _settled(self, stored: Record | None, call: Call | None) -> Outcome:
         if self.settings.tactics and not self.settings.tune and self.filed is None:
             message = (
                 f"{self.settings.tactics} has no entry for {self.name} (programs.{self.id}). Tune it into that file"
@@ -159,7 +162,7 @@ class Program:
             writing.check_writable(self.settings.tactics)
         decided = self.peers.meet() if must_tune else self.peers.decision()
         record = Record.from_json(decided) if decided else self.filed or stored
-        outcome = self._followed(record) if record else self._chosen(arguments)
+        outcome = self._followed(record) if record else self._chosen(call)
         if not (agreed := self.agreed(record_of(outcome))).builds_like(record_of(outcome)):
             outcome = self._followed(agreed)
             if outcome.is_rewritten != (agreed.pins[PROGRAM] != LEAVE):
@@ -186,12 +189,12 @@ class Program:
     def _bench(self, cache_bytes: int | None, pins: dict[str, str] | None = None) -> Workbench:
         return Workbench(self.module, self.compiler, self.options, cache_bytes, pins, self._partitioned)
 
-    def _chosen(self, arguments: Sequence[Any] | None) -> Outcome:
+    def _chosen(self, call: Call | None) -> Outcome:
         bench = self._bench(self.target.cache_bytes)
         if self.settings.tune:
             from hlotool.search import descent
 
-            return descent.tune(bench, self.peers, self.settings.budget, arguments)
+            return descent.tune(bench, self.peers, self.settings.budget, call)
         return bench.outcome(bench.choose())
 
     def _followed(self, record: Record) -> Outcome:

@@ -6,123 +6,110 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from hlotool.building.executable import Build, load_executable
+from hlotool.building.executable import load_executable
 from hlotool.building.fingerprint import autotune_parts, choice_parts
-from hlotool.building.program import Program, filed_record, peers_of
+from hlotool.building.program import filed_record, peers_of
 from hlotool.cache import sources
 from hlotool.cache.key import Key
 from hlotool.cache.store import Store
 from hlotool.errors import CacheWarning, Unstorable
 from hlotool.settings import Settings
 from hlotool.tactics.record import Record
-from hlotool.xla import describe, environment, serialization, targets
-from hlotool.xla.calls import Call, Loaded
+from hlotool.xla import describe, dispatch, environment, peers, targets
+from hlotool.xla.serialization import Calling
+from hlotool.xla.signature import Signature
 from hlotool.xla.targets import Target
 
 
 @dataclass(frozen=True)
-class _Stored:
+class Built:
+    """What a warm start must know of a build."""
+
+    name: str
     program_id: str
     record: Record
-    executable: str
-    parts: dict[str, str]  # of the machine and the settings, which depend on the devices that the trace chose
-    devices: tuple[str, tuple[int, ...]]
-    signature: bytes  # the tree of results, and the constants
+    executable: str  # the digest of its entry, if it was stored
+    target: Target
 
 
 @dataclass
 class WarmStart:
     """Its methods raise `Unstorable`."""
 
-    call: Call
+    jitted: Any
+    signature: Signature
     version: str
     settings: Settings
     store: Store
 
-    def load(self) -> Loaded | None:
+    def load(self) -> dispatch.Miss | None:
+        """It takes the dynamic arguments alone."""
         if (found := self._find()) is None:
             return None
-        stored, target = found
-        peers = peers_of(self.settings, stored.program_id, target)
-        if not Record.from_json(peers.propose(stored.record.to_json())).builds_like(stored.record):
+        built, calling = found
+        if built.target.spans_hosts and not peers.SEAM.works():
             return None
-        if (executable := load_executable(self.store, stored.executable, target)) is None:
+        others = peers_of(self.settings, built.program_id, built.target)
+        if not Record.from_json(others.propose(built.record.to_json())).builds_like(built.record):
             return None
-        try:
-            out_tree, constants = serialization.loads(stored.signature, target)
-        except Exception:  # such as a class among the results that has since moved
-            return None
-        return Loaded.of(executable, out_tree, constants)
+        executable = load_executable(self.store, built.executable, built.target)
+        return calling.miss(executable, self.signature.tree) if executable else None
 
-    def save(self, program: Program, build: Build, files: dict[str, str]) -> None:
-        if not build.stored_as:
+    def save(self, built: Built, calling: Calling, files: dict[str, str]) -> None:
+        if not built.executable:
             raise Unstorable("its executable is not stored")
-        if self.call.closed_over:
-            raise Unstorable("it closes over a mutable array")
         names = sources.names_of(files)
         fields = {
-            "program_id": program.id,
-            "record": build.record.to_json(),
-            "executable": build.stored_as,
-            "parts": self._machine_parts(program.id, program.target),
-            "devices": [program.target.platform, [device.id for device in program.target.devices]],
+            "program_id": built.program_id,
+            "record": built.record.to_json(),
+            "executable": built.executable,
+            "parts": self._machine_parts(built),  # these depend on the devices that the trace chose
+            "devices": [built.target.platform, [device.id for device in built.target.devices]],
         }
-        payload = json.dumps(fields).encode() + b"\n" + self._signature()
-        self.store.put(Key("sources", self._parts), program.name, json.dumps(names).encode())
-        self.store.put(self._key(names), program.name, payload, needs=build.stored_as)
+        payload = json.dumps(fields).encode() + b"\n" + calling.dumped()
+        self.store.put(Key("sources", self._parts), built.name, json.dumps(names).encode())
+        self.store.put(self._key(names), built.name, payload, needs=built.executable)
 
-    def check(self, program: Program, build: Build) -> None:
+    def check(self, built: Built, calling: Calling) -> None:
         """Warns if a warm start would have run something other than what was just traced."""
         if (found := self._find()) is None:
             return
-        stored, target = found
-        kept = describe.describe(serialization.loads(stored.signature, target))
-        if (stored.executable, kept) != (
-            build.stored_as,
-            describe.describe(serialization.loads(self._signature(), target)),
-        ):
-            message = f'{program.name} now traces to another program than version="{self.version}" had stored'
+        traced = Calling.loaded(calling.dumped(), built.target)
+        if (found[0].executable, found[1].description()) != (built.executable, traced.description()):
+            message = f'{built.name} now traces to another program than version="{self.version}" had stored'
             warnings.warn(f"hlotool: {message}. Something that its key cannot see changed.", CacheWarning, 2)
 
-    def _signature(self) -> bytes:
-        return serialization.dumps((self.call.out_tree, [_on_host(constant) for constant in self.call.constants]))
-
-    def _find(self) -> tuple[_Stored, Target] | None:
+    def _find(self) -> tuple[Built, Calling] | None:
         names = self.store.get(Key("sources", self._parts))
         if names is None or (payload := self.store.get(self._key(json.loads(names)))) is None:
             return None
-        header, _, signature = payload.partition(b"\n")
+        header, _, calling = payload.partition(b"\n")
         fields = json.loads(header)
-        stored = _Stored(**{**fields, "record": Record.from_json(fields["record"])}, signature=signature)
-        platform, ids = stored.devices
+        platform, ids = fields["devices"]
         by_id = {device.id: device for device in targets.attached(platform)}
         if not by_id.keys() >= set(ids):
             return None
-        target = Target(tuple(by_id[id_] for id_ in ids))
-        return (stored, target) if self._machine_parts(stored.program_id, target) == stored.parts else None
+        record, target = Record.from_json(fields["record"]), Target(tuple(by_id[id_] for id_ in ids))
+        built = Built(record.name, fields["program_id"], record, fields["executable"], target)
+        if self._machine_parts(built) != fields["parts"]:
+            return None
+        try:
+            return built, Calling.loaded(calling, target)
+        except Exception:  # such as a class among the results that has since moved
+            return None
 
     def _key(self, names: list[str]) -> Key:
         return Key("warm start", {**self._parts, **sources.parts(names)})
 
-    def _machine_parts(self, program_id: str, target: Target) -> dict[str, str]:
-        filed = filed_record(self.settings, program_id, target)
-        choice = choice_parts(self.settings, filed, target)
-        return {**choice, **environment.parts(target, {}), **autotune_parts(self.settings)}
+    def _machine_parts(self, built: Built) -> dict[str, str]:
+        filed = filed_record(self.settings, built.program_id, built.target)
+        choice = choice_parts(self.settings, filed, built.target)
+        return {**choice, **environment.parts(built.target, {}), **autotune_parts(self.settings)}
 
     @cached_property
     def _parts(self) -> dict[str, str]:
-        described = {name: describe.describe(value) for name, value in self.call.identity().items()}
+        values = {"function": self.jitted, **self.signature.parts()}
+        described = {name: describe.describe(value) for name, value in values.items()}
         options = f"exact={self.settings.exact} overlap={self.settings.overlap} tune={self.settings.tune}"
         job = environment.job_parts()
         return {"version": self.version, **described, "options": options, **job, "hlotool": sources.own_digest()}
-
-
-def _on_host(constant: Any) -> Any:
-    if not getattr(constant, "is_fully_addressable", True):
-        raise Unstorable("it closes over an array that this process cannot read")
-    try:
-        return np.array(constant)
-    except TypeError:  # PRNG keys
-        return constant

@@ -21,10 +21,11 @@ _GENERATED = ("<frozen ", "<string>", "<attrs ", "<decorator-gen", "<__array_fun
 
 @contextmanager
 def recording() -> Iterator[dict[str, str]]:
-    """Collects, for each file whose code runs in this thread, its module's name."""
-    if sys.getprofile() is not None:
-        raise Unstorable("a profiler is running, so the files of its trace cannot be listed")
+    """Collects, for each file whose code runs in this thread, its module's name. Under a profiler it finds none."""
     files: dict[str, str] = {}
+    if sys.getprofile() is not None:
+        yield files
+        return
 
     def note(frame: FrameType, event: str, argument: Any) -> None:
         if event == "call" and frame.f_code.co_filename not in files:
@@ -39,6 +40,8 @@ def recording() -> Iterator[dict[str, str]]:
 
 def names_of(files: dict[str, str]) -> list[str]:
     """A module's name where that finds the file, else its path."""
+    if not files:
+        raise Unstorable("a profiler is running, so the files of its trace cannot be listed")
     names = set()
     for file, module in files.items():
         if module.partition(".")[0] in _VERSIONED or _is_standard(file) or file.startswith(_GENERATED):

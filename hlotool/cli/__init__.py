@@ -9,11 +9,12 @@ from typing import Annotated, Any
 import typer
 
 import hlotool
-from hlotool.cli import bench, cache, diff, interrupts, noise, optimize, tactics, tune, verify
+from hlotool.cli import bench, cache, diff, doctor, interrupts, launch, noise, optimize, tactics, tune, verify
 from hlotool.errors import HlotoolError
 
 _EXAMPLES = """\b
 Examples:
+  hlotool run --report report.html train.py
   hlotool optimize model.mlir --target h100 --report report.html
   hlotool diff model.mlir model.opt.mlir
   hlotool verify model.mlir model.opt.mlir
@@ -27,11 +28,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command("run", epilog=launch.EXAMPLES, context_settings=launch.PARSING)(launch.run)
 app.command(epilog=optimize.EXAMPLES)(optimize.optimize)
 app.command(epilog=diff.EXAMPLES)(diff.diff)
 app.command(epilog=verify.EXAMPLES)(verify.verify)
 app.command(epilog=bench.EXAMPLES)(bench.bench)
 app.command(epilog=tune.EXAMPLES)(tune.tune)
+app.command()(doctor.doctor)
 app.add_typer(tactics.app, name="tactics")
 app.add_typer(cache.app, name="cache")
 
@@ -70,6 +73,8 @@ def run(arguments: list[str] | None = None) -> None:
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["run"]:
+        run()  # the script gets the streams and signals as they are
     warnings.showwarning = _show_warning
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has ×

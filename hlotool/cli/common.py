@@ -41,6 +41,10 @@ EntryOption = Annotated[
 CacheDirOption = Annotated[
     Path | None, typer.Option("--cache-dir", help="Default: HLOTOOL_CACHE_DIR, or the platform's folder for caches.")
 ]
+NoCacheOption = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")]
+StrictTacticsOption = Annotated[
+    bool, typer.Option("--strict-tactics", help="Fail on any site that the tactic file does not pin.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -50,7 +54,7 @@ def configure_jax(target: str | None) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if target not in (None, "gpu"):
         os.environ["JAX_PLATFORMS"] = "cpu"
-    # With the CUDA plugin and no GPU, JAX logs a traceback and carries on.
+    # With the CUDA plugin but not its libraries, JAX logs a traceback and carries on.
     logging.getLogger("jax._src.xla_bridge").setLevel(logging.CRITICAL)
 
 
@@ -79,8 +83,13 @@ def check_one_pipe(before: Path, after: Path) -> None:
         raise HlotoolError("only one of the two programs can come from standard input. Give the other as a file.")
 
 
+def check_strict_tactics(is_strict: bool, tactics: Path | None) -> None:
+    if is_strict and tactics is None:
+        raise HlotoolError("--strict-tactics needs a tactic file. Give one with --tactics.")
+
+
 def check_reports(reports: Sequence[Path] | None, programs: Sequence[Path]) -> None:
-    from hlotool.report.report import check_destination
+    from hlotool.report.formats import check_destination
 
     for path in reports or []:
         check_destination(path)

@@ -41,11 +41,9 @@ def optimize(
     exact: ExactOption = False,
     overlap: OverlapOption = False,
     tactics: Annotated[Path | None, typer.Option(help="Build from this tactic file. See `hlotool tune`.")] = None,
-    strict_tactics: Annotated[
-        bool, typer.Option("--strict-tactics", help="Fail on any site that the tactic file does not pin.")
-    ] = False,
+    strict_tactics: common.StrictTacticsOption = False,
     cache_dir: common.CacheDirOption = None,
-    no_cache: Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")] = False,
+    no_cache: common.NoCacheOption = False,
 ) -> None:
     """Rewrite a StableHLO module, and show what that saves."""
     common.configure_jax(target)
@@ -55,8 +53,7 @@ def optimize(
     from hlotool.report.report import show, summary_of
     from hlotool.rewrite.plan import Options
 
-    if strict_tactics and tactics is None:
-        raise HlotoolError("--strict-tactics needs a tactic file. Give one with --tactics.")
+    common.check_strict_tactics(strict_tactics, tactics)
     if tactics and any(common.is_same_file(tactics, path) for path in [*filter(None, [output]), *(reports or [])]):
         raise HlotoolError(f"that would replace the tactic file {tactics}. Write to another path.")
     options = Options(exact, overlap)

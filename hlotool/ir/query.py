@@ -36,6 +36,11 @@ def symbols(module: ir.Module, op_name: str) -> dict[str, ir.OpView]:
     return {op.attributes["sym_name"].value: op for op in module.body.operations if name_of(op) == op_name}
 
 
+def module_name(module: ir.Module) -> str:
+    name = attributes_of(module.operation).get("sym_name")
+    return "module" if name is None else name.value
+
+
 def entry_function(module: ir.Module) -> ir.OpView | None:
     return symbols(module, "func.func").get("main")
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from dataclasses import dataclass
+from functools import cache
 from importlib import resources
 from typing import Any
 
@@ -29,11 +30,9 @@ class _Box:
 
 
 def render(findings: Findings, details: Details) -> str:
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(bytes=format_bytes, printable=tables.printable, line=_short_source)
-    script = _asset("page.js")
     largest = max((step.bytes for steps in details.flows.values() for step in steps), default=0)
-    return environment.from_string(_asset("page.html")).render(
+    return page(
+        "page.html",
         findings=findings,
         figures=tables.figures(findings),
         remarks=tables.remarks(findings, details.savings),
@@ -42,11 +41,30 @@ def render(findings: Findings, details: Details) -> str:
         diffs=details.diffs,
         diff_titles=tables.DIFF_TITLES,
         rows={key: _rows(diff) for key, diff in details.diffs.items()},
-        style=Markup(_asset("page.css")),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        version=hlotool.__version__,
     )
+
+
+def page(template: str, **fields: Any) -> str:
+    script = _asset("page.js")
+    return (
+        _environment()
+        .get_template(template)
+        .render(
+            **fields,
+            style=Markup(_asset("page.css")),
+            script=Markup(script),
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            version=hlotool.__version__,
+        )
+    )
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    loader = jinja2.FunctionLoader(_asset)
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters.update(bytes=format_bytes, printable=tables.printable, line=_short_source)
+    return environment
 
 
 def _asset(name: str) -> str:

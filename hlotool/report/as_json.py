@@ -13,13 +13,17 @@ SCHEMA = 1  # rises when a key goes or changes its meaning, and not when one is 
 
 
 def render(findings: Findings, details: Details) -> str:
+    return json.dumps(document_of(findings, details), indent=2) + "\n"
+
+
+def document_of(findings: Findings, details: Details) -> dict[str, Any]:
     document = {"schema": SCHEMA, "hlotool": hlotool.__version__, **asdict(findings)}
     document["figures"] = {
         x.key: {"before": x.before, "after": x.after, "unit": x.unit, "basis": x.basis} for x in findings.figures
     }
     document["savings"] = [asdict(saving) for saving in details.savings]
     document["diffs"] = {key: _diff(diff) for key, diff in details.diffs.items()}
-    return json.dumps(finite(document), indent=2) + "\n"
+    return finite(document)
 
 
 def finite(value: Any) -> Any:

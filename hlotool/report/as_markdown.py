@@ -16,30 +16,30 @@ def render(findings: Findings, details: Details) -> str:
 
 
 def _blocks(findings: Findings, details: Details) -> Iterator[str]:
-    yield f"# {_plain(findings.title)}"
-    yield f"**{_plain(findings.verdict)}**"
+    yield f"# {plain(findings.title)}"
+    yield f"**{plain(findings.verdict)}**"
     for table in tables.figures(findings):
-        yield from _table(table, "")
-    yield from map(_plain, findings.notes)
+        yield from table_blocks(table, "")
+    yield from map(plain, findings.notes)
     for table in tables.remarks(findings, details.savings):
-        yield from _table(table, "##")
+        yield from table_blocks(table, "##")
     if findings.tactics:
         yield "## Tactics"
     for table in tables.all_tactics(findings):
-        yield from _table(table, "###")
+        yield from table_blocks(table, "###")
     for key, diff in details.diffs.items():
         yield f"## {tables.DIFF_TITLES[key]}"
         yield _diff(diff) if diff.has_changes else "No structural change."
 
 
-def _table(table: Table, heading: str) -> Iterator[str]:
+def table_blocks(table: Table, heading: str) -> Iterator[str]:
     if table.title:
-        yield f"{heading} {_plain(table.title)}"
+        yield f"{heading} {plain(table.title)}"
     alignments = ["--:" if index in table.numeric else "---" for index in range(len(table.columns))]
-    cells = ([re.sub("^  ", "&emsp;", _plain(cell)) for cell in row] for row in table.rows)
+    cells = ([re.sub("^  ", "&emsp;", plain(cell)) for cell in row] for row in table.rows)
     yield "\n".join(f"| {' | '.join(row)} |" for row in (table.columns, alignments, *cells))
     if table.note:
-        yield _plain(table.note)
+        yield plain(table.note)
 
 
 def _diff(diff: Diff) -> str:
@@ -48,5 +48,5 @@ def _diff(diff: Diff) -> str:
     return f"<details><summary>{diff.summary}</summary>\n\n{fence}diff\n{lines}\n{fence}\n\n</details>"
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(text))

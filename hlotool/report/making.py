@@ -40,8 +40,20 @@ class Side:
 
 def of_outcome(outcome: Outcome, name: str, compiler: Compiler, options: Options) -> Report:
     """Compiles nothing until the report is shown in full, with what each rewrite saved."""
+    before, after = Side.of(name, outcome.original), Side.of(name, outcome.chosen)
+    return Report(
+        _findings(outcome, before, after), lambda: _details(before, after, savings(outcome, compiler, options))
+    )
+
+
+def without_compiling(outcome: Outcome, name: str) -> tuple[Findings, Details]:
+    """For a program that is waiting to run. It leaves out what each rewrite saved alone."""
+    before, after = Side.of(name, outcome.original), Side.of(name, outcome.chosen)
+    return _findings(outcome, before, after), _details(before, after, []) if outcome.is_rewritten else Details()
+
+
+def _findings(outcome: Outcome, before: Side, after: Side) -> Findings:
     original, chosen = outcome.original, outcome.chosen
-    before, after = Side.of(name, original), Side.of(name, chosen)
     figures = [*_figures(before, after), Figure("cost", "modelled cost", "cost", original.cost, chosen.cost)]
     target = chosen.target.description
     if outcome.is_rewritten:
@@ -53,8 +65,8 @@ def of_outcome(outcome: Outcome, name: str, compiler: Compiler, options: Options
     notes = [f"{outcome.failure[0].upper()}{outcome.failure[1:]}."] if outcome.failure else []
     if chosen.traffic.kernels > original.traffic.kernels and chosen.target.platform == "cpu":
         notes.append(_CPU_NOTE)
-    findings = Findings(
-        name,
+    return Findings(
+        before.name,
         target,
         "rewritten" if outcome.is_rewritten else "unchanged",
         verdict,
@@ -66,7 +78,6 @@ def of_outcome(outcome: Outcome, name: str, compiler: Compiler, options: Options
         hints=hints(after.program) if after.program else [],
         tactics=[_tactics(ranking) for ranking in outcome.sites if len(outcome.sites) > 1 or ranking.costs],
     )
-    return Report(findings, lambda: _details(before, after, savings(outcome, compiler, options)))
 
 
 def of_uncompiled(name: str, target: str, reason: str) -> Report:

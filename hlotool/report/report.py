@@ -9,9 +9,9 @@ from pathlib import Path
 
 from rich.console import Console
 
-from hlotool.errors import HlotoolError
 from hlotool.files import writing
 from hlotool.report import as_html, as_json, as_markdown, as_text
+from hlotool.report.formats import check_destination
 from hlotool.report.model import Details, Findings
 
 _FORMATS = {".html": as_html.render, ".md": as_markdown.render, ".json": as_json.render}
@@ -55,12 +55,6 @@ class Report:
         style = "width: 100%; height: 760px; border: 0; resize: vertical"
         page = html.escape(self.to_html())
         return f'<iframe title="hlotool report" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
-
-
-def check_destination(path: Path) -> None:
-    if path.suffix.lower() not in _FORMATS:
-        raise HlotoolError(f"cannot tell a report's format from the name {path}. End it in .html, .md or .json.")
-    writing.check_writable(path)
 
 
 def findings_of(report: Report) -> Findings:

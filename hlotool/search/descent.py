@@ -2,9 +2,8 @@
 
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from hlotool import tuning
 from hlotool.errors import FallbackWarning, first_line
@@ -16,14 +15,16 @@ from hlotool.search.judges import Counting, Judge, Timing
 from hlotool.search.progress import progress
 from hlotool.tuning import Candidate, Ranking
 from hlotool.verification import memory, repeating
+from hlotool.xla import calls
+from hlotool.xla.calls import Call
 from hlotool.xla.peers import Peers
 from hlotool.xla.trial import Trial
 
 _FINAL_SHARE = 0.15  # of the budget, kept for the last race
 
 
-def tune(bench: Workbench, peers: Peers, budget: float, arguments: Sequence[Any] | None = None) -> Outcome:
-    """Without the `arguments` of a call, it runs on noise."""
+def tune(bench: Workbench, peers: Peers, budget: float, call: Call | None = None) -> Outcome:
+    """Without a `call`, it runs on noise."""
     deadline = time.monotonic() + budget * (1 - _FINAL_SHARE)
     counted, defaults = bench.choose(), bench.defaults()
     # Hosts must run the same programs in the same sequence, so all start from the first host's choice.
@@ -34,7 +35,7 @@ def tune(bench: Workbench, peers: Peers, budget: float, arguments: Sequence[Any]
         return bench.outcome(counted)
     counted = bench.original if place is None else defaults[place]
     with progress(bench.name) as say:
-        return _Search(bench, counted, _judge(bench, peers, budget, arguments), peers, deadline, say).run()
+        return _Search(bench, counted, _judge(bench, peers, budget, call), peers, deadline, say).run()
 
 
 @dataclass
@@ -113,17 +114,18 @@ class _Search:
         return all(self.peers.gather(time.monotonic() < self.deadline))
 
 
-def _judge(bench: Workbench, peers: Peers, budget: float, arguments: Sequence[Any] | None) -> Judge:
+def _judge(bench: Workbench, peers: Peers, budget: float, call: Call | None) -> Judge:
     original, main = bench.original, query.entry_function(bench.original.module)
     if not bench.defaults() or not original.target.is_attached:
         return Counting()
-    trial, obstacle = None, _obstacle(original, arguments)
+    call = call if call and calls.SEAM.works() else None
+    trial, obstacle = None, _obstacle(original, call)
     if obstacle is None:
         try:
-            if arguments is None:
+            if call is None:
                 trial = Trial.with_noise(main, original.executable, original.target)
             else:
-                trial = Trial.with_arguments(main, original.executable, arguments)
+                trial = Trial.with_inputs(main, call.inputs_of(original.executable))
         except Exception as error:
             obstacle = f"its inputs cannot be made: {first_line(error)}"
     if all(peers.gather(trial is not None)) and trial is not None:
@@ -133,11 +135,11 @@ def _judge(bench: Workbench, peers: Peers, budget: float, arguments: Sequence[An
     return Counting()
 
 
-def _obstacle(original: Candidate, arguments: Sequence[Any] | None) -> str | None:
+def _obstacle(original: Candidate, call: Call | None) -> str | None:
     if reason := repeating.obstacle(original):
         return reason
     loops = (op for body in original.hlo.computations.values() for op in body.values() if op.opcode == "while")
-    if arguments is None and any("known_trip_count" not in loop.attributes for loop in loops):
+    if call is None and any("known_trip_count" not in loop.attributes for loop in loops):
         return "a loop might never end on random inputs"
     expected_results = original.traffic.outputs * len(original.target.local_devices)
     lack = memory.shortfall(original.target, memory.of_one_call(original.executable), expected_results)

@@ -4,13 +4,12 @@ from jaxlib.mlir import ir
 
 from hlotool.ir import query
 from hlotool.tuning import Candidate
-from hlotool.xla import trial
 
 _TALKS_TO_OTHERS = ("infeed", "outfeed", "send", "recv")
 
 
 def obstacle(original: Candidate) -> str | None:
-    if trial.has_effects(original.executable) or any(map(_has_side_effect, query.nested(original.module.operation))):
+    if any(map(_has_side_effect, query.nested(original.module.operation))):
         return "running it again would repeat its side effects"
     return None if original.runs else "XLA cannot run the original, to check results against"
 

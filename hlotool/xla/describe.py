@@ -10,18 +10,18 @@ from pathlib import PurePath
 from typing import Any
 
 import jax
+import jax.extend
 import numpy as np
-from jax._src import core, mesh, sharding_impls
-from jax._src import layout as layouts
-from jax._src.lib import _jax
+from jax.experimental.layout import Layout
 
 from hlotool.errors import Unstorable, first_line
+from hlotool.xla import dispatch
 
 _DEEPEST = 60
 _MOST_VALUES = 200_000
 _BY_REPR = (
     *(type(None), type(...), bool, int, float, complex, str, bytes, range, np.dtype, PurePath),
-    *(jax.sharding.PartitionSpec, mesh.AbstractMesh, sharding_impls.UnspecifiedValue, layouts.Layout),
+    *(jax.sharding.PartitionSpec, jax.sharding.AbstractMesh, Layout),
 )
 
 
@@ -95,16 +95,17 @@ def _jax_contents(value: Any) -> Any:
             return [value.abstract_mesh, [None if device is None else device.id for device in value.devices.flat]]
         case jax.sharding.NamedSharding():
             return [value.mesh, value.spec, value.memory_kind]
-        case jax.sharding.Sharding():
-            return [repr(value), list(value._device_assignment)]
-        case core.ShapedArray():
+        case jax.extend.sharding.GSPMDSharding():
+            return [repr(value), list(value.__reduce__()[1][0])]  # the devices, in their order
+        case jax.sharding.Sharding() if len(value.device_set) == 1:
+            return [repr(value), value.device_set]
+        case jax.core.ShapedArray():
             return [repr(value), value.shape, str(value.dtype), value.weak_type, value.sharding]
-        case core.AxisEnv():
-            return [value.axis_sizes]
         case jax.tree_util.PyTreeDef():
             return [value.node_data(), value.children()]
-    if isinstance(value, _jax.PjitFunction):  # not by its attributes, which wrappers copy
-        return [value._fun, jit_options(value)]
+    if isinstance(value, dispatch.JITTED):  # not by its attributes, which wrappers copy
+        state = dispatch.state_of(value)
+        return [state[name] for name in ("fun", "static_argnums", "static_argnames", "global_cache_key")]
     if hasattr(value, "__hlotool_contents__"):
         return value.__hlotool_contents__()
     if dataclasses.is_dataclass(value):
@@ -123,11 +124,6 @@ def _sentinel_name(value: object) -> str:
     if not names:
         raise Unstorable("it holds a bare object, which cannot be compared between processes")
     return min(names)
-
-
-def jit_options(jitted: Any) -> list[Any]:
-    info = jitted._jit_info
-    return [(name, getattr(info, name)) for name in info._fields if not name.startswith("fun_")]
 
 
 def _is_pure_python(kind: type) -> bool:
@@ -159,7 +155,7 @@ def _cell_contents(cell: types.CellType) -> Any:
 
 
 def _array_contents(value: Any) -> list[Any]:
-    if isinstance(value, core.Tracer) or not getattr(value, "is_fully_addressable", True):
+    if isinstance(value, jax.core.Tracer) or not getattr(value, "is_fully_addressable", True):
         raise Unstorable("it holds an array that this process cannot read")
     is_key = isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
     data = np.asarray(jax.random.key_data(value) if is_key else value)

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.extend
+import jaxlib
 import numpy as np
-from jax._src import cache_key, compiler, lib
-from jax._src.lib import xla_client
 
+from hlotool.xla import private
+from hlotool.xla.seams import Seam
 from hlotool.xla.targets import Target
 
 _AUTOTUNE_FOLDER = "xla_gpu_per_fusion_autotune_cache_dir"
@@ -23,24 +25,29 @@ _WITHOUT_EFFECT = ("--xla_dump", "--xla_force_host_platform_device_count", "--xl
 def parts(target: Target, options: Mapping[str, Any]) -> dict[str, str]:
     devices, backend = target.devices, target.devices[0].client
     flags = [flag for flag in shlex.split(os.environ.get("XLA_FLAGS", "")) if not flag.startswith(_WITHOUT_EFFECT)]
-    defaults = hashlib.sha256()
-    cache_key._hash_serialized_compile_options(defaults, compiler.get_compile_options(1, 1, backend=backend))
     return {
         **job_parts(),
         "backend": f"{backend.platform} {backend.platform_version}",
         "XLA flags": " ".join(flags),
         "compile options": repr(sorted(options.items())),
-        "compile settings": defaults.hexdigest(),
+        "compile settings": digest_of_options(jax.extend.backend.get_compile_options(1, 1, backend=backend)),
         "device order": " ".join(f"{device.id}" for device in devices),
         "topology": f"{target.description}, {_topology(devices)}",
         "CPU features": cpu_features() if target.platform == "cpu" else "",
     }
 
 
+def digest_of_options(options: Any) -> str:
+    """Of XLA's `CompileOptions`, less those that JAX knows to have no effect."""
+    state = hashlib.sha256()
+    private.HASH_OPTIONS.get()(state, options)
+    return state.hexdigest()
+
+
 def job_parts() -> dict[str, str]:
     """What a trace can see before any devices are chosen."""
     return {
-        "JAX": f"jax {jax.__version__}, jaxlib {lib.version_str}, numpy {np.__version__}",
+        "JAX": f"jax {jax.__version__}, jaxlib {jaxlib.__version__}, numpy {np.__version__}",
         "process": f"{jax.process_index()} of {jax.process_count()}",
         "attached devices": f"{jax.device_count()} × {jax.default_backend()}",
     }
@@ -54,7 +61,7 @@ def autotune_options(folder: Path, may_add: bool) -> dict[str, str]:
 
 def _topology(devices: tuple[Any, ...]) -> str:
     try:
-        return f"{xla_client.get_topology_for_devices(list(devices)).fingerprint():x}"
+        return f"{private.TOPOLOGY.get()(list(devices)).fingerprint():x}"
     except RuntimeError:
         return ""
 
@@ -68,3 +75,11 @@ def cpu_features() -> str:
         return f"{platform.machine()} {platform.processor()} {platform.node()}"
     wanted = ("flags", "Features", "model name", "CPU part")
     return " ".join([platform.machine(), *sorted({line for line in lines if line.startswith(wanted)})])
+
+
+def _probe() -> None:
+    digest_of_options(jax.extend.backend.get_compile_options(1, 1))
+    private.TOPOLOGY.get()
+
+
+SEAM = Seam("cache keys", "Nothing is cached on disk.", _probe)

@@ -1,18 +1,31 @@
 """The Python stack around a call: which frames are the user's, and whose trace the call is part of."""
 
+import contextlib
 import inspect
+import os
 import sys
 import traceback
+from collections.abc import Callable
 from itertools import dropwhile
 from types import FrameType
+from typing import Any, TypeVar
 
 import jax
-from jax._src import pjit, source_info_util, traceback_util
+import jax.extend
 
-_EVAL_SHAPE = {inspect.unwrap(function).__code__ for function in (jax.eval_shape, pjit.jit_eval_shape)}
+from hlotool.xla import private
+from hlotool.xla.seams import Seam
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_OWN_FOLDERS = tuple(os.path.dirname(file) + os.sep for file in (jax.__file__, os.path.dirname(__file__)))
 _hidden: set[str] = set()
 
-boundary = traceback_util.api_boundary  # drops hidden frames from the traceback of what passes through it
+SEAM = Seam(
+    "tracebacks",
+    "Errors show hlotool's frames too.",
+    lambda: (private.HIDE_FILE.get()(__file__), private.API_BOUNDARY.get()(lambda: None)()),
+)
 
 
 def hide(file: str) -> None:
@@ -21,19 +34,34 @@ def hide(file: str) -> None:
     JAX then keeps its frames out of tracebacks, messages and source locations, as it does its own.
     """
     _hidden.add(file)
-    traceback_util.register_exclusion(file)
-    source_info_util.register_exclusion(file)
+    jax.extend.source_info_util.register_exclusion(file)
+    if SEAM.fault is None:
+        private.HIDE_FILE.get()(file)
+
+
+def boundary(function: _Function) -> _Function:
+    """Drops hidden frames from the traceback of what passes through the function."""
+    return function if SEAM.fault else private.API_BOUNDARY.get()(function)
 
 
 def loses_rewrites() -> bool:
     """For a call under a trace: whether that trace is neither hlotool's nor only after shapes."""
+    after_shapes = {
+        getattr(inspect.unwrap(each), "__code__", None) for each in (jax.eval_shape, jax.jit(id).eval_shape)
+    }
     outer = dropwhile(lambda frame: frame.f_code.co_filename in _hidden, _stack())  # past this call's own
-    return not any(frame.f_code.co_filename in _hidden or frame.f_code in _EVAL_SHAPE for frame in outer)
+    return not any(frame.f_code.co_filename in _hidden or frame.f_code in after_shapes for frame in outer)
 
 
 def users_stacklevel() -> int:
     """What the caller passes to `warnings.warn` to name the user's nearest line."""
-    return next((level for level, frame in enumerate(_stack(), 1) if _is_users(frame.f_code.co_filename)), 1)
+    return next((level for level, frame in enumerate(_stack(), 1) if _is_users(frame)), 1)
+
+
+def users_line() -> str:
+    """The nearest `file:line` outside installed packages, else the nearest outside JAX, or nothing."""
+    found = [f"{frame.f_code.co_filename}:{frame.f_lineno}" for frame in _stack() if _is_users(frame)]
+    return next((line for line in found if "-packages" not in line), found[0] if found else "")
 
 
 def _stack() -> list[FrameType]:
@@ -41,5 +69,6 @@ def _stack() -> list[FrameType]:
     return [frame for frame, _ in traceback.walk_stack(sys._getframe(2))]
 
 
-def _is_users(file: str) -> bool:
-    return source_info_util.is_user_filename(file) and traceback_util.include_filename(file)
+def _is_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return not file.startswith(_OWN_FOLDERS) and file != contextlib.__file__

@@ -1,13 +1,13 @@
 """GPUs that XLA can compile for with none attached."""
 
-import importlib.metadata
-import importlib.util
 from dataclasses import dataclass
 from typing import Any
 
+import jaxlib
 from jax.experimental import topologies
 
 from hlotool.errors import HlotoolError, first_line
+from hlotool.xla import plugin
 
 
 @dataclass(frozen=True)
@@ -58,18 +58,14 @@ GPUS = {
 
 
 def has_cuda_plugin() -> bool:
-    return any(importlib.util.find_spec(f"jax_cuda{version}_plugin") for version in (12, 13))
+    return bool(plugin.installed())
 
 
 def require_cuda_plugin(target: str) -> None:
-    if not has_cuda_plugin():
-        version = importlib.metadata.version("jaxlib")
-        command = (
-            f'pip install "jax[cuda12]=={version}"'
-            if target == "gpu"
-            else f"pip install jax-cuda12-plugin=={version} jax-cuda12-pjrt=={version} nvidia-cuda-nvcc-cu12"
-        )
-        raise HlotoolError(f"target {target} needs JAX's CUDA plugin. Install it with:\n  {command}")
+    fault = plugin.mismatch(jaxlib.__version__) if has_cuda_plugin() else "it is not installed"
+    if fault:
+        command = plugin.install_command(runs_on_gpu=target == "gpu")
+        raise HlotoolError(f"target {target} needs JAX's CUDA plugin, and {fault}. Run:\n  {command}")
 
 
 def compile_only_devices(target: str, count: int) -> list[Any]:

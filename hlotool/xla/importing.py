@@ -3,12 +3,22 @@
 import re
 from typing import Any
 
-from jaxlib import _jax, xla_client
+import jax.extend
 
-from hlotool.xla import spelling, wire
+from hlotool.xla import private, spelling, wire
+from hlotool.xla.seams import Seam
 
 MODULE, COMPUTATIONS = 1, 3  # fields of HloProto and of HloModuleProto
 _COMPILED = re.compile(r"is_scheduled=true| fusion\(|^ENTRY %?[\w.\-]*_spmd\b", re.MULTILINE)
+
+SEAM = Seam(
+    "reading HLO", "Commands read StableHLO, but no unoptimized HLO and no HLO protos.", private.HLO_BINDINGS.get
+)
+
+
+def _bindings() -> Any:
+    SEAM.require()
+    return private.HLO_BINDINGS.get()
 
 
 def module_proto(data: bytes) -> Any:
@@ -17,15 +27,15 @@ def module_proto(data: bytes) -> Any:
         for _ in range(3):
             fields = list(wire.split(data))
             if re.fullmatch(rb"[ -~]*", fields[0].payload) and any(f.number == COMPUTATIONS for f in fields):
-                return xla_client.hlo.HloModule.from_serialized_hlo_module_proto(data)
+                return _bindings().HloModule.from_serialized_hlo_module_proto(data)
             data = next((f.payload for f in reversed(fields) if f.number == MODULE), b"")
-    except (IndexError, KeyError, RuntimeError):
+    except (IndexError, RuntimeError):
         pass
     raise ValueError("it is truncated, from another version of XLA, or some other protobuf message")
 
 
 def text_of(module: Any, with_constants: bool = False) -> str:
-    options = xla_client.hlo.HloPrintOptions()
+    options = _bindings().HloPrintOptions()
     options.print_large_constants = with_constants
     return module.to_string(options)
 
@@ -47,5 +57,5 @@ def to_stablehlo(text: str, module: Any | None) -> bytes:
         listed = spelling.with_listed_groups(text if module is None else text_of(module, with_constants=True))
         if "replica_groups=mesh" in listed:
             raise ValueError("its replica groups are spelled in an unknown way")
-        module = xla_client.hlo.hlo_module_from_text(listed)
-    return _jax.mlir.hlo_to_stablehlo(module.as_serialized_hlo_module_proto())
+        module = _bindings().hlo_module_from_text(listed)
+    return jax.extend.mlir.hlo_to_stablehlo(module.as_serialized_hlo_module_proto())

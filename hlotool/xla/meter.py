@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from jax._src import compiler
+from hlotool.xla import compiler, private
 
 
 @contextmanager
 def compilations() -> Iterator[list[float]]:
     """Yields a list that gains the seconds of each compilation in this process."""
     seconds: list[float] = []
-    unmetered = compiler.backend_compile_and_load
+    compiler.SEAM.require()
+    unmetered = private.COMPILE_UNCACHED.get()
 
     def metered(*args: Any, **kwargs: Any) -> Any:
         start = time.perf_counter()
@@ -21,8 +22,8 @@ def compilations() -> Iterator[list[float]]:
         finally:
             seconds.append(time.perf_counter() - start)
 
-    compiler.backend_compile_and_load = metered
+    private.COMPILE_UNCACHED.replace(metered)
     try:
         yield seconds
     finally:
-        compiler.backend_compile_and_load = unmetered
+        private.COMPILE_UNCACHED.replace(unmetered)

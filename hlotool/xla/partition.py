@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import jax.extend
 import numpy as np
-from jaxlib import _jax, xla_client
 from jaxlib.mlir import ir
 
 from hlotool.errors import Declined
-from hlotool.xla import hlo, replica_groups, wire
+from hlotool.xla import compiler, hlo, replica_groups, wire
 from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.executable import hlo_sharding
 from hlotool.xla.importing import COMPUTATIONS, MODULE
 from hlotool.xla.replica_groups import Rows
 from hlotool.xla.targets import Target
@@ -48,6 +49,8 @@ class Partitioned:
 
 def partition(module: ir.Module, target: Target, options: Mapping[str, Any]) -> Partitioned:
     """Calls XLA directly, because a hit in JAX's compilation cache would dump nothing."""
+    if not compiler.SEAM.works():
+        raise Declined(f"jax {jax.__version__} does not give hlotool the partitioned program")
     with tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
         dumping = {
             "xla_dump_to": folder,
@@ -70,7 +73,7 @@ def partition(module: ir.Module, target: Target, options: Mapping[str, Any]) -> 
     listed = _with_listed_groups(wire.first(proto, MODULE), groups)
     count = len(target.devices)
     return Partitioned(
-        ir.Module.parse(_jax.mlir.hlo_to_stablehlo(listed), module.context),
+        ir.Module.parse(jax.extend.mlir.hlo_to_stablehlo(listed), module.context),
         kinds,
         tuple(_tiling(sharding, count) for sharding in executable.get_parameter_shardings() or ()),
         tuple(_tiling(sharding, count) for sharding in executable.get_output_shardings() or ()),
@@ -123,7 +126,7 @@ def _with_listed_groups(module: bytes, groups: dict[tuple[str, str], Rows]) -> b
 
 
 def _tiling(proto: Any, devices: int) -> Tiling:
-    sharding = xla_client.HloSharding.from_proto(proto)
+    sharding = hlo_sharding(proto)
     if sharding.is_replicated():
         return Tiling(np.zeros((devices, 0), int), str(sharding))
     if not sharding.is_tiled() or sharding.subgroup_types():

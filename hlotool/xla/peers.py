@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-from jax._src import distributed
 
 from hlotool.errors import HlotoolError
+from hlotool.xla import private
+from hlotool.xla.seams import Seam
 from hlotool.xla.targets import Target
 
 _PATIENCE_SECONDS = 1800
@@ -26,7 +27,7 @@ class Peers:
     @staticmethod
     def of(target: Target, topic: str) -> "Peers":
         processes = tuple(sorted({device.process_index for device in target.devices}))
-        in_job = distributed.global_state.client is not None and target.is_attached
+        in_job = target.spans_hosts and target.is_attached and _client() is not None
         ids = "-".join(map(str, processes))
         return Peers(f"hlotool/{topic}/{ids}", processes if in_job else (0,))
 
@@ -69,18 +70,30 @@ class Peers:
 
     def _write(self, name: str, value: Any) -> None:
         try:
-            distributed.global_state.client.key_value_set(f"{self.topic}/{name}", json.dumps(value))
+            _client().key_value_set(f"{self.topic}/{name}", json.dumps(value))
         except RuntimeError as error:
             if "ALREADY_EXISTS" not in str(error):
                 raise
 
     def _read(self, name: str) -> Any:
         try:
-            return json.loads(distributed.global_state.client.key_value_try_get(f"{self.topic}/{name}"))
+            return json.loads(_client().key_value_try_get(f"{self.topic}/{name}"))
         except RuntimeError as error:
             if "NOT_FOUND" not in str(error):
                 raise
             return None
+
+
+def _client() -> Any:
+    return private.JOB_STATE.get().client
+
+
+def _probe() -> None:
+    if (client := _client()) is not None:
+        _ = client.key_value_set, client.key_value_try_get
+
+
+SEAM = Seam("agreeing between hosts", "Programs that span hosts run as under jax.jit.", _probe)
 
 
 def _wait(is_done: Any) -> None:

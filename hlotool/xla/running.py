@@ -5,15 +5,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src.sharding_impls import GSPMDSharding
+from jax.extend.sharding import GSPMDSharding
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxlib import xla_client
 
-from hlotool.xla.compiler import ModuleCompiler, ModuleExecutable
+from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.executable import Executable
 
 
 def run(
-    executable: ModuleExecutable,
+    executable: Executable,
     compiler: ModuleCompiler,
     arguments: Sequence[np.ndarray],
     result_shapes: Sequence[tuple[int, ...]],
@@ -43,6 +43,6 @@ def _windows(compiler: ModuleCompiler, shardings: Any, index: int, shape: tuple[
     if len(partitions) == 1 or not shardings:
         tiles = [()] * len(partitions)
     else:
-        places = GSPMDSharding(partitions, xla_client.HloSharding.from_proto(shardings[index]))
+        places = GSPMDSharding(partitions, shardings[index])
         tiles = [places.devices_indices_map(shape)[device] for device in partitions]
     return [(replica, *tile) for replica in range(compiler.replicas) for tile in tiles]

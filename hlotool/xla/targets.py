@@ -32,6 +32,10 @@ class Target:
         return self.devices[0] in attached(self.platform)
 
     @property
+    def spans_hosts(self) -> bool:
+        return len({device.process_index for device in self.devices}) > 1
+
+    @property
     def local_devices(self) -> list[Any]:
         return [device for device in self.devices if device.process_index == device.client.process_index()]
 
@@ -46,7 +50,7 @@ class Target:
         Hosts may differ in cache, and would deadlock on different plans. Each small exchange between
         them would also pay the network's latency.
         """
-        if self.platform != "cpu" or len({device.process_index for device in self.devices}) > 1:
+        if self.platform != "cpu" or self.spans_hosts:
             return None
         own = cores() // len(self.devices)
         # A device with several cores forks and joins in every kernel, which takes larger tiles to pay for.

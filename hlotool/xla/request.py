@@ -1,0 +1,71 @@
+"""One compilation that JAX has asked for. It compiles the module's rewrites as JAX would compile the module."""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from hlotool.xla import frames
+from hlotool.xla.executable import Executable, interface_of
+from hlotool.xla.targets import Target
+
+if TYPE_CHECKING:
+    from jaxlib.mlir import ir
+
+frames.hide(__file__)
+
+
+@dataclass(frozen=True)
+class Request:
+    """A `Compiler`. It goes through JAX's persistent cache, which keys each candidate by its own module."""
+
+    _compile: Callable[..., Any]
+    _bound: inspect.BoundArguments
+
+    @property
+    def module(self) -> "ir.Module":
+        return self._bound.arguments["computation"]
+
+    @property
+    def target(self) -> Target:
+        return Target(tuple(self._bound.arguments["executable_devices"]))
+
+    @property
+    def compile_options(self) -> Any:
+        """XLA's `CompileOptions`. JAX shares them, so change only a copy."""
+        return self._bound.arguments["compile_options"]
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return dict(self.compile_options.env_option_overrides)
+
+    @property
+    def calls_python(self) -> bool:
+        return bool(self._bound.arguments["host_callbacks"])
+
+    def as_written(self) -> Any:
+        """XLA's executable, as if hlotool were not there."""
+        return self._compile(*self._bound.args, **self._bound.kwargs)
+
+    def compile(self, module: "ir.Module") -> Executable:
+        return Executable(self._with(computation=module, compile_options=self._own_options()).as_written())
+
+    def with_options(self, options: Mapping[str, Any]) -> "Request":
+        return self._with(compile_options=self._own_options({**self.options, **options}))
+
+    def without_option(self, name: str) -> "Request":
+        others = {other: value for other, value in self.options.items() if other != name}
+        return self._with(compile_options=self._own_options(others))
+
+    def interface(self, executable: Executable) -> object:
+        return interface_of(executable.xla)
+
+    def _own_options(self, overrides: Mapping[str, Any] | None = None) -> Any:
+        options = copy.deepcopy(self.compile_options)
+        options.env_option_overrides = sorted((self.options if overrides is None else overrides).items())
+        return options
+
+    def _with(self, **changes: Any) -> "Request":
+        arguments: Any = {**self._bound.arguments, **changes}
+        return Request(self._compile, inspect.BoundArguments(self._bound.signature, arguments))
