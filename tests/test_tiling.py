@@ -132,3 +132,19 @@ def test_a_scan_over_transforms_does_not_tile_its_stacked_output(small_cache):
     outcome = optimized(function, x)
     assert outcome.chosen.log.has("tiling") and outcome.chosen.traffic.scratch <= outcome.original.traffic.scratch
     assert_close(outcome.chosen.executable(x), outcome.original.executable(x))
+
+
+@pytest.mark.parametrize(("is_split", "outputs"), [(True, ["complex<f32>"]), (False, ["f32"] * 3)])
+def test_a_chain_that_goes_on_past_a_fence_stays_outside_the_loop(is_split, outputs):
+    """So does the forward pass of a gradient, whose residuals come after the sum of its loss."""
+
+    def program(x):
+        z = stage(x)
+        parts = [jnp.tanh(z.real), jnp.tanh(z.imag), jnp.abs(z)]
+        if is_split:
+            total = lax.psum(sum(parts).sum(), "z")
+            parts = [part * total for part in parts]
+        return parts
+
+    (loop,) = check_per_device(program, (30, 10, 18), using=PLAN, tolerance=1e-3).nodes(Kind.WHILE)
+    assert [result.element for result in loop.result_types[1 + loop.detail.reads :]] == outputs

@@ -84,6 +84,7 @@ class RunFinder:
         self._leave_trailing_moves(members)
         if seed not in members:
             return None
+        self._leave_split_chains(members)
         outputs = tuple(node for node in members if any(user not in members for user in self._users[node]))
         self._add_upstream(members, seed)
         ordered = {node: members[node] for node in sorted(members, key=self._position.__getitem__)}
@@ -137,6 +138,24 @@ class RunFinder:
             trailing = node.kind in _MOVES and node in feeds_outer_fft and node not in feeds_inner_fft
             if trailing or left.intersection(node.operands):
                 left.add(node)
+                del members[node]
+
+    def _leave_split_chains(self, members: dict[Node, Digit]) -> None:
+        """A pointwise chain can go on outside the run, past a fence or a sum. Every value that it needs there is
+        stored whole, where XLA would fuse it. If those outweigh the chain's inputs, all of the chain stays outside.
+        """
+        tail: set[Node] = set()
+        for node in reversed(members):
+            inner_users = (user for user in self._users[node] if user in members)
+            if (node.kind is Kind.POINTWISE or node.is_view) and tail.issuperset(inner_users):
+                tail.add(node)
+
+        def goes_on(node: Node) -> bool:
+            return any(user and user not in members and user.kind is Kind.POINTWISE for user in self._users[node])
+
+        inputs = {operand for node in tail for operand in node.operands if operand in members and operand not in tail}
+        if sum(node.type.bytes for node in tail if goes_on(node)) > sum(node.type.bytes for node in inputs):
+            for node in tail:
                 del members[node]
 
     def _reaches_fft(self, node: Node) -> bool:
