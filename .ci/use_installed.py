@@ -1,4 +1,4 @@
-"""Uses an installed hlotool in an empty folder: the decorator, and then `hlotool optimize` with a report."""
+"""Uses an installed hlotool in an empty folder: the decorator, then `hlotool optimize` and `hlotool run` with reports."""
 
 import importlib
 import pkgutil
@@ -41,6 +41,10 @@ subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 assert "stablehlo.all_to_all" in Path("model.mlir").read_text()
 assert "stablehlo.all_to_all" not in Path("model.opt.mlir").read_text()
 assert "Rewritten for 2 × cpu" in Path("report.html").read_text(encoding="utf-8")
+
+Path("script.py").write_text("import jax.numpy as j\nj.fft.ifft(j.ones((600, 500), 'complex64'))")
+subprocess.run([command[0], "run", "--report", "run.html", "script.py"], check=True)
+assert "c64[600,500]" in Path("run.html").read_text(encoding="utf-8")
 
 # This finds a dependency that only the extras bring.
 for module in pkgutil.walk_packages(hlotool.__path__, "hlotool."):

@@ -7,9 +7,10 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 import pytest
+from cli_support import hlotool_cli  # noqa: F401
 from typer.testing import CliRunner
 
-from hlotool.bench import arrays, builds, catalog, cost, timing
+from hlotool.bench import arrays, builds, catalog, cost, small_script, timing
 from hlotool.bench.progress import Progress
 from hlotool.cli import app
 from hlotool.errors import HlotoolError
@@ -177,3 +178,10 @@ def test_calls_and_warm_starts():
     assert {"one array", "tree of 500 arrays"} <= rows.keys()
     for start in ("jax.jit, persistent cache", "hlotool.jit", "hlotool.jit, version="):
         assert rows[start].endswith("| 0 |")  # a warm start compiles nothing
+
+
+def test_small_programs(monkeypatch, hlotool_cli):
+    monkeypatch.setattr(small_script, "PROGRAMS", 2)
+    rows = hlotool_cli("bench", "small_programs", "--runs", 1, "--format", "json").json["overheads"]["small_programs"]
+    assert [row["name"] for row in rows] == ["python", "hlotool run", "hlotool run --report"]
+    assert {row["counted"]["programs"] for row in rows} == {2}

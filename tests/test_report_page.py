@@ -7,7 +7,9 @@ import pytest
 from cli_support import function_text
 from jaxlib.mlir import ir
 from test_reports import report_of
+from test_run import three_programs
 
+import hlotool
 from hlotool.report import making
 from hlotool.rewrite.log import Event
 from hlotool.xla.compiler import new_context
@@ -117,3 +119,13 @@ def test_a_notebook_shows_it_in_a_frame_of_its_own(open_page):
     page = open_page(f"<!doctype html><meta charset=utf-8><p>cell</p>{report_of()._repr_html_()}")
     assert "all_to_all" in page.frame_locator("iframe").locator("#stablehlo .rows").inner_text()
     assert page.locator("table").count() == 0
+
+
+def test_the_page_of_a_run_lists_each_program_and_holds_the_diffs(open_page, tmp_path):
+    with hlotool.enable(report=tmp_path / "run.html"):
+        three_programs()
+    page = open_page((tmp_path / "run.html").read_text())
+    assert page.locator("#programs tbody tr").count() == 3 and page.locator("main b").count() == 0
+    page.locator("#programs a").first.click()
+    page.locator("#program-1 summary").click()
+    assert "fft" in page.frame_locator("#program-1 iframe").locator("#hlo .rows").inner_text()

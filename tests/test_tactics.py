@@ -1,5 +1,3 @@
-import json
-import socket
 import tomllib
 
 import jax
@@ -335,15 +333,12 @@ def test_xlas_autotuning_is_saved_and_replayed_on_a_gpu(path, gpu):
 
 
 HOST = """
-    port, process = sys.argv[1], int(sys.argv[2])
-    jax.distributed.initialize(f"127.0.0.1:{port}", 2, process, coordinator_bind_address=f"127.0.0.1:{port}")
     import gc
     from hlotool import tuning
     if process == 1:  # left alone, this host would keep the original, and deadlock against the other's exchanges
         tuning.why_it_loses = lambda *candidates: "this host disagrees"
-    mesh = Mesh(np.array(jax.devices()), ("z",))
     data = np.random.default_rng(0).random((8, 12, 16)).astype("F")
-    x = jax.make_array_from_callback(data.shape, NamedSharding(mesh, P("z")), lambda index: data[index])
+    x = jax.make_array_from_callback(data.shape, rows, lambda index: data[index])
     traces, texts, known = [], [], []
 
     def transform(x):
@@ -363,19 +358,10 @@ HOST = """
 
 
 def test_two_hosts_use_one_plan_and_start_warm(tmp_path):
-    script = processes.write_script(tmp_path / "host.py", HOST)
+    script = processes.write_host_script(tmp_path / "host.py", HOST)
 
     def job(*caches):
-        with socket.socket() as free:
-            free.bind(("127.0.0.1", 0))
-            port = free.getsockname()[1]
-        options = {"JAX_NUM_CPU_DEVICES": "2", "JAX_CPU_COLLECTIVES_IMPLEMENTATION": "gloo"}
-        hosts = [processes.start(script, port, n, cache=tmp_path / name, **options) for n, name in enumerate(caches)]
-        try:
-            first, second = (json.loads(processes.finish(host)) for host in hosts)
-        finally:
-            for host in hosts:
-                host.kill()
+        first, second = processes.job(script, [tmp_path / name for name in caches])
         assert first["exchanges"] == second["exchanges"]
         return [bool(first["work"]), bool(second["work"])]
 

@@ -16,7 +16,7 @@ from hlotool.bench.results import Row
 from hlotool.bench.settings import Settings
 from hlotool.errors import HlotoolError
 
-_ROUNDS = 5
+_ROUNDS = 3
 _PLAIN = "python"
 
 
@@ -34,10 +34,10 @@ def measure(machine: Machine, settings: Settings, progress: Progress) -> list[Ro
             "hlotool run": ["-m", "hlotool", "run"],
             "hlotool run --report": ["-m", "hlotool", "run", "--report", os.path.join(folder, "report.html")],
         }
-        samplers = {name: partial(_run, words, machine.platform, folder) for name, words in launchers.items()}
-        if sys.dont_write_bytecode:
-            progress.step("writing bytecode")
-            samplers["hlotool run --report"]()
+        samplers = {
+            name: partial(_run, words, machine.platform, folder, small_script.PROGRAMS)
+            for name, words in launchers.items()
+        }
         samples = timing.interleaved(samplers, settings.runs or _ROUNDS, progress)
     if len({run.total for runs in samples.values() for run in runs}) > 1:
         raise HlotoolError("results differ from jax.jit's in: small_programs")
@@ -52,7 +52,7 @@ def measure(machine: Machine, settings: Settings, progress: Progress) -> list[Ro
     ]
 
 
-def _run(launcher: list[str], platform: str, folder: str) -> _Run:
+def _run(launcher: list[str], platform: str, folder: str, programs: int) -> _Run:
     environment = {
         **os.environ,
         "HLOTOOL_DISABLE": "0",
@@ -61,9 +61,7 @@ def _run(launcher: list[str], platform: str, folder: str) -> _Run:
         "PYTHONSAFEPATH": "1",  # the script's neighbours have names such as `peer` and `results`
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
-    if sys.dont_write_bytecode:  # an installed package has bytecode, and does not compile its sources at each start
-        environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": os.path.join(folder, "bytecode")}
-    command = [sys.executable, *launcher, small_script.__file__, platform, str(small_script.PROGRAMS)]
+    command = [sys.executable, *launcher, small_script.__file__, platform, str(programs)]
     start = time.perf_counter()
     process = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if process.returncode:

@@ -10,14 +10,13 @@ def doctor() -> None:
     """
     common.configure_jax(None)
     from hlotool import diagnosis
-    from hlotool.report.tables import printable
 
     faults = 0
     for title, checks in diagnosis.sections():
         print(title)
         for check in checks:
             faults += check.status == diagnosis.BROKEN
-            print(f"  {check.status:8}{printable(check.text)}")
+            print(f"  {check.status:8}{check.text}")
             if check.remedy:
                 print(f"  {'':8}{check.remedy}")
     if faults:

@@ -79,7 +79,7 @@ def _result(entry: Entry) -> str:
 
 def _explained(entries: Sequence[Entry]) -> Iterator[tuple[int, Entry, list[Table], list[Table]]]:
     """Those of which there is more to say than their row: their figures, and their remarks."""
-    for number, entry in enumerate(entries, 1):
+    for number, entry in sorted(enumerate(entries, 1), key=lambda pair: pair[1].status != "rewritten"):
         if entry.findings and (remarks := tables.remarks(entry.findings, entry.details.savings)):
             yield number, entry, tables.figures(entry.findings) if entry.status == "rewritten" else [], remarks
 

@@ -1,9 +1,12 @@
 """What a report says, as plain data. Every format is made from this."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from hlotool.diff.rows import Diff
-from hlotool.report.counting import Counts
+
+if TYPE_CHECKING:  # the report of a run may be written at exit, when JAX can no longer be imported
+    from hlotool.report.counting import Counts
 
 COUNTED, TIMED = "counted", "timed"
 
@@ -93,7 +96,7 @@ class Findings:
     tactics: list[Tactics] = field(default_factory=list)
 
 
-def figures_of(before: Counts | None, after: Counts | None) -> list[Figure]:
+def figures_of(before: "Counts | None", after: "Counts | None") -> list[Figure]:
     sides = (before, after)
 
     def figure(key: str, label: str, unit: str) -> Figure:

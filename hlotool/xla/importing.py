@@ -12,7 +12,9 @@ MODULE, COMPUTATIONS = 1, 3  # fields of HloProto and of HloModuleProto
 _COMPILED = re.compile(r"is_scheduled=true| fusion\(|^ENTRY %?[\w.\-]*_spmd\b", re.MULTILINE)
 
 SEAM = Seam(
-    "reading HLO", "Commands read StableHLO, but no unoptimized HLO and no HLO protos.", private.HLO_BINDINGS.get
+    "reading HLO",
+    "Commands read StableHLO, but no unoptimized HLO and no HLO protos.",
+    lambda: private.HLO_BINDINGS.get(),
 )
 
 
