@@ -1,4 +1,4 @@
-"""Uses an installed hlotool in an empty folder: the decorator, then `hlotool optimize` and `hlotool run` with reports."""
+"""Uses an installed hlotool in an empty folder: the decorator, then `optimize` and `run` with reports."""
 
 import importlib
 import pkgutil
