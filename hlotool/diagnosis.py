@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import metadata
+from unittest import mock
 
 import hlotool
 from hlotool.cache.store import Store
@@ -21,6 +22,8 @@ FINE, NOTE, BROKEN = "ok", "note", "BROKEN"
 OLDEST_JAX, NEWEST_JAX = "0.10.2", "0.12.2"  # that the tests have passed on
 
 _WITH_SEAMS = ("hook", "dispatch", "calls", "compiler", "environment", "peers", "serialization", "frames", "importing")
+
+_traces: list[int] = []  # a global, because a closure is part of the key of a warm start
 
 
 @dataclass(frozen=True)
@@ -115,20 +118,26 @@ def _trial() -> Iterator[Check]:
     import jax.numpy as jnp
     import numpy as np
 
+    from hlotool.xla import dispatch
+
     def by_axis(x: jnp.ndarray) -> jnp.ndarray:
+        _traces.append(1)
         return jnp.fft.ifft(jnp.fft.ifft(x, axis=0), axis=1)
 
-    if is_set("HLOTOOL_DISABLE"):
-        yield Check(NOTE, "skipped")
+    if is_set("HLOTOOL_DISABLE") or dispatch.debugging_mode():
+        yield Check(NOTE, f"skipped, because {dispatch.debugging_mode() or 'HLOTOOL_DISABLE'} is set")
         return
-    os.environ["HLOTOOL_STRICT"] = "1"
     x = np.random.default_rng(0).random((600, 500)).astype("complex64")
-    with tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
+    _traces.clear()
+    strictly = mock.patch.dict(os.environ, HLOTOOL_STRICT="1", HLOTOOL_CACHE="1", HLOTOOL_CHECK_VERSION="0")
+    with strictly, tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
         for _ in range(2):  # the second is a warm start
             function = hlotool.jit(by_axis, cache_dir=folder, version="1")
             np.testing.assert_allclose(function(x), np.fft.ifft2(x), atol=1e-5)
+        is_warm = len(_traces) == 1
         ffts = hlotool.counts(function.lower(x).compile()).ffts
     yield Check(FINE if ffts == 1 else BROKEN, f"two FFTs were compiled as {ffts}, and gave NumPy's result")
+    yield Check(FINE, "a second start needed no trace") if is_warm else Check(BROKEN, "version= gave no warm start")
 
 
 def _cache() -> Iterator[Check]:

@@ -2,8 +2,10 @@
 
 import atexit
 import functools
+import itertools
 import os
 import threading
+from pathlib import Path
 from typing import Any
 
 from hlotool import fallback, imports
@@ -11,6 +13,7 @@ from hlotool.report import formats, journal
 from hlotool.settings import DEFAULT_BUDGET, Settings, absolute, is_set
 
 _active: list["Enabled"] = []  # the last one decides
+_reports = itertools.count()
 _lock = threading.RLock()
 
 
@@ -43,17 +46,16 @@ def enable(
 
 
 def enable_for_run(fields: dict[str, Any], report: str | None, is_child: bool) -> None:
-    """In each process of `hlotool run`. One that the script started gets its own report, if it compiles anything."""
+    """In each process of `hlotool run`."""
     settings = Settings(**{**fields, **{name: absolute(fields[name]) for name in ("tactics", "cache_dir")}})
-    path = absolute(report)
-    if path and is_child:
-        path = path.with_stem(f"{path.stem}.{os.getpid()}")
-    Enabled(settings, journal.Journal(path, is_wanted_empty=not is_child) if path else None)
+    Enabled(settings, journal.Journal(Path(report), is_child) if report else None)
 
 
 class Enabled:
     def __init__(self, settings: Settings, report: journal.Journal | None) -> None:
         self.settings, self._journal = settings, report
+        # A report lists what is compiled, so JAX must not remember the programs of an earlier block.
+        self.key = f"{settings} {next(_reports) if report else ''}"
         if self._journal:
             atexit.register(self._journal.close)
         if not is_set("HLOTOOL_DISABLE"):
@@ -93,9 +95,9 @@ def _apply() -> None:
         fallback.tell(fallback.reason_for("starting", error), error)
         return
     with _lock:
-        settings = _active[-1].settings if _active else None
+        settings, key = (_active[-1].settings, _active[-1].key) if _active else (None, "")
         hook.set_default(functools.partial(serving.for_process, settings) if settings else None)
-        context.set_global(signature.OwnContext(settings or ""))
+        context.set_global(signature.OwnContext(key))
 
 
 @functools.cache

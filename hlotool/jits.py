@@ -29,6 +29,7 @@ class Jits:
         self.named = jax.jit(fun, **jit_options)  # it is never called, and JAX checks the arguments
         # JAX keeps an executable for as long as its function lives, and `fun` may outlive this object.
         self._jit = functools.partial(_jit, dispatch.Alias.of(fun), jit_options)
+        self._tickets: list[hook.Ticket] = []
         self.plain = self._jit({})
         self.called = self._ticketed()
         # A call must still be verified after `lower().compile()`, so it cannot take that executable.
@@ -60,7 +61,8 @@ class Jits:
             self._versioned.cache_clear()
 
     def _ticketed(self) -> Any:
-        return self._jit(hook.Ticket.to(functools.partial(_build, self.settings, id(self._jit))).option)
+        self._tickets.append(ticket := hook.Ticket.to(functools.partial(_build, self.settings, id(self._jit))))
+        return self._jit(ticket.option)
 
     def _by_jax(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any, bool]:
         ticketed, plain = self._misses

@@ -6,7 +6,7 @@ The rewrites are slow to import, so that waits for the first program that needs 
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -39,6 +39,9 @@ def for_function(settings: Settings, request: Request, call: Call | None) -> Any
 
 
 def for_process(settings: Settings, request: Request) -> Any:
+    if settings.tactics and request.target.platform == "cpu" and jax.default_backend() != "cpu":
+        settings = replace(settings, tactics=None, strict_tactics=False)  # a file is for one kind of device
+
     def why_untried() -> str | None:
         if mode := dispatch.debugging_mode():
             return f"{mode} is on"

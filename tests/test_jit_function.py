@@ -41,6 +41,20 @@ def test_methods(rewrites):
     assert list(inspect.signature(Solver().step).parameters) == ["x"]
 
 
+def test_a_bound_method_of_a_wrapped_function_has_its_arguments_in_their_places():
+    def logged(function):
+        return functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+
+    class Model:
+        @logged
+        def apply(self, state, x, n):
+            return state + x * len(range(n))
+
+    state, x = jnp.ones(4), jnp.ones(4)
+    assert hlotool.jit(Model().apply, donate_argnames="state", static_argnames="n")(state, x, 3)[0] == 4
+    assert state.is_deleted() and not x.is_deleted()
+
+
 def test_it_has_the_names_and_attributes_of_the_function():
     def tagged(x: int, scale=2): ...
 

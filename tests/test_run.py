@@ -60,7 +60,7 @@ def test_a_script_ends_as_under_python(ending, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "words", [["-m", "package"], ["-m", "missing"], ["package"], ["missing.py"], ["-c", "print(1)"]]
+    "words", [["-m", "package"], ["-mpackage"], ["-m", "missing"], ["package"], ["missing.py"], ["-c", "print(1)"]]
 )
 def test_modules_folders_and_mistakes_are_as_under_python(words, tmp_path):
     write(tmp_path / "package" / "__main__.py", CURIOUS)
@@ -166,6 +166,20 @@ def test_a_report_says_what_became_of_each_program_and_the_same_from_the_cache(t
     assert first[0]["report"]["fired"][0]["subject"] == "merge FFTs"
     assert first[0]["report"]["figures"]["ffts"] == {"before": 2, "after": 1, "unit": "count", "basis": "counted"}
     assert "no rewrite applies" in first[1]["verdict"] and "less than 256 KiB" in first[2]["verdict"]
+
+
+def test_each_report_lists_a_function_that_ran_under_an_earlier_one(tmp_path):
+    for name in ("first.json", "second.json"):
+        with hlotool.enable(report=tmp_path / name):
+            jnp.tanh(X)
+        assert len(json.loads((tmp_path / name).read_text())["programs"]) == 1
+
+
+def test_a_forked_worker_leaves_a_report(tmp_path):
+    script = "import os\nif os.fork() == 0:\n import jax\n jax.numpy.tanh(1.0)\n os._exit(0)\nos.wait()"
+    assert python(*RUN, "--report", "out.md", "-c", script, folder=tmp_path)[0] == 0
+    (of_worker,) = tmp_path.glob("out.*.md")
+    assert "tanh" in of_worker.read_text() and "tanh" not in (tmp_path / "out.md").read_text()
 
 
 def test_a_report_as_markdown(tmp_path):

@@ -62,15 +62,21 @@ def move(monkeypatch, name):
     monkeypatch.setattr(private, name, replace(getattr(private, name), name="moved"))
 
 
+def along_rows(x):
+    return jnp.fft.fft(x, axis=0)
+
+
+def cube():
+    return placed(noise((48, 18, 30)), grid(3, 1))
+
+
 def use_everything():
-    """Each part twice, so that the second finds what the first stored."""
-    cube = placed(noise((24, 18, 30)), grid())
-    for _ in range(2):
-        for options in ({"version": "1"}, {"verify": True}):
-            function = hlotool.jit(work, **options)
-            assert_close([function(X), function(X), function.lower(X).compile()(X)], [np.fft.ifft2(X)] * 3)
-        with hlotool.enable():
-            assert_close(jax.jit(lambda x: jnp.fft.fftn(x))(cube), np.fft.fftn(cube))
+    """The second function starts warm."""
+    for options in ({"version": "1"}, {"version": "1"}, {"verify": True}):
+        function = hlotool.jit(work, **options)
+        assert_close([function(X), function(X), function.lower(X).compile()(X)], [np.fft.ifft2(X)] * 3)
+    with hlotool.enable():
+        assert_close(jax.jit(functools.partial(along_rows))(cube()), np.fft.fft(cube(), axis=0))
 
 
 def caught_by(action):
@@ -100,18 +106,27 @@ def test_intact_seams_say_nothing():
     assert caught_by(use_everything) == []
 
 
+def test_probes_do_not_see_the_callers_modes_and_meshes():
+    abstract = jax.sharding.AbstractMesh((2,), ("x",), (jax.sharding.AxisType.Explicit,))
+    with jax.disable_jit(), jax.no_tracing(), jax.debug_nans(), jax.sharding.use_abstract_mesh(abstract):
+        assert [seam.fault for seam in SEAMS] == [None] * len(SEAMS)
+
+
+def test_a_ticket_that_jax_did_not_keep_does_not_reach_xla(lenient):
+    def use():
+        assert hook.is_ready() and jax.jit(lambda x: -x, compiler_options={"hlotool": "lost"})(1) == -1
+
+    assert_one_names_the_version(caught_by(use))
+
+
 @pytest.mark.parametrize("name", WITH_FALLBACK)
-def test_a_moved_name_loses_only_what_needs_it(name, monkeypatch, lenient):
+def test_a_moved_name_loses_only_what_needs_it_and_raises_if_strict(name, monkeypatch, lenient):
     move(monkeypatch, name)
     assert_one_names_the_version(caught_by(use_everything))
     local = hlotool.counts(hlotool.jit(work).lower(X).compile())
-    spread = hlotool.counts(hlotool.jit(jnp.fft.fftn).lower(placed(noise((24, 18, 30)), grid())).compile())
+    spread = hlotool.counts(hlotool.jit(along_rows).lower(cube()).compile())
     assert [local.ffts == 1, spread.collectives["all-gather"] == 0] == KEEPS.get(name, [True, True])
-
-
-@pytest.mark.parametrize("name", WITH_FALLBACK)
-def test_strict_mode_raises(name, monkeypatch):
-    move(monkeypatch, name)
+    monkeypatch.setenv("HLOTOOL_STRICT", "1")
     with pytest.raises(hlotool.HlotoolError, match=rf"jax {jax.__version__}.*HLOTOOL_STRICT"):
         use_everything()
 

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.extend
 
+from hlotool import fallback
 from hlotool.building import plans
 from hlotool.building.warm_start import WarmStart
 from hlotool.cache import sources
@@ -17,6 +18,7 @@ from hlotool.errors import HlotoolError, Unstorable
 from hlotool.settings import Settings, is_set
 from hlotool.xla import dispatch, frames, hook, serialization
 from hlotool.xla.calls import Call
+from hlotool.xla.private import Moved
 from hlotool.xla.serialization import Calling
 from hlotool.xla.signature import Arguments, OwnContext, Signature, fresh_context
 
@@ -129,8 +131,10 @@ class _Optional:
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
         if isinstance(error, Unstorable):
             log.warning("hlotool: %s: %s", self.consequence, error)
-        elif isinstance(error, Exception) and not isinstance(error, HlotoolError | Warning):
+        elif isinstance(error, Moved):
             serialization.SEAM.lose(error)
+        elif isinstance(error, Exception) and not isinstance(error, HlotoolError | Warning):
+            fallback.tell(fallback.reason_for("a warm start", error), error, "The function is traced.")
         else:
             return False
         self.failed = True

@@ -74,7 +74,7 @@ def run(arguments: list[str] | None = None) -> None:
 
 def main() -> None:
     if sys.argv[1:2] == ["run"]:
-        run()  # the script gets the streams and signals as they are
+        run(launch.with_spaced_module(sys.argv[1:]))  # the script gets the streams and signals as they are
     warnings.showwarning = _show_warning
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has ×

@@ -21,6 +21,7 @@ Examples:
 PARSING = {"allow_interspersed_args": False, "ignore_unknown_options": True}
 
 _INJECTED = Path(__file__).with_name("injected")
+_WITH_VALUE = ("--report", "--tune-budget", "--tactics", "--cache-dir")
 _VARIABLE = "_HLOTOOL_RUN"
 
 
@@ -54,6 +55,17 @@ def run(
     request = {"prefix": sys.prefix, "process": os.getpid(), "report": absolute(report), "settings": vars(settings)}
     path = os.pathsep.join(filter(None, [str(_INJECTED), os.environ.get("PYTHONPATH")]))
     _become([sys.executable, *command], {**os.environ, "PYTHONPATH": path, _VARIABLE: json.dumps(request, default=str)})
+
+
+def with_spaced_module(arguments: list[str]) -> list[str]:
+    """Python takes `-mNAME` too. The parser would go on to read that module's options as hlotool's."""
+    takes_value = False
+    for place, word in enumerate(arguments[1:], 1):
+        if not takes_value and not word.startswith("--"):
+            is_joined = word[:2] in ("-m", "-c") and len(word) > 2
+            return [*arguments[:place], word[:2], word[2:], *arguments[place + 1 :]] if is_joined else arguments
+        takes_value = not takes_value and word in _WITH_VALUE
+    return arguments
 
 
 def _check_files(report: Path | None, tactics: Path | None, tune: bool, is_strict: bool, script: Path) -> None:

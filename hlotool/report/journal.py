@@ -19,29 +19,32 @@ _open: list["Journal"] = []
 
 
 class Journal:
-    def __init__(self, path: Path, is_wanted_empty: bool = True) -> None:
-        self._path, self._process = path, os.getpid()
-        self._entries: list[Entry] = []
-        self._lock = threading.Lock()
-        self._has_warned = False
-        self._is_wanted_empty = is_wanted_empty
+    """A process that another has started or forked gets a file of its own, if it compiles anything."""
+
+    def __init__(self, path: Path, is_child: bool = False) -> None:
+        self._asked = path
+        self._begin(is_child)
         _open.append(self)
 
     def add(self, entry: "Entry") -> None:
         """A job may be killed, so the file is also written after each program that was worth trying."""
         self._entries.append(entry)
-        if entry.findings:
+        if entry.findings or self._is_child:  # the workers of a pool end without running exit handlers
             self._write()
 
     def close(self) -> None:
         if self in _open:
             _open.remove(self)
-            if self._entries or self._is_wanted_empty:
+            if self._entries or not self._is_child:
                 self._write()
 
+    def _begin(self, is_child: bool) -> None:
+        self._is_child, self._has_warned = is_child, False
+        self._path = self._asked.with_stem(f"{self._asked.stem}.{os.getpid()}") if is_child else self._asked
+        self._entries: list[Entry] = []
+        self._lock = threading.Lock()
+
     def _write(self) -> None:
-        if os.getpid() != self._process:
-            return  # a fork has a copy of the entries, but the file is its parent's
         try:
             from hlotool.report import listing
 
@@ -53,6 +56,15 @@ class Journal:
             if not self._has_warned:
                 self._has_warned = True
                 warnings.warn(f"hlotool: {error}", RuntimeWarning, 2)
+
+
+def _after_fork() -> None:
+    for journal in _open:
+        journal._begin(is_child=True)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def is_kept() -> bool:

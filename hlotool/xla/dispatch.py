@@ -1,6 +1,7 @@
 """Sees the calls of a jitted function that JAX's C++ dispatch cannot serve, and leaves it all the others."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,11 @@ class Alias(functools.partial[Any]):
         alias = Alias(function)
         alias.function = function
         return alias
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """Following the `__wrapped__` of a bound method would find `self` among the parameters."""
+        return inspect.signature(self.function)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "function"), name)

@@ -10,7 +10,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -145,7 +145,14 @@ def _hooked(compile_: Callable[..., Any]) -> Callable[..., Any]:
 def _routed(request: Request, default: Handler | None) -> tuple[Handler | None, Request]:
     if (number := request.options.get(_OPTION)) is None:
         return default, request
-    return _tickets[number].handler, request.without_option(_OPTION)
+    if (ticket := _tickets.get(number)) is None:
+        return _without_ticket, request.without_option(_OPTION)
+    return ticket.handler, request.without_option(_OPTION)
+
+
+def _without_ticket(request: Request) -> Any:
+    SEAM.lose(Moved("JAX does not keep the compiler options of a lowering"))
+    return request.as_written()
 
 
 @functools.cache
@@ -160,17 +167,20 @@ def _watch_for_bypass() -> None:
 
 
 def _probe() -> None:
-    def capture_a_program() -> None:
-        _is_handling.set(True)
-        try:
-            request = request_of(jax.jit(lambda: None).lower())
-        except jax.errors.JaxRuntimeError as error:
-            raise Moved(f"JAX compiles without calling {private.COMPILE}") from error
+    def capture(request: Request) -> None:
         assert request.module.operation.name == "builtin.module" and request.target.platform
+        raise _Captured
 
     _install()
-    with ThreadPoolExecutor(1) as fresh:  # a new thread has none of the caller's meshes and modes
-        fresh.submit(capture_a_program).result()
+    outer = _is_handling.set(True)
+    try:
+        with jax.core.eval_context(), jax.set_mesh(None), Ticket.to(capture) as ticket, suppress(_Captured):
+            jax.jit(lambda: None, compiler_options=ticket).lower().compile()
+            raise Moved(f"JAX compiles without calling {private.COMPILE}")
+    except jax.errors.JaxRuntimeError as error:
+        raise Moved(f"JAX compiles without calling {private.COMPILE}") from error
+    finally:
+        _is_handling.reset(outer)
 
 
 SEAM = Seam("compiling", "Programs run as under jax.jit.", _probe)

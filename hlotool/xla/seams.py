@@ -1,12 +1,25 @@
 """A seam is a place where hlotool leans on JAX's internals. If one has moved, only what needs it is lost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import jax
 
 from hlotool import fallback
 from hlotool.errors import HlotoolError, first_line
+
+_MODES = ("disable_jit", "debug_nans", "debug_infs", "no_tracing", "no_execution")
+
+
+@contextmanager
+def _ordinary_jax() -> Iterator[None]:
+    """A probe must not mistake the caller's modes for a change in JAX."""
+    with ExitStack() as stack:
+        for name in _MODES:
+            if hasattr(jax, name):
+                stack.enter_context(getattr(jax, name)(False))
+        yield
 
 
 @dataclass(eq=False)
@@ -22,7 +35,8 @@ class Seam:
         """Probes once, and tells nobody."""
         if not self._is_probed:
             try:
-                self.probe()
+                with _ordinary_jax():
+                    self.probe()
             except Exception as error:
                 self._fault = error
             self._is_probed = True
