@@ -83,7 +83,7 @@ def test_donation_and_shardings_survive_the_disk(compiles):
     assert not compiles
 
 
-def test_the_key_differs_whenever_the_result_could(monkeypatch):
+def test_the_key_differs_whenever_the_result_could(monkeypatch, tmp_path):
     def scaled(factor):
         return lambda x: (x @ x) * factor
 
@@ -101,6 +101,12 @@ def test_the_key_differs_whenever_the_result_could(monkeypatch):
         assert base.differences(plan_key(scaled(2.0), x)) == ["program"]
     with jax.enable_x64():
         assert base.differences(plan_key(scaled(np.float64(2)), x)) == ["program"]
+    with monkeypatch.context() as patch:
+        patch.setenv("LIBTPU_INIT_ARGS", "--some_flag")
+        assert base.differences(plan_key(scaled(2.0), x)) == ["LIBTPU_INIT_ARGS"]
+        patch.setenv("XLA_FLAGS", f"--xla_gpu_load_autotune_results_from={tmp_path / 'results'}")
+        keys = [((tmp_path / "results").write_text(text), plan_key(scaled(2.0), x))[1] for text in "ab"]
+        assert keys[0].differences(keys[1]) == ["file of --xla_gpu_load_autotune_results_from"]
     monkeypatch.setattr(environment, "cpu_features", lambda: "avx9000")
     assert base.differences(plan_key(scaled(2.0), x)) == ["CPU features"]
 

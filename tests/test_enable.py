@@ -189,11 +189,11 @@ PERSISTENT = """
     early = jax.jit(lambda: traces.append(1))
 
     def gathers():
-        compiled = jax.jit(lambda x: jnp.fft.fftn(x)).lower(x).compile()
-        np.testing.assert_allclose(compiled(x), np.fft.fftn(data), atol=1e-2)
+        compiled = jax.jit(lambda x: jnp.fft.fftn(x) + 1).lower(x).compile()
+        np.testing.assert_allclose(compiled(x), np.fft.fftn(data) + 1, atol=1e-2)
         return compiled.as_text().count(" all-gather(")
 
-    with hlotool.enable(cache=False):
+    with hlotool.enable(cache=sys.argv[1] == "cached"):
         early(), found.append(gathers()), early()
     print(json.dumps([*found, gathers(), len(traces)]))
 """
@@ -201,7 +201,7 @@ PERSISTENT = """
 
 def test_jaxs_persistent_cache_mixes_up_nothing_and_late_imports_retrace_nothing(tmp_path):
     script = processes.write_script(tmp_path / "script.py", PERSISTENT)
-    for _ in range(2):
-        printed = processes.run(script, cache=tmp_path, JAX_COMPILATION_CACHE_DIR=str(tmp_path / "jax"))
+    for mode in ("uncached", "cached", "cached"):  # the second must not store what JAX has loaded
+        printed = processes.run(script, mode, cache=tmp_path, JAX_COMPILATION_CACHE_DIR=str(tmp_path / "jax"))
         assert json.loads(printed) == [0, 1, 1]
     assert list((tmp_path / "jax").iterdir())

@@ -23,6 +23,7 @@ from hlotool.xla.describe import describe
 
 TRACES = []
 OFFSET = 1.0
+FACTOR = jax.make_user_context(1)
 
 
 @pytest.fixture(autouse=True)
@@ -84,6 +85,16 @@ def test_all_that_the_key_sees_makes_a_miss(state):
     with jax.default_matmul_precision("highest"):
         assert call(make_step(weights), state, Config(0.5))[1]
     assert not call(make_step(weights), state, Config(0.5))[1]
+
+
+def test_every_setting_and_user_context_makes_a_miss_unless_it_is_harmless(state):
+    def is_traced(context):
+        with context:
+            return call(make_step(1.0), state, Config(0.5))[1]
+
+    assert is_traced(FACTOR(2)) and is_traced(FACTOR(3)) and not is_traced(FACTOR(2))
+    assert is_traced(FACTOR(1)) and is_traced(jax.default_prng_impl("rbg"))
+    assert not is_traced(jax.explain_cache_misses(False)) and not is_traced(hlotool.enable())
 
 
 def test_the_checking_mode_finds_a_changed_global(state, monkeypatch):

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 
+import jax
+
 from hlotool.building import plans
 from hlotool.building.fingerprint import Fingerprint
 from hlotool.building.plans import StoredPlan
-from hlotool.building.program import Program, record_of
+from hlotool.building.program import Program, all_load, record_of
 from hlotool.cache.store import Store, log
 from hlotool.errors import Unstorable, first_line
 from hlotool.pipeline import Outcome
 from hlotool.tactics.record import Record
-from hlotool.xla import serialization
+from hlotool.xla import compiler, serialization
 from hlotool.xla.calls import Call
 from hlotool.xla.executable import Executable
 from hlotool.xla.request import Request
@@ -45,19 +47,24 @@ def build(program: Program, call: Call | None = None, afresh: bool = False) -> B
         if verified:
             from hlotool.verification.first_call import verify_call  # few builds need it
 
-            verify_call(outcome, verified, program.name)
+            verify_call(outcome, verified, program.name, program.peers)
         return outcome
 
     store, fingerprint = plans.store_of(program.settings), Fingerprint(program)
     key = fingerprint.plan_if_storable() if store else None
+    slot = _slot(program, fingerprint) if key else ""
+    assert isinstance(program.plain_compiler, Request)
+    # XLA cannot serialize an executable that JAX's cache has loaded, and hosts must all load or all compile.
+    if (slot or program.target.spans_hosts) and compiler.SEAM.fault is None:
+        program.plain_compiler = program.plain_compiler.past_jax_cache()
     if store is None or key is None:
         outcome = settle(None)
         return Build(outcome.chosen.executable, record_of(outcome), outcome=outcome)
 
-    plan, slot = plans.load(store, key, program.settings), _slot(program, fingerprint)
+    plan = plans.load(store, key, program.settings)
     known = plan.executables if plan else {}
-    may_load = plan is not None and program.agreed(plan.record).builds_like(plan.record) and not afresh
-    if plan and may_load and slot in known and (executable := load_executable(store, known[slot], program.target)):
+    executable = load_executable(store, known[slot], program.target) if slot in known and not afresh else None
+    if plan and executable and all_load(program.peers, plan.record):
         log.debug("%s is loaded from the cache", program.name)
         program.file(plan.record)
         return Build(executable, plan.record, known[slot])
@@ -78,6 +85,8 @@ def _slot(program: Program, fingerprint: Fingerprint) -> str:
     try:
         if not program.target.is_attached:
             raise Unstorable("its devices only compile")
+        if compiler.SEAM.fault and jax.config.jax_compilation_cache_dir:
+            raise Unstorable("JAX's own cache may have loaded it")
         if program.plain_compiler.calls_python:
             raise Unstorable("it calls back into Python")
         return fingerprint.executable(program.module).digest

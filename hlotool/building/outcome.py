@@ -38,7 +38,7 @@ class _Described:
 
 
 def build(program: Program) -> Outcome:
-    if (found := stored(program)) is not None:
+    if not program.target.spans_hosts and (found := stored(program)) is not None:  # hosts must compile alike
         program.file(record_of(found))
         return found
     store, plan_key = _place(program)

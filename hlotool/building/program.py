@@ -61,6 +61,13 @@ def peers_of(settings: Settings, program_id: str, target: Target) -> Peers:
     return Peers.of(target, f"{program_id}/{how}")
 
 
+def all_load(peers: Peers, record: Record) -> bool:
+    """Whether every host may use the executable that it has loaded. This one's was built from `record`."""
+    if not peers.start(record.to_json(), loaded=record.recipe).loads:
+        return False
+    return Record.from_json(peers.propose(record.to_json())).builds_like(record)
+
+
 def autotune_folder(tactics: Path) -> Path:
     return tactics.with_name(f"{tactics.name}.autotune")
 
@@ -142,10 +149,9 @@ class Program:
         """`stored` is what an earlier build with the same settings chose."""
         try:
             return self._settled(stored, call)
-        except BaseException:
-            if self.settings.tune and self.settings.tactics:
+        finally:
+            if self.settings.tune and self.settings.tactics and self.peers.is_first:
                 _remove_if_empty(autotune_folder(self.settings.tactics))
-            raise
 
     def _settled(self, stored: Record | None, call: Call | None) -> Outcome:
         if self.settings.tactics and not self.settings.tune and self.filed is None:
@@ -155,23 +161,35 @@ class Program:
             if self.settings.strict_tactics:
                 raise TacticError(message)
             warnings.warn(f"hlotool: {message}. Choosing by counts.", FallbackWarning, 2)
-        must_tune = self.settings.tune and stored is None and self.filed is None
+        own = self._common(self.filed or stored)
+        must_tune = self.settings.tune and own is None
         if must_tune and self.settings.tactics and self.peers.is_first:
             from hlotool.files import writing
 
             writing.check_writable(self.settings.tactics)
         decided = self.peers.meet() if must_tune else self.peers.decision()
-        record = Record.from_json(decided) if decided else self.filed or stored
+        record = Record.from_json(decided) if decided else own
         outcome = self._followed(record) if record else self._chosen(call)
-        if not (agreed := self.agreed(record_of(outcome))).builds_like(record_of(outcome)):
+        differs = not (agreed := self.agreed(record_of(outcome))).builds_like(record_of(outcome))
+        if any(self.peers.gather(differs)) if self.target.platform == "gpu" else differs:  # GPUs compile together
             outcome = self._followed(agreed)
             if outcome.is_rewritten != (agreed.pins[PROGRAM] != LEAVE):
                 raise HlotoolError(f"this process cannot build {self.name} as the others did: {outcome.failure}")
-        if self.filed and decided and not all(agreed.pins.get(key, pin) == pin for key, pin in self.filed.pins.items()):
+        if (
+            self.filed
+            and record is not self.filed
+            and not all(agreed.pins.get(key, pin) == pin for key, pin in self.filed.pins.items())
+        ):
             message = f"this job already runs {self.name} with other tactics than {self.settings.tactics} has"
             warnings.warn(f"hlotool: {message}. Keeping those.", FallbackWarning, 2)
         self.file(record_of(outcome))
         return outcome
+
+    def _common(self, own: Record | None) -> Record | None:
+        """What every host starts from, whatever its own cache and file hold."""
+        if (common := self.peers.start(own and own.to_json()).record) is None:
+            return None
+        return own if own and own.builds_like(Record.from_json(common)) else Record.from_json(common)
 
     def is_repeatable(self, outcome: Outcome) -> bool:
         """Whether to cache it. A hit would hide the warning that this build gave."""

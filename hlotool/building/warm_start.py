@@ -8,7 +8,7 @@ from typing import Any
 
 from hlotool.building.executable import load_executable
 from hlotool.building.fingerprint import autotune_parts, choice_parts
-from hlotool.building.program import filed_record, peers_of
+from hlotool.building.program import all_load, filed_record, peers_of
 from hlotool.cache import sources
 from hlotool.cache.key import Key
 from hlotool.cache.store import Store
@@ -49,11 +49,10 @@ class WarmStart:
         built, calling = found
         if built.target.spans_hosts and not peers.SEAM.works():
             return None
-        others = peers_of(self.settings, built.program_id, built.target)
-        if not Record.from_json(others.propose(built.record.to_json())).builds_like(built.record):
+        if (executable := load_executable(self.store, built.executable, built.target)) is None:
             return None
-        executable = load_executable(self.store, built.executable, built.target)
-        return calling.miss(executable, self.signature.tree) if executable else None
+        miss = calling.miss(executable, self.signature.tree)
+        return miss if all_load(peers_of(self.settings, built.program_id, built.target), built.record) else None
 
     def save(self, built: Built, calling: Calling, files: dict[str, str]) -> None:
         if not built.executable:
@@ -64,7 +63,7 @@ class WarmStart:
             "record": built.record.to_json(),
             "executable": built.executable,
             "parts": self._machine_parts(built),  # these depend on the devices that the trace chose
-            "devices": [built.target.platform, [device.id for device in built.target.devices]],
+            "devices": [built.target.devices[0].platform, [device.id for device in built.target.devices]],
         }
         payload = json.dumps(fields).encode() + b"\n" + calling.dumped()
         self.store.put(Key("sources", self._parts), built.name, json.dumps(names).encode())

@@ -58,7 +58,7 @@ class Timing:
     def is_right(self, candidate: Candidate) -> bool:
         self._expected = self._expected or self.trial.results(self.reference.executable)
         pairs = zip(self.trial.results(candidate.executable), self._expected, strict=True)
-        return all(self.peers.gather(all(_is_close(*pair) for pair in pairs)))
+        return all(_is_close(*pair, self.peers) for pair in pairs)
 
     def race(self, candidates: Sequence[Candidate]) -> Verdict:
         start = time.perf_counter()
@@ -84,5 +84,5 @@ def verdict_on(seconds: np.ndarray) -> Verdict:
     return Verdict(np.median(seconds, 0).tolist(), int(np.argmax(lag <= np.maximum(noise, _SMALLEST_WIN))))
 
 
-def _is_close(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> bool:
-    return deviation.between_blocks(expected, actual).relative <= deviation.usual_tolerance(expected[0].dtype)
+def _is_close(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], peers: Peers) -> bool:
+    return deviation.between_blocks(expected, actual, peers).relative <= deviation.usual_tolerance(expected[0].dtype)

@@ -29,10 +29,13 @@ class Record:
     def pins(self) -> dict[str, str]:
         return {key: pin.tactic for key, pin in self.sites.items()}
 
+    @property
+    def recipe(self) -> list[Any]:
+        """What steers a build, as JSON."""
+        return [] if self.pins.get(PROGRAM) == LEAVE else [self.cache_bytes, self.pins]
+
     def builds_like(self, other: "Record") -> bool:
-        if self.pins.get(PROGRAM) == other.pins.get(PROGRAM) == LEAVE:
-            return True
-        return (self.cache_bytes, self.pins) == (other.cache_bytes, other.pins)
+        return self.recipe == other.recipe
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -1,10 +1,12 @@
 """How far one array is from another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import jax.numpy as jnp
 import numpy as np
+
+from hlotool.xla.peers import Peers
 
 _CHUNK = 1 << 20  # elements
 
@@ -50,8 +52,12 @@ def between(expected: np.ndarray, actual: np.ndarray) -> Deviation:
     return Deviation(largest, scale, tuple(map(int, at)), finite)
 
 
-def between_blocks(expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -> Deviation:
-    """The blocks of one array share a scale, since one of them may hold nothing but rounding errors."""
+def between_blocks(
+    expected: Sequence[np.ndarray], actual: Sequence[np.ndarray], peers: Peers | None = None
+) -> Deviation:
+    """The blocks of one array share a scale, on all hosts, since one of them may hold nothing but rounding errors."""
     found = [between(*pair) for pair in zip(expected, actual, strict=True)]
+    if peers:
+        found = [Deviation(*fields) for host in peers.gather(list(map(astuple, found))) for fields in host]
     worst = max(found, key=lambda block: block.largest)
     return replace(worst, scale=max(block.scale for block in found), finite=sum(block.finite for block in found))

@@ -10,6 +10,7 @@ from hlotool.pipeline import Outcome
 from hlotool.verification import deviation, repeating
 from hlotool.xla import calls
 from hlotool.xla.calls import Call
+from hlotool.xla.peers import Peers
 from hlotool.xla.trial import Trial
 
 
@@ -17,7 +18,7 @@ class MismatchError(HlotoolError):
     """A rewritten program gave another answer than the original."""
 
 
-def verify_call(outcome: Outcome, call: Call, name: str) -> None:
+def verify_call(outcome: Outcome, call: Call, name: str, peers: Peers) -> None:
     """Runs both executables on the call's arguments, and consumes none."""
     if not (outcome.is_rewritten and calls.SEAM.works()):
         return
@@ -28,7 +29,7 @@ def verify_call(outcome: Outcome, call: Call, name: str) -> None:
     main = query.entry_function(outcome.original.module)
     trial = Trial.with_inputs(main, call.inputs_of(original))
     for index, (wanted, got) in enumerate(zip(trial.results(original), trial.results(chosen), strict=True)):
-        found, tolerance = deviation.between_blocks(wanted, got), deviation.usual_tolerance(wanted[0].dtype)
+        found, tolerance = deviation.between_blocks(wanted, got, peers), deviation.usual_tolerance(wanted[0].dtype)
         if found.relative > tolerance:
             raise MismatchError(
                 f"the rewritten {name} differs from jax.jit's in output{_path(main, index)}: the largest error "

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import platform
+import re
 import shlex
 from collections.abc import Mapping
 from functools import cache
@@ -29,6 +30,8 @@ def parts(target: Target, options: Mapping[str, Any]) -> dict[str, str]:
         **job_parts(),
         "backend": f"{backend.platform} {backend.platform_version}",
         "XLA flags": " ".join(flags),
+        **_files_named([*(flag.partition("=")[::2] for flag in flags), *options.items()]),
+        **{name: os.environ[name] for name in ["LIBTPU_INIT_ARGS"] if os.environ.get(name)},
         "compile options": repr(sorted(options.items())),
         "compile settings": digest_of_options(jax.extend.backend.get_compile_options(1, 1, backend=backend)),
         "device order": " ".join(f"{device.id}" for device in devices),
@@ -57,6 +60,13 @@ def autotune_options(folder: Path, may_add: bool) -> dict[str, str]:
     """Makes XLA's GPU autotuner keep its results in a folder, and take those that are there."""
     mode = "AUTOTUNE_CACHE_MODE_UPDATE" if may_add else "AUTOTUNE_CACHE_MODE_READ"
     return {_AUTOTUNE_FOLDER: str(folder), "xla_gpu_experimental_autotune_cache_mode": mode}
+
+
+def _files_named(settings: list[tuple[str, Any]]) -> dict[str, str]:
+    """XLA reads autotuning results, profiles and further flags from files. XLA_FLAGS may be just such a path."""
+    named = {name: str(value or name) for name, value in settings if not re.search("dump|cache", name.split("/")[0])}
+    files = {name: Path(path) for name, path in named.items() if os.path.isfile(path) and os.access(path, os.R_OK)}
+    return {f"file of {name}": hashlib.sha256(path.read_bytes()).hexdigest() for name, path in files.items()}
 
 
 def _topology(devices: tuple[Any, ...]) -> str:

@@ -2,27 +2,41 @@
 
 import json
 import time
+import warnings
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 
-from hlotool.errors import HlotoolError
+from hlotool.errors import CacheWarning, HlotoolError
 from hlotool.xla import private
 from hlotool.xla.seams import Seam
 from hlotool.xla.targets import Target
 
-_PATIENCE_SECONDS = 1800
+_PATIENCE_SECONDS = 1800  # for a step that cannot go on without the others
+_LOADING_PATIENCE_SECONDS = 60
 _POLL_SECONDS = 0.02
 
+_gathers: Counter[str] = Counter()  # by topic
 
-@dataclass
+
+@dataclass(frozen=True)
+class Start:
+    """How all hosts begin a program. A loaded executable may hang against a compiled one, and on GPUs compiling is
+    itself collective. So all load, or all compile the same modules."""
+
+    loads: bool
+    record: Any  # to follow, if any
+
+
+@dataclass(frozen=True)
 class Peers:
     """The processes that run one program. Values are JSON."""
 
     topic: str
     processes: tuple[int, ...]
-    _step: int = 0
 
     @staticmethod
     def of(target: Target, topic: str) -> "Peers":
@@ -39,12 +53,28 @@ class Peers:
     def is_first(self) -> bool:
         return not self.are_several or jax.process_index() == self.processes[0]
 
+    def start(self, record: Any, loaded: Any = None) -> Start:
+        """`loaded` names the plan of an executable that this process has loaded. The first answer stands for the job.
+
+        Only a process that has loaded one waits, so one that has not may also compile a program alone.
+        """
+        if not self.are_several:
+            return Start(loaded is not None, record)
+        loads = False
+        if loaded is not None:
+            self._write(f"loaded/{jax.process_index()}", [loaded])
+            if missing := self._wait("loaded", _LOADING_PATIENCE_SECONDS, unless=lambda: self._read("start")):
+                warnings.warn(f"hlotool: {missing}, so all compile it in place of loading it.", CacheWarning, 2)
+            loads = all(self._read(f"loaded/{process}") == [loaded] for process in self.processes)
+        self._write("start", [loads, record])
+        return Start(*self._read("start"))
+
     def decision(self) -> Any:
         """None until some process has proposed one."""
         return self._read("decision") if self.are_several else None
 
     def propose(self, value: Any) -> Any:
-        """The first proposal stands. Nobody waits, so a process may also compile a program alone."""
+        """The first proposal stands. Nobody waits."""
         if not self.are_several:
             return value
         self._write("decision", value)
@@ -54,19 +84,30 @@ class Peers:
         """Waits until all processes are here, or one that need not come has proposed. Returns that decision."""
         if self.are_several:
             self._write(f"here/{jax.process_index()}", True)
-            everyone = [f"here/{process}" for process in self.processes]
-            _wait(lambda: self.decision() is not None or all(map(self._read, everyone)))
+            if missing := self._wait("here", _PATIENCE_SECONDS, unless=self.decision):
+                raise HlotoolError(f"{missing}. Tuning needs every process of the job.")
         return self.decision()
 
     def gather(self, value: Any) -> list[Any]:
         """Every process must call this as often as the others."""
         if not self.are_several:
             return [value]
-        self._step += 1
-        self._write(f"{self._step}/{jax.process_index()}", [value])
-        names = [f"{self._step}/{process}" for process in self.processes]
-        _wait(lambda: all(map(self._read, names)))
-        return [self._read(name)[0] for name in names]
+        _gathers[self.topic] += 1
+        step = str(_gathers[self.topic])
+        self._write(f"{step}/{jax.process_index()}", [value])
+        if missing := self._wait(step, _PATIENCE_SECONDS):
+            raise HlotoolError(f"{missing}. Every process of the job must build it, with the same arguments.")
+        return [self._read(f"{step}/{process}")[0] for process in self.processes]
+
+    def _wait(self, step: str, seconds: float, unless: Callable[[], object] = lambda: None) -> str | None:
+        """Until every process has written the step. Says who has not, if the time runs out."""
+        deadline, missing = time.monotonic() + seconds, list(self.processes)
+        while (missing := [each for each in missing if self._read(f"{step}/{each}") is None]) and not unless():
+            if time.monotonic() > deadline:
+                names = f"{'process' if len(missing) == 1 else 'processes'} {', '.join(map(str, missing))}"
+                return f"{names} did not reach this program within {seconds:g} s"
+            time.sleep(_POLL_SECONDS)
+        return None
 
     def _write(self, name: str, value: Any) -> None:
         try:
@@ -94,11 +135,3 @@ def _probe() -> None:
 
 
 SEAM = Seam("agreeing between hosts", "Programs that span hosts run as under jax.jit.", _probe)
-
-
-def _wait(is_done: Any) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while not is_done():
-        if time.monotonic() > deadline:
-            raise HlotoolError("tuning needs every process of the job, and some never reached this program")
-        time.sleep(_POLL_SECONDS)

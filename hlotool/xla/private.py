@@ -59,7 +59,7 @@ class Member:
 COMPILE = Global(
     "jax._src.compiler",
     "compile_or_get_cached",
-    ("computation", "compile_options", "host_callbacks", "executable_devices"),
+    ("backend", "computation", "compile_options", "host_callbacks", "executable_devices"),
 )
 
 # dispatch.py

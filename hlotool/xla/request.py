@@ -3,10 +3,10 @@
 import copy
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from hlotool.xla import frames
+from hlotool.xla import frames, private
 from hlotool.xla.executable import Executable, interface_of
 from hlotool.xla.targets import Target
 
@@ -18,10 +18,11 @@ frames.hide(__file__)
 
 @dataclass(frozen=True)
 class Request:
-    """A `Compiler`. It goes through JAX's persistent cache, which keys each candidate by its own module."""
+    """A `Compiler`. JAX's persistent cache keys each candidate by its own module."""
 
     _compile: Callable[..., Any]
     _bound: inspect.BoundArguments
+    _uses_jax_cache: bool = True
 
     @property
     def module(self) -> "ir.Module":
@@ -49,7 +50,13 @@ class Request:
         return self._compile(*self._bound.args, **self._bound.kwargs)
 
     def compile(self, module: "ir.Module") -> Executable:
-        return Executable(self._with(computation=module, compile_options=self._own_options()).as_written())
+        if self._uses_jax_cache:
+            return Executable(self._with(computation=module, compile_options=self._own_options()).as_written())
+        shared = {name: self._bound.arguments[name] for name in ("backend", "executable_devices", "host_callbacks")}
+        return Executable(private.COMPILE_UNCACHED.get()(module=module, options=self._own_options(), **shared))
+
+    def past_jax_cache(self) -> "Request":
+        return replace(self, _uses_jax_cache=False)
 
     def with_options(self, options: Mapping[str, Any]) -> "Request":
         return self._with(compile_options=self._own_options({**self.options, **options}))
@@ -68,4 +75,4 @@ class Request:
 
     def _with(self, **changes: Any) -> "Request":
         arguments: Any = {**self._bound.arguments, **changes}
-        return Request(self._compile, inspect.BoundArguments(self._bound.signature, arguments))
+        return replace(self, _bound=inspect.BoundArguments(self._bound.signature, arguments))
