@@ -80,8 +80,9 @@ def random_plan(rng: random.Random) -> Plan:
         cache_bytes=rng.choice([None, None, 512, 1024, 4096, 16384]),
         overlap=rng.random() < 0.2,
         unscale=not exact and rng.random() < 0.5,
-        flat_payloads=rng.random() < 0.5,
+        flat_payloads=(is_gpus := rng.random() < 0.5),
         fuse_sums=not exact and rng.random() < 0.7,
+        real_edges=is_gpus,
     )
 
 

@@ -43,6 +43,7 @@ FAULTS = [
     Fault("merge_exchanges", "_merged", "start += row.shape[1]", "pass"),
     Fault("overlap", "_in_chunks", "in range(count):", "in reversed(range(count)):"),
     Fault("payload", "_flatten", "build.exchange(flat, node.detail)", "flat"),
+    Fault("ranges", "_exposed_folds", "yield node, node.operands[port]", "yield from ()"),
     Fault("prune", "_on_ranges", "used += limit - start", "pass"),
     Fault("real_ffts", "_symmetric_part", "build.conjugate(mirrored)", "mirrored"),
     Fault("riders", "_on_other_side", "build.full(-1, signs)", "build.full(1, signs)"),

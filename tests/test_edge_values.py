@@ -59,7 +59,7 @@ def test_siblings_keep_the_sequence_of_their_scales():
     "program",
     [
         pytest.param(lambda x, m: (fft(x), fft(x * m * 1e20)), id="siblings"),
-        pytest.param(lambda x, m: fft(x) * m * 1e20 + fft(x[::-1]) * 1e-9, id="linearity"),
+        pytest.param(lambda x, m: ifft(x) * m * 1e20 + ifft(x[::-1]) * 1e-9, id="linearity"),
     ],
 )
 def test_a_huge_scale_does_not_overtake_a_tiny_multiplier(program):
@@ -68,7 +68,7 @@ def test_a_huge_scale_does_not_overtake_a_tiny_multiplier(program):
 
 def test_multipliers_keep_their_sequence():
     def program(x, down, up):
-        return fft(x) * down * up + fft(x[::-1]) * down
+        return ifft(x) * down * up + ifft(x[::-1]) * down
 
     arguments = noise((6, 50)) * 1e30, noise((6, 1), seed=1) * 1e-30, noise((6, 1), seed=2) * 1e20
     assert simplified(program, *arguments).fired("linearity")
@@ -94,6 +94,69 @@ def test_constants_that_a_rewrite_brings_together_are_not_folded_out_of_range(re
     result = check_per_device(lambda x: program(hidden(x * 1e30)), (6, 400), dtype=dtype, using=plan)
     assert result.fired(rewrite)
     assert barriers(result.after) > barriers(result.before)
+
+
+def looped(step, x):
+    return lax.fori_loop(0, 12, lambda _, y: step(y), x)
+
+
+def repeated(link):
+    def program(step, x):
+        for _ in range(12):
+            x = link(step, x)
+        return x
+
+    return program
+
+
+LINKS = {
+    "unroll": looped,
+    "cancel FFTs": repeated(lambda step, x: ifft(step(fft(x)))),
+    "cancel exchanges": repeated(lambda step, x: exchange(step(exchange(x)))),
+    "cancel shifts": repeated(lambda step, x: jnp.roll(step(x), 2, 1)),
+}
+TABLE = (1 + np.arange(6 * 400).reshape(6, 400) / 1e4).astype("complex64")
+STEPS = {
+    "a divisor": lambda x, d: x / d,
+    "a real divisor": lambda x, d: x / d.real,
+    "a divisor between factors that cancel": lambda x, d: x * 2 / d * 0.5,
+    "a constant array": lambda x, d: x * (TABLE * 1e-4),
+}
+
+
+@pytest.mark.parametrize("rewrite", LINKS)
+@pytest.mark.parametrize("step", STEPS)
+def test_arrays_that_a_rewrite_lines_up_are_not_folded_out_of_range(rewrite, step):
+    def program(x, d):
+        x, d = hidden((x * 1e24, 1e4 + d))
+        # Every rewrite here must see an FFT or exchange, and the shifts must not reach the divisor.
+        d = d[:, :1] * jnp.ones_like(d) if rewrite == "cancel shifts" else d
+        return fft(LINKS[rewrite](lambda y: STEPS[step](y, d), x))
+
+    assert check_per_device(program, (6, 400), (6, 400), using=SIMPLIFY).fired(rewrite) or step == "a constant array"
+
+
+def test_a_divisor_that_is_a_quotient_is_not_folded():
+    def program(x, y):
+        x, y, z = hidden((x * 1e25, y * 1e25, (2 + jnp.abs(x)) * 1e25))
+        return x / exchange(exchange((3e25 + jnp.abs(y)) / z))
+
+    assert check_per_device(program, (6, 5), (6, 5), dtype="float32", using=EXACT).fired("cancel exchanges")
+
+
+def test_divisions_that_were_written_together_stay_together():
+    def program(x, d):
+        return lax.fori_loop(0, 3, lambda _, y: jnp.sin(y / (d * d + 1) / (d * d + 2) / (x / (d * d + 3))), x)
+
+    result = check(program, 2 + noise((6, 400), "float32") ** 2, noise((6, 400), "float32", 1), using=SIMPLIFY)
+    assert result.fired("unroll") and not barriers(result.after)
+
+
+def test_half_precision_offsets_are_not_summed_out_of_range():
+    def program(x):
+        return lax.fori_loop(0, 24, lambda _, y: y + 4096, hidden(x - 49152))
+
+    assert check(program, np.zeros((6, 400), "float16"), using=SIMPLIFY, tolerance=0).fired("unroll")
 
 
 def test_half_precision_constants_are_kept_apart_sooner():

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +11,18 @@ import pytest
 from jax import lax
 from jaxlib.mlir import ir
 from spectral import SIMPLIFY
-from support import P, assert_close, grid, noise, optimized, shaped
+from support import P, assert_close, check, grid, noise, optimized, shaped
 
 from hlotool.ir import query
+from hlotool.ir.builder import rebuild
 from hlotool.ir.emit import emit
 from hlotool.ir.graph import Kind
 from hlotool.ir.lift import lift
 from hlotool.rewrite.log import Log
-from hlotool.rewrite.plan import apply_plan
+from hlotool.rewrite.plan import Options, apply_plan, plans_for
 from hlotool.xla import irfft
 from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.targets import Target
 
 
 def for_cuda(function, *args):
@@ -108,6 +111,56 @@ def test_cufft_is_given_only_symmetric_spectra(rewrite):
     assert_close(run_on_cpu(module, program, *args), PROGRAMS[rewrite](np, *args))
     for spectrum, lengths in spectra_of_several_axes(module, *args):
         assert_close(spectrum, np.fft.rfft2(np.fft.irfft2(spectrum, lengths)))
+
+
+def with_cufft_stand_in(graph):
+    """Each 1-D inverse real FFT also adds the imaginary parts that NumPy ignores."""
+
+    def leak(build, node, new):
+        if node.kind is not Kind.FFT or node.detail.type != "IRFFT" or len(node.axes) > 1:
+            return None
+        spectrum, last = new(node.operands[0]), len(node.shape) - 1
+        result, imaginary = build.copy(node, [spectrum]), build.pointwise("imag", spectrum, element="f32")
+        for edge in [0, node.shape[-1] // 2][: 2 - node.shape[-1] % 2]:
+            part = build.slice(imaginary, {last: (edge, edge + 1, 1)})
+            result = build.pointwise("add", result, build.broadcast(part, node.shape, range(last + 1)))
+        return result
+
+    return rebuild(graph, leak)
+
+
+@pytest.mark.parametrize("length", [40, 41])
+def test_a_1d_transform_that_a_rewrite_made_gets_real_edges(length):
+    def derivative(modes):
+        return jnp.fft.irfft2(jnp.pad(1j * modes, ((0, 28), (0, 0))).T.T, (32, length), axes=(0, 1)).T[:, :4].T
+
+    def on_gpu(plan):
+        return lambda graph, log: with_cufft_stand_in(apply_plan(graph, plan, log))
+
+    plan, modes = plans_for("gpu", None, Options())[0], noise((4, 21))
+    assert [len(fft.axes) for fft in check(derivative, modes, using=on_gpu(plan)).nodes(Kind.FFT)] == [1, 1]
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        check(derivative, modes, using=on_gpu(replace(plan, real_edges=False)))
+
+
+def test_a_1d_transform_that_the_user_wrote_stays_as_it_is():
+    result = check(jnp.fft.irfft, noise((4, 21)), using=plans_for("gpu", None, Options())[0])
+    assert not result.count(Kind.POINTWISE)
+
+
+@pytest.mark.parametrize(
+    ("version", "kind", "is_rewritten"),
+    [
+        ("PJRT C API\ncuda 12090", "Tesla T4", True),
+        ("PJRT C API\nrocm 70000", "gfx942", False),
+        ("", "Max 1550", False),
+    ],
+)
+def test_only_cuda_gets_the_gpus_plans(version, kind, is_rewritten):
+    target = Target(
+        (SimpleNamespace(platform="gpu", device_kind=kind, client=SimpleNamespace(platform_version=version)),)
+    )
+    assert bool(plans_for(target.platform, None, Options())) == is_rewritten
 
 
 @pytest.mark.parametrize("count", [1, 8])

@@ -56,7 +56,7 @@ def test_a_permutation_is_not_taken_for_its_inverse(kind, shape):
 
 def test_a_multiplier_goes_back_through_the_inverse_permutation():
     def program(a, b):
-        return shuffled(fft(a)) * jnp.arange(4.0)[:, None, None, None] + shuffled(fft(b))
+        return shuffled(jnp.fft.ifft(a)) * jnp.arange(4.0)[:, None, None, None] + shuffled(jnp.fft.ifft(b))
 
     assert simplified(program, noise(CUBE), noise(CUBE, seed=1)).fired("linearity")
 
@@ -100,7 +100,7 @@ def test_different_products_of_slices_are_not_taken_for_siblings():
 
 def test_parts_of_different_arrays_are_not_taken_for_one_scaled_array():
     def program(a, b):
-        return fft(lax.complex(a[:5].real * 3, a[5:].imag * 3)) + fft(b)
+        return jnp.fft.ifft(lax.complex(a[:5].real * 3, a[5:].imag * 3)) + jnp.fft.ifft(b)
 
     assert simplified(program, noise((10, 7)), noise((5, 7), seed=1)).fired("linearity")
 

@@ -21,15 +21,14 @@ def ramp(axis):
 
 
 MERGED = {
-    "difference": lambda a, b: fft(a) - fft(b),
+    "difference": lambda a, b: ifft(a) - ifft(b),
     "both negated": lambda a, b: -ifft(a) - ifft(b),
-    "scalars": lambda a, b: 2j * fft(a) + fft(b) / 3,
-    "scalar that differs by device": lambda a, b: fft(a) * lax.axis_index("z") + fft(b),
-    "other terms between": lambda a, b: fft(a) - (b - fft(b)) + a,
-    "views and a reversal": lambda a, b: jnp.flip(fft(a).T, 0) + jnp.flip(fft(b).T, 0),
-    "multipliers along other axes": lambda a, b: fft(a) * ramp(0) - fft(b) / ramp(1),
+    "scalars": lambda a, b: 2j * ifft(a) + ifft(b) / 3,
+    "scalar that differs by device": lambda a, b: ifft(a) * lax.axis_index("z") + ifft(b),
+    "other terms between": lambda a, b: ifft(a) - (b - ifft(b)) + a,
+    "views and a reversal": lambda a, b: jnp.flip(ifft(a).T, 0) + jnp.flip(ifft(b).T, 0),
+    "multipliers along other axes": lambda a, b: ifft(a) * ramp(0) - ifft(b) / ramp(1),
     "inverse real": lambda a, b: jnp.fft.irfft(a) - 3 * jnp.fft.irfft(b),
-    "real, one complex factor for both": lambda a, b: 2j * jnp.fft.rfft(a.real) + 2j * jnp.fft.rfft(b.imag),
 }
 
 
@@ -42,15 +41,18 @@ def test_sum_of_transforms_becomes_one(case):
 
 KEPT = {
     "other direction": lambda a, b: fft(a) + ifft(b),
-    "other axis": lambda a, b: fft(a) + fft(b, axis=1),
-    "product": lambda a, b: fft(a) * fft(b),
-    "conjugate": lambda a, b: fft(a) + jnp.conj(fft(b)),
-    "reciprocal": lambda a, b: fft(a) + 1 / (fft(b) + 100),
-    "reversed differently": lambda a, b: jnp.flip(fft(a), 0) + jnp.flip(fft(b), 1),
-    "multiplier along the transformed axis": lambda a, b: fft(a) * ramp(2) + fft(b),
+    "other axis": lambda a, b: ifft(a) + ifft(b, axis=1),
+    "product": lambda a, b: ifft(a) * ifft(b),
+    "conjugate": lambda a, b: ifft(a) + jnp.conj(ifft(b)),
+    "reciprocal": lambda a, b: ifft(a) + 1 / (ifft(b) + 100),
+    "reversed differently": lambda a, b: jnp.flip(ifft(a), 0) + jnp.flip(ifft(b), 1),
+    "multiplier along the transformed axis": lambda a, b: ifft(a) * ramp(2) + ifft(b),
     "complex factor of a real transform": lambda a, b: 2j * jnp.fft.rfft(a.real) + jnp.fft.rfft(b.real),
-    "term that is read elsewhere": lambda a, b: ((first := fft(a)) + fft(b), first),
-    "barrier": lambda a, b: lax.optimization_barrier(fft(a)) + fft(b),
+    "term that is read elsewhere": lambda a, b: ((first := ifft(a)) + ifft(b), first),
+    "forward, whose small term a later filter may need": lambda a, b: fft(a) + fft(b),
+    "inverse of real data": lambda a, b: ifft(a.real) + ifft(b.real),
+    "inverse, and then a filter": lambda a, b: (ifft(a) + ifft(b)) * ramp(2),
+    "barrier": lambda a, b: lax.optimization_barrier(ifft(a)) + ifft(b),
 }
 
 
@@ -58,6 +60,18 @@ KEPT = {
 def test_transforms_stay_apart(case):
     rewritten = simplified(KEPT[case])
     assert (rewritten.fired(NAME), rewritten.count(Kind.FFT)) == ([], 2)
+
+
+def test_forward_transforms_merge_if_the_sum_is_transformed_back_at_once():
+    def program(a, b, weights=1):
+        return ifft((fft(a) + 2 * fft(b) + a) * weights)
+
+    assert simplified(program).fired(NAME)
+    assert simplified(lambda a, b: program(a, b, ramp(2))).declined(NAME)
+
+
+def test_a_filter_after_inverse_transforms_of_spectra_stops_nothing():
+    assert simplified(lambda a, b: (ifft(fft(a) * ramp(2)) + ifft(fft(b) / ramp(2))) * ramp(2)).fired(NAME)
 
 
 def test_whole_chains_merge():

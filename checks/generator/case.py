@@ -13,6 +13,7 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from checks.generator import collective_steps, control_steps, spectral_steps  # noqa: F401  they list their steps
+from checks.generator.chains import chain
 from checks.generator.draw import STEPS, Draw, MeshAxes
 
 PER_DEVICE, WHOLE_ARRAYS, ONE_DEVICE = "shard_map", "automatic sharding", "one device"
@@ -20,6 +21,7 @@ _STYLES = {PER_DEVICE: 15, WHOLE_ARRAYS: 3, ONE_DEVICE: 2}
 _MESHES = [(3, 2), (2, 3), (3, 2), (4, 2), (2, 2), (3,), (5,), (3, 1), (2, 2, 2)]
 _WIDE = {"complex64": 10, "float32": 3, "complex128": 2, "float64": 1}
 _OTHER = {"int32": 2, "uint8": 1, "bfloat16": 1, "float16": 1}
+_CHAINS = 0.15  # of the programs, which end in a long chain
 _LARGEST = 20_000  # elements on a device
 
 
@@ -96,7 +98,8 @@ class Case:
             while result is None or not (result.ndim and 1 < result.size < _LARGEST):
                 result = _weighted(draw.rng, steps)(draw, x)
             draw.seen.append(x := result)
-        return x, draw.rng.choice(draw.seen[2:]) if draw.chance(0.3) else None
+        earlier = draw.rng.choice(draw.seen[2:]) if draw.chance(0.3) else None
+        return chain(draw, x) if self.dtype in _WIDE and draw.chance(_CHAINS) else x, earlier
 
 
 def _weighted(rng: random.Random, weights: dict[Any, int]) -> Any:

@@ -13,6 +13,7 @@ from hlotool.ir.types import ValueType
 from hlotool.layout.view import Shape
 
 Attributes = tuple[tuple[str, ir.Attribute], ...]
+Folds = tuple[tuple[int, str, frozenset[str]], ...]  # a port, a kind of fold, and the moves that stand in its way
 
 
 class Kind(StrEnum):
@@ -116,6 +117,7 @@ class Node:
     unpartitioned: bool = False  # it works on whole arrays that the partitioner has yet to split
     literal: ir.OpView | None = None  # the op to copy, for a constant that `detail` does not hold
     gathered_from: Groups | None = None  # for an all_gather over device ids
+    written_folds: Folds = ()  # those that XLA could make with its operands in the program as written
 
     @property
     def shape(self) -> Shape:

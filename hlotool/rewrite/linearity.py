@@ -8,6 +8,7 @@ from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.ir.variation import Variation
+from hlotool.rewrite.backgrounds import Backgrounds
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.multipliers import Multiplier
 from hlotool.rewrite.ops import ANCHORS, generated_values, is_linear, is_op, is_wide, is_zero, signature
@@ -35,7 +36,7 @@ class _Sweep:
     def __init__(self, graph: Graph, log: Log) -> None:
         self._graph, self._log = graph, log
         self._spans, self._users, self._variation = Spans(graph), graph.users(), Variation(graph)
-        self._generated = generated_values(graph)
+        self._generated, self._backgrounds = generated_values(graph), Backgrounds(graph)
 
     def run(self) -> Graph:
         return rebuild(self._graph, self._merge)
@@ -54,11 +55,22 @@ class _Sweep:
                 alike[signature(term.ops), None if self._scales_may_enter(term) else term.scales].append(term)
             elif not is_zero(signed[1]):
                 rest.append(signed)
-        if all(len(terms) == 1 for terms in alike.values()):
-            return None
-        rest += [terms[0].whole for terms in alike.values() if len(terms) == 1]
-        merged = [(False, self._merged(build, terms, new)) for terms in alike.values() if len(terms) > 1]
-        return _total(build, [*merged, *((negative, new(node)) for negative, node in rest)])
+        merged: list[Signed] = []
+        for terms in alike.values():
+            if len(terms) > 1 and self._keeps_small_terms(terms, root):
+                merged.append((False, self._merged(build, terms, new)))
+            else:
+                rest += [term.whole for term in terms]
+        return _total(build, [*merged, *((negative, new(node)) for negative, node in rest)]) if merged else None
+
+    def _keeps_small_terms(self, terms: list[_Term], root: Node) -> bool:
+        anchor, *after = terms[0].ops
+        if anchor.kind is Kind.EXCHANGE or self._backgrounds.may_add_first(
+            [term.ops[0] for term in terms], after, root
+        ):
+            return True
+        self._log.decline(NAME, "a sum before this FFT could lose a small field beside a large one", anchor)
+        return False
 
     def _merged(self, build: Builder, terms: list[_Term], new: Callable[[Node], Node]) -> Node:
         first = terms[0]

@@ -12,7 +12,8 @@ from hlotool.rewrite.in_place import reuse_buffers
 from hlotool.rewrite.log import Log
 from hlotool.rewrite.merge_exchanges import merge_exchanges
 from hlotool.rewrite.payload import flatten_payloads
-from hlotool.rewrite.ranges import keep_factors_apart
+from hlotool.rewrite.ranges import keep_factors_apart, note_written_folds
+from hlotool.rewrite.real_edges import make_edges_real, written_transforms
 from hlotool.rewrite.schedule import hoist_collectives
 from hlotool.rewrite.simplify import simplify
 from hlotool.rewrite.views import collapse_views
@@ -40,6 +41,7 @@ class Plan:
     overlap: bool = False
     unscale: bool = False
     flat_payloads: bool = False
+    real_edges: bool = False  # the inverse real FFT may read imaginary parts that NumPy ignores
     fuse_sums: bool = False
     idle: frozenset[str] = frozenset()  # rewrites whose sites are left alone unless pinned
 
@@ -51,14 +53,15 @@ def plans_for(platform: str, cache_bytes: int | None, options: Options) -> list[
     plan = Plan(options.exact, simplify=True, merged_bytes=_MERGED_BYTES[platform])
     if platform == "gpu":
         idle = frozenset(() if options.overlap else [overlap.NAME])
-        plan = replace(plan, overlap=True, unscale=not options.exact, flat_payloads=True, idle=idle)
+        plan = replace(plan, overlap=True, unscale=not options.exact, flat_payloads=True, real_edges=True, idle=idle)
     else:
         plan = replace(plan, cache_bytes=cache_bytes, fuse_sums=not options.exact)
     return [replace(plan, idle=plan.idle | {tiling.NAME, unscale.NAME}), plan]
 
 
 def apply_plan(graph: Graph, plan: Plan, log: Log) -> Graph:
-    graph = collapse_views(hoist_collectives(graph))
+    written = written_transforms(graph)
+    graph = collapse_views(hoist_collectives(note_written_folds(graph)))
     if plan.simplify:
         graph = simplify(graph, log, plan.exact)
     if plan.merged_bytes:
@@ -77,6 +80,8 @@ def apply_plan(graph: Graph, plan: Plan, log: Log) -> Graph:
         graph = unscale.unscale_inverse_ffts(graph, log, unscale.NAME not in plan.idle)
     if plan.fuse_sums:
         graph = log.switched(fuse_reductions, graph)
+    if plan.real_edges:
+        graph = make_edges_real(graph, written)
     if plan.flat_payloads:
         graph = flatten_payloads(graph)
     return keep_factors_apart(graph)

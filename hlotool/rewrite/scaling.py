@@ -11,7 +11,7 @@ from hlotool.ir.graph import Graph, Kind, Node, in_every_block
 from hlotool.ir.types import ValueType
 from hlotool.rewrite.ops import is_op, is_zero, scalar_of
 
-_MODERATE = 2.0**40  # 1 / n is within it for any array that fits in memory
+MODERATE = 2.0**40  # 1 / n is within it for any array that fits in memory
 _PRODUCTS = {
     "stablehlo.multiply": "multiply",
     "stablehlo.divide": "divide",
@@ -102,7 +102,7 @@ class Scale:
     def is_moderate(self) -> bool:
         """Whether it is a known factor, too near 1 to be what keeps a transform within the range of its type."""
         value = value_of(self.scalar)
-        return value is not None and 1 / _MODERATE <= abs(value) <= _MODERATE
+        return value is not None and 1 / MODERATE <= abs(value) <= MODERATE
 
     @property
     def is_extreme(self) -> bool:

@@ -23,13 +23,17 @@ class Target:
 
     @property
     def platform(self) -> str:
-        platform = self.devices[0].platform
-        return "gpu" if platform == "cuda" else platform
+        """Only CUDA is "gpu". JAX calls other GPUs that too, and works around faults of their FFT libraries."""
+        device = self.devices[0]
+        if device.platform not in ("gpu", "cuda"):
+            return device.platform
+        maker = f"{device.platform} {device.client.platform_version} {device.device_kind}".lower()
+        return "rocm" if "rocm" in maker else "gpu" if "cuda" in maker or "nvidia" in maker else "another GPU"
 
     @property
     def is_attached(self) -> bool:
         """Compile-only devices can run nothing."""
-        return self.devices[0] in attached(self.platform)
+        return self.devices[0] in attached(self.devices[0].platform)
 
     @property
     def spans_hosts(self) -> bool:

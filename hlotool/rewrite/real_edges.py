@@ -1,0 +1,36 @@
+"""Makes the first and the middle frequency real before each 1-D inverse real FFT that a rewrite made.
+
+NumPy and XLA's CPU ignore their imaginary parts, and rewrites count on that: a spectral derivative puts large values
+there. cuFFT does not define its result for such input.
+"""
+
+from collections.abc import Callable, Collection
+
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.graph import Graph, Kind, Node, in_every_block
+
+
+def written_transforms(graph: Graph) -> frozenset[object]:
+    """The origins of those that the user wrote. They get what they get under `jax.jit`."""
+    return frozenset(node.detail.origin for node in graph.walk() if _is_1d_irfft(node))
+
+
+def make_edges_real(graph: Graph, written: Collection[object]) -> Graph:
+    def clean(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        if not _is_1d_irfft(node) or node.detail.origin in written:
+            return None
+        spectrum = new(node.operands[0])
+        bins, shape, real = spectrum.shape[-1], spectrum.shape, spectrum.type.real_element
+        index = build.iota(bins, "i32")
+        above = build.is_less(build.full(0, index.type), index)
+        below = build.is_less(index, build.full((node.shape[-1] + 1) // 2, index.type))
+        is_inner = build.broadcast(build.pointwise("and", above, below), shape, (len(shape) - 1,))
+        imaginary = build.pointwise("imag", spectrum, element=real)
+        kept = build.pointwise("select", is_inner, imaginary, build.full(0, imaginary.type))
+        return build.copy(node, [build.pointwise("complex", build.real(spectrum), kept, element=spectrum.type.element)])
+
+    return in_every_block(graph, lambda block: rebuild(block, clean))
+
+
+def _is_1d_irfft(node: Node) -> bool:
+    return node.kind is Kind.FFT and node.detail.type == "IRFFT" and len(node.axes) == 1
