@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from jaxlib.mlir import ir
 
 from hlotool import partitioning
+from hlotool.errors import Declined
 from hlotool.ir import query
 from hlotool.ir.emit import emit
 from hlotool.ir.graph import Graph
-from hlotool.ir.inlining import Inlining
+from hlotool.ir.inlining import MOST_EXPANDED, Inlining
 from hlotool.ir.lift import lift
 from hlotool.rewrite import fuse_reductions
 from hlotool.rewrite.distribute_fft import distribute_ffts
@@ -34,9 +35,9 @@ class Source:
 
 def as_written(original: Candidate) -> Source | None:
     """None, without reading the module, if no rewrite could apply."""
-    has_work = Inlining(original.module).has_anchor("main") or (
-        _may_partition(original) and partitioning.has_anchor(original.text)
-    )
+    if (inlining := Inlining(original.module)).explodes():
+        raise Declined(f"its calls expand to more than {MOST_EXPANDED:,} ops")
+    has_work = inlining.has_anchor("main") or (_may_partition(original) and partitioning.has_anchor(original.text))
     if not (has_work or _sums_complex_data(original)):
         return None
     module = irfft.without_symmetrizing(original.module)

@@ -20,8 +20,13 @@ _GPU_LAUNCH = 1 << 22
 _GPU_SCRATCH_SLACK = 1 << 20  # alignment and loop counters
 
 _CPU_CACHED = 0.25
+# Timed in loops, as bytes streamed in the same time: a kernel 1.5 to 1.8 KiB, a collective 330 KiB on 2 devices
+# and 740 KiB on 8.
 _CPU_LAUNCH = 1 << 11
-_CPU_RENDEZVOUS = 1 << 16
+_CPU_RENDEZVOUS = 1 << 19
+# Costs count no arithmetic, which is most of what a small gathered FFT wastes. Charged in full, an exchange outside
+# any loop would outweigh that.
+_CPU_FIRST_RENDEZVOUS = 1 << 16
 _CPU_SCRATCH = 2.0  # it is mapped afresh on each call, page by page
 _CPU_OUTER_CACHE = 8  # times the cache that tiles aim for
 
@@ -56,7 +61,8 @@ class Candidate:
         counts = self.traffic
         if self.target.platform == "cpu":
             return _cpu_cost(counts, self.target.cache_bytes or 0)
-        return counts.memory + _GPU_WIRE * counts.wire + _GPU_LAUNCH * (counts.kernels + counts.collectives)
+        copied = 2 * sum(launch.repeats * launch.kept for launch in counts.launches)
+        return counts.memory + copied + _GPU_WIRE * counts.wire + _GPU_LAUNCH * (counts.kernels + counts.collectives)
 
     @property
     def runs(self) -> bool:
@@ -84,8 +90,8 @@ def why_unsafe(candidate: Candidate, original: Candidate, compiler: Compiler) ->
 
 def needs_more_scratch(candidate: Candidate, *others: Candidate) -> bool:
     """On a GPU, a program that fitted must still fit."""
-    roomiest = max(other.traffic.scratch for other in others)
-    return candidate.target.platform == "gpu" and candidate.traffic.scratch > roomiest + _GPU_SCRATCH_SLACK
+    needed, *allowed = (each.traffic.scratch + each.traffic.fft_scratch for each in (candidate, *others))
+    return candidate.target.platform == "gpu" and needed > max(allowed) + _GPU_SCRATCH_SLACK
 
 
 def why_it_loses(candidate: Candidate, best: Candidate, original: Candidate, compiler: Compiler) -> str | None:
@@ -115,5 +121,6 @@ def _cpu_cost(traffic: Traffic, cache_bytes: int) -> float:
             once = _CPU_LAUNCH + sum(touch.bytes * per_byte(touch.buffer) for touch in launch.touches)
         else:
             once = _CPU_RENDEZVOUS + 2 * launch.wire * per_byte(launch.wire)
+            total -= (_CPU_RENDEZVOUS - _CPU_FIRST_RENDEZVOUS) * min(launch.repeats, 1)
         total += launch.repeats * once
     return total

@@ -14,6 +14,7 @@ import jax
 import pytest
 from hypothesis import settings
 
+from hlotool import tuning
 from hlotool.xla import gpus, targets
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -39,6 +40,7 @@ def gpu():
 def small_cache(monkeypatch):
     """Lets arrays of a few hundred KiB be worth tiling."""
     monkeypatch.setattr(targets.Target, "cache_bytes", 64 << 10)
+    monkeypatch.setattr(tuning, "_CPU_RENDEZVOUS", tuning._CPU_FIRST_RENDEZVOUS)
 
 
 @pytest.fixture

@@ -29,7 +29,8 @@ def test_a_share_has_the_same_kernels_on_the_h100(h100s, name):
     pairs = wholes_and_shares(name, h100s, None, "gpu")
     assert pairs[1][0].memory_bytes < pairs[0][0].memory_bytes
     for whole, share in pairs:
-        assert replace(share, scratch_bytes=0) == replace(whole, scratch_bytes=0)
+        assert replace(share, scratch_bytes=0, wire_bytes=0) == replace(whole, scratch_bytes=0, wire_bytes=0)
+        assert share.wire_bytes // 2 <= whole.wire_bytes <= share.wire_bytes  # a share sends its own part too
 
 
 def test_a_gather_adds_the_kernel_that_writes_what_would_arrive(h100s):

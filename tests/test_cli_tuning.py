@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 import hlotool
 from hlotool.cli import app
+from hlotool.rewrite import plan
 from hlotool.tactics.file import TacticFile
 from hlotool.xla.compiler import ModuleCompiler
 from hlotool.xla.trial import Trial
@@ -44,6 +45,8 @@ def test_a_second_run_compiles_nothing_and_says_the_same(model, tmp_path, monkey
 
 
 def test_a_tuned_file_serves_the_command_and_the_decorator(model, tmp_path, monkeypatch):
+    # Whether it has a site depends on the tiles, which timing chooses.
+    monkeypatch.setattr(plan, "block_unpacks", lambda graph, log, cache_bytes: graph)
     tactics = model.with_suffix(".tactics.toml")
     assert "timed" in command("tune", model, "--target", "cpu", "--budget", 1)
     (record,) = TacticFile.load(tactics).records().values()

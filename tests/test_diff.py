@@ -66,7 +66,7 @@ def test_counts_of_optimized_hlo_text(hlotool_cli, respell):
     Path("old.hlo").write_text(OLD)
     Path("new.txt").write_text(respell(OLD))
     figures = hlotool_cli("diff", "old.hlo", "new.txt", "--json").json["figures"]
-    expected = {"ffts": 2, "all-to-all": 1, "transposes": 2, "wire_bytes": BYTES, "memory_bytes": 12 * BYTES}
+    expected = {"ffts": 2, "all-to-all": 1, "transposes": 2, "wire_bytes": BYTES // 2, "memory_bytes": 12 * BYTES}
     expected |= {"passes": 6, "argument_bytes": BYTES, "output_bytes": BYTES, "scratch_bytes": None}
     for side in ("before", "after"):
         assert {key: figures[key][side] for key in expected} == expected

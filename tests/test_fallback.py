@@ -1,7 +1,9 @@
 """A fault of hlotool's own: the answer stays right, and the fault cannot go unseen."""
 
 import shlex
+import shutil
 import tempfile
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +13,8 @@ from cli_support import assert_refused, hlotool_cli  # noqa: F401
 from support import assert_close, exchange, grid, noise, parsed, placed, sharded
 
 import hlotool
-from hlotool import partitioning
+from hlotool import fallback, partitioning
+from hlotool.ir import inlining
 from hlotool.ir.graph import Kind
 from hlotool.ir.lift import lift
 from hlotool.rewrite import plan
@@ -90,3 +93,29 @@ def test_a_reproducer_that_cannot_be_written_costs_nothing(function, x, broken_p
     monkeypatch.setattr(tempfile, "tempdir", str(lenient / "missing"))
     with pytest.warns(hlotool.FallbackWarning, match=r"Using the original program\.$"):
         assert_close(hlotool.jit(function)(x), jax.jit(function)(x), tolerance=0)
+
+
+def test_a_full_temporary_folder_is_named(x, lenient, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=0))
+    with pytest.warns(hlotool.FallbackWarning, match="temporary folder .* is full"):
+        assert_close(hlotool.jit(jnp.fft.fftn)(x), np.fft.fftn(x))
+
+
+def test_a_function_whose_calls_explode_stays_as_written(monkeypatch):
+    function = jax.jit(jnp.fft.ifft)
+    for _ in range(5):
+        function = jax.jit(lambda x, inner=function: jnp.fft.fft(inner(inner(x).T).T))
+    monkeypatch.setattr(inlining, "MOST_EXPANDED", 100)
+    assert "its calls expand" in str(hlotool.jit(function).report(WEIGHTS[0]))
+
+
+def test_profiles_of_xla_break_nothing_and_jaxs_own_are_told_of(x, monkeypatch):
+    compiled = hlotool.jit(jnp.fft.fftn, compiler_options={"fdo_profile": b""}).lower(x).compile()
+    assert hlotool.counts(compiled).collectives["all-gather"] == 0
+    monkeypatch.setattr(fallback, "_told", set())
+    jax.config.update("jax_enable_pgle", True)
+    try:
+        with pytest.warns(hlotool.FallbackWarning, match="jax_enable_pgle is on"):
+            hlotool.jit(jnp.fft.fftn).lower(x).compile()
+    finally:
+        jax.config.update("jax_enable_pgle", False)

@@ -3,6 +3,7 @@
 import errno
 import gzip
 import io
+import itertools
 from pathlib import Path
 
 import jax
@@ -157,3 +158,13 @@ def test_a_write_that_stops_halfway_leaves_the_old_file(tmp_path, monkeypatch, e
         patch.setattr(Path, "open", lambda path, mode: Failing(path, "w"))
         saving.save(source.module, path, source)
     assert [(found.name, found.read_text()) for found in tmp_path.iterdir()] == [("model.mlir", NEGATE)]
+
+
+def test_calls_that_double_are_refused_before_xla_expands_them(hlotool_cli):
+    def twice(callee):
+        return f"%h = call @{callee}(%x) : (T) -> T\n%y = call @{callee}(%h) : (T) -> T"
+
+    names = ["main", *(f"f{depth}" for depth in range(30))]
+    text = "".join(function_text(twice(callee), name) for name, callee in itertools.pairwise(names))
+    Path("model.mlir").write_text(text + function_text("%y = stablehlo.sine %x : T", names[-1]))
+    assert_refused(hlotool_cli("optimize", "model.mlir"), "expand to more than", "Use a loop")

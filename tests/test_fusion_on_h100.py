@@ -17,7 +17,7 @@ def fourier_layer(x):
     ("rewrite", "program", "dtypes", "share"),
     [
         ("merge FFTs", lambda x: ifft(ifft(ifft(x, axis=0), axis=1)), ["complex64"], 0.45),
-        ("real FFTs", lambda x, k: ifftn(fftn(x) * k).real, ["float32", "float32"], 0.45),
+        ("real FFTs", lambda x, k: ifftn(fftn(x) * k).real, ["float32", "float32"], 0.49),
         ("prune", fourier_layer, ["float32"], 0.8),
         ("fold into copies", lambda x, k: fftshift(fft2(x * k), (1, 2)), ["complex64", "float32"], 0.8),
         ("unroll", lambda x: lax.fori_loop(0, 8, lambda _, r: (r + x / r) / 2, x), ["float32"], 0.1),

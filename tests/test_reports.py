@@ -53,7 +53,8 @@ def test_counts_of_any_compiled_function():
     before = hlotool.counts(function.lower(x).compile())
     after = hlotool.counts(hlotool.jit(sharded(round_trip, grid())).lower(x).compile())
     block = 8 * 10 * 36 * 4
-    assert (before.collectives["all-to-all"], before.collectives["all-gather"], before.wire_bytes) == (2, 0, 2 * block)
+    sent = block * 2 // 3
+    assert (before.collectives["all-to-all"], before.collectives["all-gather"], before.wire_bytes) == (2, 0, 2 * sent)
     assert (after.kernels, after.passes, after.memory_bytes, after.argument_bytes) == (1, 1, 2 * block, block)
     assert not any(after.collectives.values())
     with pytest.raises(KeyError):

@@ -269,6 +269,19 @@ def test_tuning_drops_a_candidate_with_other_results(monkeypatch, lenient):
         assert_close(hlotool.jit(by_axis, tune=True, tune_budget=2)(x), by_axis(x))
 
 
+def test_tuning_passes_over_a_candidate_that_runs_out_of_memory(monkeypatch):
+    real = Trial.results
+
+    def results(trial, executable):
+        if executable.as_text().count(" fft(") == 1:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 8 bytes.")
+        return real(trial, executable)
+
+    monkeypatch.setattr(Trial, "results", results)
+    function = hlotool.jit(by_axis, tune=True, tune_budget=2)
+    assert hlotool.counts(function.lower(noise((60, 50))).compile()).ffts == 2
+
+
 def test_a_win_inside_the_noise_goes_to_the_simpler_tactic():
     rng = np.random.default_rng(0)
     drift = rng.uniform(1, 3, (25, 1))
@@ -287,6 +300,7 @@ def test_compile_only_gpus_are_tuned_by_counts_with_a_folder_for_xlas_autotuner(
     (record,) = TacticFile.load(path).records().values()
     assert record.sites["program"].costs and not record.sites["program"].timed
     assert {key.partition("-")[0] for key in record.sites} >= {"overlap", "unscaled"}
+    path.with_name("tactics.toml.autotune").mkdir()  # with no GPU to time, XLA left it empty, so it was removed
     options = program_of(function, x, tactics=path).compiler.options
     assert str(path) + ".autotune" in options.values() and "AUTOTUNE_CACHE_MODE_READ" in options.values()
     assert "fft" in hlotool.jit(function, tactics=path, strict_tactics=True).lower(x).compile().as_text()
@@ -367,4 +381,4 @@ def test_two_hosts_use_one_plan_and_start_warm(tmp_path):
 
     assert job("a", "b") == [True, True]
     assert job("a", "b") == [False, False]
-    assert job("empty", "b")[0]
+    assert job("empty", "b") == [True, True]  # all load, or all compile

@@ -3,11 +3,12 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 from programs import pencils
-from support import P, assert_close, check, check_per_device, exchange, grid, noise, optimized, placed, sharded
+from support import P, assert_close, check, check_per_device, exchange, grid, noise, optimized, placed, shaped, sharded
 
 from hlotool.ir.graph import Kind
 from hlotool.rewrite.plan import Plan, apply_plan
 from hlotool.rewrite.tiling import NAME, tile_length
+from hlotool.xla.targets import Target
 
 CACHE = 16 << 10
 PLAN = Plan(cache_bytes=CACHE)
@@ -148,3 +149,11 @@ def test_a_chain_that_goes_on_past_a_fence_stays_outside_the_loop(is_split, outp
 
     (loop,) = check_per_device(program, (30, 10, 18), using=PLAN, tolerance=1e-3).nodes(Kind.WHILE)
     assert [result.element for result in loop.result_types[1 + loop.detail.reads :]] == outputs
+
+
+@pytest.mark.parametrize("cache_bytes", [512 << 10, 2 << 20])
+def test_tiles_that_only_multiply_exchanges_lose(cache_bytes, monkeypatch):
+    monkeypatch.setattr(Target, "cache_bytes", cache_bytes)
+    parts = [shaped((256, cache_bytes >> 10), "float32", grid(8, 1), P("z"))] * 16
+    outcome = optimized(lambda *parts: jnp.concatenate(parts), *parts)
+    assert outcome.chosen.traffic.collectives <= outcome.original.traffic.collectives

@@ -9,6 +9,7 @@ from jaxlib.mlir import ir
 
 from hlotool.errors import HlotoolError
 from hlotool.ir import query
+from hlotool.ir.inlining import MOST_EXPANDED, Inlining
 
 FILE_BYTES = 4 << 30
 STREAM_BYTES = 2 << 30  # from a pipe, or after decompression
@@ -52,6 +53,13 @@ def check_nesting(name: str, module: ir.Module) -> None:
     callees_first(name, calls, CALLS, "@")
 
 
+def check_expansion(name: str, module: ir.Module) -> None:
+    if Inlining(module).explodes():
+        raise HlotoolError(
+            f"{name}: its calls expand to more than the limit of {MOST_EXPANDED:,} ops. Use a loop for repeated work."
+        )
+
+
 def callees_first(name: str, calls: Mapping[str, Collection[str]], deepest: int, sigil: str) -> list[str]:
     """Refuses recursion, and calls that nest too deeply."""
     depths: dict[str, int] = {}
@@ -73,7 +81,7 @@ def callees(name: str, function: ir.OpView) -> set[str]:
         operation, depth = pending.pop()
         if depth > REGIONS:
             raise HlotoolError(f"{name}: regions nest deeper than the limit of {REGIONS}. Flatten the program.")
-        role = {"func.call": "callee", "stablehlo.composite": "decomposition"}.get(query.name_of(operation))
+        role = query.CALLEE_ROLES.get(query.name_of(operation))
         if role:
             found.add(operation.attributes[role].value)
         pending += [(op, depth + 1) for region in operation.regions for block in region for op in block]

@@ -61,6 +61,7 @@ def load_any(path: Path, entry_name: str | None = None) -> Loaded | CompiledText
     module = parse(name, data, context)
     symbol = entry.find(name, module, entry_name)
     entry.swap_with_main(module, symbol)
+    limits.check_expansion(name, module)
     entry.make_compilable(module)
     entry.declare_devices(module)
     has_debug_info = found.form is not Form.TEXT or b" loc(" in data
@@ -92,6 +93,7 @@ def _from_hlo(found: Content) -> Loaded | CompiledText:
             f"  {content.HOW_TO_SAVE}"
         ) from None
     limits.check_nesting(name, module)
+    limits.check_expansion(name, module)
     for op in query.nested(module.operation):
         for note in _IMPORT_NOTES:
             if note in op.attributes and query.call_target(op) is None:

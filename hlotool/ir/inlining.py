@@ -9,6 +9,7 @@ from hlotool.ir import query
 _ANCHORS = ("stablehlo.fft", "stablehlo.all_to_all", "stablehlo.while")
 _SMALL = 128  # ops; JAX wraps helpers such as `where` in calls, which would otherwise be walls
 _LARGEST = 200_000  # ops; nested calls can grow exponentially
+MOST_EXPANDED = 500_000
 _HARMLESS_SIGNATURE = {"jax.result_info", "jax.arg_info", "jax.const", "mhlo.layout_mode"}
 
 
@@ -27,6 +28,12 @@ class Inlining:
         """Whether it, or anything it calls, has an FFT, an exchange or a loop."""
         return self._contents_of(function).has_anchor
 
+    def explodes(self) -> bool:
+        """Whether inlining every call, as XLA does, would multiply the module past `MOST_EXPANDED` ops."""
+        if (expanded := self._contents_of("main").ops) <= MOST_EXPANDED:
+            return False
+        return expanded > 2 * sum(1 for function in self._functions.values() for _ in query.nested(function))
+
     def callee_to_inline(self, call: ir.OpView) -> ir.OpView | None:
         if set(query.attributes_of(call)) != {"callee"}:
             return None  # placement, shardings or a request to keep the call
@@ -40,8 +47,10 @@ class Inlining:
             self._contents[name] = _Contents(_LARGEST + 1, False)  # what a recursive call finds
             ops, has_anchor = 0, False
             for operation in query.nested(self._functions[name]):
-                if query.name_of(operation) == "func.call":
-                    inner = self._contents_of(operation.attributes["callee"].value)
+                role = query.CALLEE_ROLES.get(query.name_of(operation))
+                if role and (callee := operation.attributes[role].value) in self._functions:
+                    inner = self._contents_of(callee)
+                    inner = _Contents(inner.ops, inner.has_anchor and role == "callee")  # a composite stays whole
                 else:
                     inner = _Contents(1, query.name_of(operation) in _ANCHORS)
                 ops, has_anchor = ops + inner.ops, has_anchor or inner.has_anchor

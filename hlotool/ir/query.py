@@ -7,6 +7,8 @@ from math import prod
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
+CALLEE_ROLES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
+
 
 def name_of(operation: ir.OpView) -> str:
     return operation.operation.name  # on a function, `.name` is its symbol

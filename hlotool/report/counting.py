@@ -44,6 +44,7 @@ class Counts:
     argument_bytes: int
     output_bytes: int
     scratch_bytes: int | None  # HLO text does not hold it
+    guesses_trips: bool = False  # a loop whose trips XLA does not know is counted once
 
 
 def counts(compiled: Any) -> Counts:
@@ -94,6 +95,7 @@ class Program:
             argument_bytes=self.traffic.arguments,
             output_bytes=self.traffic.outputs,
             scratch_bytes=self.traffic.scratch if self.has_scratch else None,
+            guesses_trips=self.traffic.guesses_trips,
         )
 
     def transposes(self, launch: Launch) -> bool:

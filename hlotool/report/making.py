@@ -65,6 +65,7 @@ def _findings(outcome: Outcome, before: Side, after: Side) -> Findings:
     notes = [f"{outcome.failure[0].upper()}{outcome.failure[1:]}."] if outcome.failure else []
     if chosen.traffic.kernels > original.traffic.kernels and chosen.target.platform == "cpu":
         notes.append(_CPU_NOTE)
+    notes += _guesses(before, after)
     return Findings(
         before.name,
         target,
@@ -99,9 +100,15 @@ def of_pair(before: Side, after: Side, target: str) -> Report:
         status, verdict = "changed", "The StableHLO changed, and compiles to the same program."
     else:
         status, verdict = "same", "No structural change."
+    notes += _guesses(before, after)
     found = hints(after.program) if after.program else []
     title = f"{before.name} → {after.name}"
     return Report(Findings(title, target, status, verdict, figures, notes, hints=found), lambda: details)
+
+
+def _guesses(*sides: Side) -> list[str]:
+    is_guessed = any(side.program and side.program.traffic.guesses_trips for side in sides)
+    return ["These counts are a guess: XLA does not know the trips of a loop, so it is counted once."] * is_guessed
 
 
 def _figures(before: Side, after: Side) -> list[Figure]:

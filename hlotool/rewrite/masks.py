@@ -1,6 +1,8 @@
 """Which indices of an array can be other than zero, and which are ever read."""
 
 from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -8,11 +10,12 @@ from hlotool.ir import constants, table
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
+from hlotool.layout.intervals import Intervals
 from hlotool.rewrite.fixed_masks import may_be_nonzero
 from hlotool.rewrite.ops import is_linear, is_op, is_zero
 from hlotool.rewrite.scaling import as_scaled, products
 
-Masks = dict[Digit, np.ndarray]
+Masks = dict[Digit, Intervals]
 """For some digits, the indices that matter. Of any other digit, all do."""
 
 Piece = tuple[Node, dict[int, int]]
@@ -82,9 +85,8 @@ def read(graph: Graph, nonzero: dict[Node, Masks]) -> dict[Node, Masks]:
                 must_stay_finite.update(node.operands)
         if node.kind is Kind.SLICE:
             for axis, window in zip(node.axes, node.detail, strict=True):
-                digit = digits.whole_axis(node.operands[0].shape, axis)
-                wanted[0][digit] = np.zeros(digit.size, bool)
-                wanted[0][digit][slice(*window)] = True
+                taken = range(*window)  # the gaps of a stride count as read
+                wanted[0][digits.whole_axis(node.operands[0].shape, axis)] = Intervals.between(taken[0], taken[-1] + 1)
         elif node.kind is Kind.WRITE_WINDOW:
             wanted[0] = _intersection([wanted[0], _uncovered(node)])
         elif is_op(node, "select"):
@@ -114,7 +116,9 @@ def _stays_finite(node: Node) -> bool:
 def _by_axis(truths: np.ndarray) -> Masks:
     axes = range(truths.ndim)
     masks = {axis: truths.any(tuple(set(axes) - {axis})) for axis in axes if truths.shape[axis] > 1}
-    return {digits.whole_axis(truths.shape, axis): mask for axis, mask in masks.items() if not mask.all()}
+    return {
+        digits.whole_axis(truths.shape, axis): Intervals.where(mask) for axis, mask in masks.items() if not mask.all()
+    }
 
 
 def _uncovered(write: Node) -> Masks:
@@ -122,8 +126,7 @@ def _uncovered(write: Node) -> Masks:
     if len(write.axes) != 1 or not (pieces := pieces_of(write)):
         return {}
     (axis,), (update, starts) = write.axes, pieces[1]
-    mask = np.ones(write.shape[axis], bool)
-    mask[starts[axis] : starts[axis] + update.shape[axis]] = False
+    mask = Intervals.between(0, starts[axis]) | Intervals.between(starts[axis] + update.shape[axis], write.shape[axis])
     return {digits.whole_axis(write.shape, axis): mask}
 
 
@@ -136,19 +139,19 @@ def _placed(node: Node, piece: Piece, found: dict[Node, Masks]) -> Masks:
     own = found.get(part, {})
     masks = {digit: mask for digit, mask in own.items() if digit.axis not in starts}
     for axis, start in starts.items():
-        mask = masks[digits.whole_axis(node.shape, axis)] = np.zeros(node.shape[axis], bool)
-        mask[start : start + part.shape[axis]] = own.get(digits.whole_axis(part.shape, axis), True)
+        mask = own.get(digits.whole_axis(part.shape, axis)) or Intervals.between(0, part.shape[axis])
+        masks[digits.whole_axis(node.shape, axis)] = mask.shifted(start)
     return masks
 
 
 def _union(all_masks: Iterable[Masks]) -> Masks:
     first, *others = list(all_masks) or [{}]
     shared = (digit for digit in first if all(digit in other for other in others))
-    return {digit: np.any([masks[digit] for masks in (first, *others)], 0) for digit in shared}
+    return {digit: reduce(or_, (masks[digit] for masks in (first, *others))) for digit in shared}
 
 
 def _intersection(all_masks: Iterable[Masks]) -> Masks:
     both: Masks = {}
     for masks in all_masks:
-        both |= {digit: mask & both.get(digit, True) for digit, mask in masks.items()}
+        both |= {digit: mask & both.get(digit, mask) for digit, mask in masks.items()}
     return both

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from hlotool.ir import table
 from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.graph import Graph, Kind, Node, Transform
@@ -35,12 +33,11 @@ def prune(graph: Graph, log: Log) -> Graph:
         x, wanted = new(node.operands[0]), read.get(node, {})
         choices = [(mask, digit, "are read") for digit, mask in wanted.items()]
         choices += [(mask, digit, "are not zero") for digit, mask in nonzero.get(node, {}).items()]
-        for mask, digit, why in sorted(choices, key=lambda choice: choice[0].mean()):
-            ranges = _ranges(mask)
-            if 0 < mask.mean() <= MOST_KEPT and len(ranges) <= _MOST_RANGES and table.backward(node, digit):
-                log.fire(NAME, f"{mask.sum()} of {digit.size} rows of this {node.kind} {why}", node)
-                return _on_ranges(build, node, x, digit, ranges)
-        is_partly_read = any(digit.axis in node.axes and not mask.all() for digit, mask in wanted.items())
+        for mask, digit, why in sorted(choices, key=lambda choice: choice[0].count / choice[1].size):
+            if 0 < mask.count <= MOST_KEPT * digit.size and mask.pieces <= _MOST_RANGES and table.backward(node, digit):
+                log.fire(NAME, f"{mask.count} of {digit.size} rows of this {node.kind} {why}", node)
+                return _on_ranges(build, node, x, digit, mask.ranges)
+        is_partly_read = any(digit.axis in node.axes and mask.count < digit.size for digit, mask in wanted.items())
         if is_partly_read and _is_forward_1d(node) and symmetry.get(node.operands[0]) == frozenset():
             log.fire(NAME, "a real FFT, where part of a real array's spectrum is read", node)
             half = build.fft(real_part(build, x), Transform("RFFT", node.detail.lengths, node.detail.origin))
@@ -53,11 +50,6 @@ def prune(graph: Graph, log: Log) -> Graph:
 
 def _is_forward_1d(node: Node) -> bool:
     return node.kind is Kind.FFT and node.detail.type == "FFT" and len(node.axes) == 1 and node.shape[-1] > 2
-
-
-def _ranges(mask: np.ndarray) -> Ranges:
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
-    return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 def _on_ranges(build: Builder, op: Node, x: Node, digit: Digit, ranges: Ranges) -> Node:

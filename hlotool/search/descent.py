@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import jax
+
 from hlotool import tuning
 from hlotool.errors import FallbackWarning, first_line
 from hlotool.ir import query
@@ -105,10 +107,16 @@ class _Search:
         )
         if not all(self.peers.gather(is_sound)) or candidate is None:
             return False
-        if not self.judge.is_right(candidate):
-            self.bench.fail(f"tuning found other results under {candidate.name}", candidate.log.chosen)
+        try:
+            is_right = self.judge.is_right(candidate)
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error) or self.peers.are_several:  # the others wait in a collective
+                raise
+            self.say(f"Passing over {candidate.name}, which runs out of memory")
             return False
-        return True
+        if not is_right:
+            self.bench.fail(f"tuning found other results under {candidate.name}", candidate.log.chosen)
+        return is_right
 
     def _has_time(self) -> bool:
         return all(self.peers.gather(time.monotonic() < self.deadline))

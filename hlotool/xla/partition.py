@@ -1,5 +1,6 @@
 """Takes one device's program out of XLA, just after its partitioner has run."""
 
+import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ _INSTRUCTIONS, _NAME, _REPLICA_IDS = 2, 1, 1
 _LISTED_GROUPS = 49
 _ANY_GROUPS = (_LISTED_GROUPS, 87, 92, 93)
 
+_LEAST_FREE_BYTES = 64 << 10
 _LOST_ON_IMPORT = {
     "control-predecessors=": "control dependencies",
     **dict.fromkeys(["annotate_device_placement", '"MoveToHost"', '"MoveToDevice"'], "memory placement"),
@@ -81,6 +83,8 @@ def partition(module: ir.Module, target: Target, options: Mapping[str, Any]) -> 
 
 
 def _dump(folder: Path, suffix: str) -> bytes:
+    if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:  # XLA only logs that, and leaves its files cut short
+        raise OSError(f"the temporary folder {folder.parent} is full. Free some space, or set TMPDIR")
     found = list(folder.rglob(f"*.after_spmd-partitioning.*.{suffix}"))
     if len(found) != 1:
         raise Declined(f"XLA dumped {len(found)} partitioned programs, not one")

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from hlotool.xla import hlo
+from hlotool.xla import hlo, replica_groups
 from hlotool.xla.hlo import Computation, Instruction
 
 _MOVES_NOTHING = frozenset(
@@ -38,8 +38,10 @@ class Launch:
     opcode: str
     repeats: int
     touches: tuple[Touch, ...] = ()
-    wire: int | None = None  # for a collective
+    wire: int | None = None  # for a collective: its payload
     op: Instruction | None = field(default=None, compare=False, repr=False)
+    kept: int = 0  # the part of the payload that stays on the device
+    is_guessed: bool = False  # a loop around it has trips that XLA does not know
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,21 @@ class Traffic:
 
     @property
     def wire(self) -> int:
-        return sum(launch.repeats * (launch.wire or 0) for launch in self.launches)
+        return sum(launch.repeats * ((launch.wire or 0) - launch.kept) for launch in self.launches)
+
+    @property
+    def guesses_trips(self) -> bool:
+        return any(launch.is_guessed for launch in self.launches)
+
+    @property
+    def fft_scratch(self) -> int:
+        """What cuFFT takes while it runs, outside XLA's scratch: a work area, and a copy of a real inverse's input.
+
+        The work area is estimated as one copy of the transform's larger side.
+        """
+        copies = {id(launch.op): launch.touches[0].bytes for launch in self.launches if launch.opcode == "fft-copy"}
+        ffts = (launch for launch in self.launches if launch.opcode == "fft")
+        return max((max(touch.bytes for touch in fft.touches) + copies.get(id(fft.op), 0) for fft in ffts), default=0)
 
 
 def count(module: hlo.Module, sizes: Any, platform: str) -> Traffic:
@@ -98,18 +114,38 @@ def _launches(module: hlo.Module, name: str, repeats: int, platform: str) -> Ite
             # An unknown trip count is taken as 1, and every branch as taken, before and after alike.
             trips = trip_count(op)
             for callee in callees:
-                yield from _launches(module, callee, repeats * (1 if trips is None else trips), platform)
+                inner = _launches(module, callee, repeats * (1 if trips is None else trips), platform)
+                yield from (
+                    (replace(x, is_guessed=True) for x in inner) if op.opcode == "while" and trips is None else inner
+                )
         elif _COLLECTIVE.match(op.opcode):
             # The result of a start also holds its operands.
             received = op.bytes - sum(read) if op.opcode.endswith("-start") else op.bytes
-            yield Launch(op.opcode.removesuffix("-start"), repeats, wire=max(sum(read), received), op=op)
+            kind, payload = op.opcode.removesuffix("-start"), max(sum(read), received)
+            yield Launch(kind, repeats, wire=payload, op=op, kept=_own_share(kind, op, payload))
         elif op.opcode == "fft":
             axes = (op.find(r"fft_length=\{([^}]*)") or "").count(",") + 1
+            if platform == "gpu" and op.find(r"fft_type=(IRFFT)"):
+                yield Launch("fft-copy", repeats, _whole(*read, *read), op=op)  # cuFFT would overwrite its input
             yield Launch("fft", repeats, _whole(*read, op.bytes) * axes, op=op)
             if platform == "gpu" and op.find(r"fft_type=(IR?FFT)"):
                 yield Launch("fft-scaling", repeats, _whole(op.bytes, op.bytes), op=op)  # a cuBLAS pass that HLO omits
         else:
-            yield Launch(op.opcode, repeats, _touches(module, op, read), op=op)
+            kernel = _as_synchronous(op)
+            yield Launch(kernel.opcode, repeats, _touches(module, kernel, read), op=op)
+
+
+def _own_share(kind: str, op: Instruction, payload: int) -> int:
+    if kind not in ("all-to-all", "all-gather", "reduce-scatter"):
+        return 0
+    groups = replica_groups.read(op.attributes)
+    return payload // len(groups[0]) if groups and groups[0] else 0
+
+
+def _as_synchronous(op: Instruction) -> Instruction:
+    """The type of an asynchronous kernel repeats its operands, and ends with a handle."""
+    result = op.opcode.endswith("-start") and re.fullmatch(r"\(\(.*?\), (.*), [su]32\[\]\S*\)", op.shape)
+    return replace(op, opcode=op.opcode.removesuffix("-start"), shape=result[1]) if result else op
 
 
 def _touches(module: hlo.Module, op: Instruction, read: list[int]) -> tuple[Touch, ...]:
@@ -119,7 +155,8 @@ def _touches(module: hlo.Module, op: Instruction, read: list[int]) -> tuple[Touc
         return (Touch(op.bytes, read[0]), *_whole(op.bytes))
     if op.opcode == "dynamic-update-slice":
         return (*_whole(read[1]), Touch(read[1], op.bytes))
-    return _whole(*read, *op.buffers)
+    has_workspace = "__cublas" in op.attributes and re.search(r", [su]8\[\d*\]\S*\)$", op.shape)
+    return _whole(*read, *op.buffers[: -1 if has_workspace else None])
 
 
 def _whole(*sizes: int) -> tuple[Touch, ...]:
