@@ -120,6 +120,7 @@ STEPS = {
     "a divisor": lambda x, d: x / d,
     "a real divisor": lambda x, d: x / d.real,
     "a divisor between factors that cancel": lambda x, d: x * 2 / d * 0.5,
+    "a scalar that only XLA evaluates": lambda x, d: x * jnp.exp(np.complex64(-9.2)),
     "a constant array": lambda x, d: x * (TABLE * 1e-4),
 }
 

@@ -62,10 +62,6 @@ def move(monkeypatch, name):
     monkeypatch.setattr(private, name, replace(getattr(private, name), name="moved"))
 
 
-def along_rows(x):
-    return jnp.fft.fft(x, axis=0)
-
-
 def cube():
     return placed(noise((48, 18, 30)), grid(3, 1))
 
@@ -76,7 +72,7 @@ def use_everything():
         function = hlotool.jit(work, **options)
         assert_close([function(X), function(X), function.lower(X).compile()(X)], [np.fft.ifft2(X)] * 3)
     with hlotool.enable():
-        assert_close(jax.jit(functools.partial(along_rows))(cube()), np.fft.fft(cube(), axis=0))
+        assert_close(jax.jit(functools.partial(jnp.fft.fftn))(cube()), np.fft.fftn(cube()))
 
 
 def caught_by(action):
@@ -124,7 +120,7 @@ def test_a_moved_name_loses_only_what_needs_it_and_raises_if_strict(name, monkey
     move(monkeypatch, name)
     assert_one_names_the_version(caught_by(use_everything))
     local = hlotool.counts(hlotool.jit(work).lower(X).compile())
-    spread = hlotool.counts(hlotool.jit(along_rows).lower(cube()).compile())
+    spread = hlotool.counts(hlotool.jit(jnp.fft.fftn).lower(cube()).compile())
     assert [local.ffts == 1, spread.collectives["all-gather"] == 0] == KEEPS.get(name, [True, True])
     monkeypatch.setenv("HLOTOOL_STRICT", "1")
     with pytest.raises(hlotool.HlotoolError, match=rf"jax {jax.__version__}.*HLOTOOL_STRICT"):

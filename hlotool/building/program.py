@@ -23,7 +23,7 @@ from hlotool.rewrite.plan import Options
 from hlotool.settings import Settings
 from hlotool.tactics.record import Pin, Record
 from hlotool.tuning import Ranking
-from hlotool.xla import environment
+from hlotool.xla import compiler, environment
 from hlotool.xla.calls import Call
 from hlotool.xla.compiler import Compiler
 from hlotool.xla.peers import Peers
@@ -194,7 +194,8 @@ class Program:
     def is_repeatable(self, outcome: Outcome) -> bool:
         """Whether to cache it. A hit would hide the warning that this build gave."""
         lacks_entry = self.settings.tactics and not self.settings.tune and self.filed is None
-        return not (outcome.failure or lacks_entry or self._has_stray_pins)
+        lacks_seam = compiler.SEAM.is_lost and len(self.target.devices) > 1
+        return not (outcome.failure or lacks_entry or lacks_seam or self._has_stray_pins)
 
     def file(self, record: Record) -> None:
         """After tuning, adds the program to the tactic file."""

@@ -19,7 +19,7 @@ from hlotool.rewrite.scaling import MODERATE, Product, products
 _OCTAVES = {"f64": 1000, "f32": 120, "bf16": 120, "f16": 14}  # on either side of 1
 _VIEWS = (Kind.RESHAPE, Kind.TRANSPOSE)
 _MOVES = (*_VIEWS, Kind.BROADCAST, Kind.SLICE, Kind.REVERSE, Kind.ROLL, Kind.CONCATENATE, Kind.PAD)
-_QUOTIENT, _TABLE = "quotient", "product with a constant array"
+_QUOTIENT, _TABLE = "quotient", "product with an unknown constant"
 
 Known = Mapping[Node, Node]  # parameters whose value an enclosing block gives
 Edge = tuple[Node, Node]  # an op, and its operand
@@ -88,7 +88,7 @@ def _folds(graph: Graph, scope: _Scope) -> Iterator[tuple[Node, int, str, frozen
     sources: dict[str, dict[Node, _Source]] = {_QUOTIENT: {}, _TABLE: {}}
     for node in graph.nodes:
         ways = products(node)
-        tabled = [way for way in ways if way.factor in scope.tables and way.value not in scope.fixed]
+        tabled = [way for way in ways if _is_unknown_constant(way.factor, scope) and way.value not in scope.fixed]
         divides = bool(ways) and ways[0].op == "divide" and not _is_literal(ways[0].factor)
         joins_tables = len(ways) == 2 and all(operand in sources[_TABLE] for operand in node.operands)
         for fold, folds, starts in ((_QUOTIENT, divides, divides), (_TABLE, tabled or joins_tables, tabled)):
@@ -160,6 +160,14 @@ def _is_passed(node: Node) -> bool:
     return node.kind in _MOVES or is_op(node, "negate", "real", "imag", "complex")
 
 
+def _is_unknown_constant(factor: Node, scope: _Scope) -> bool:
+    """XLA knows its values and hlotool does not: an array, or a scalar that cannot be read or evaluated here."""
+    if factor not in scope.fixed:
+        return False
+    is_scalar = scalar_of(scope.known.get(factor, factor)) is not None
+    return _constant(factor, scope.known) is None if is_scalar else factor in scope.tables
+
+
 def _is_literal(divisor: Node) -> bool:
     """XLA multiplies by the reciprocal of such a divisor."""
     while divisor.kind is Kind.BROADCAST:
@@ -181,8 +189,9 @@ def _scope_of(graph: Graph, outer: _Scope | None) -> _Scope:
 
 
 def _scope_in(op: Node, region: Graph, scope: _Scope) -> _Scope:
-    """XLA sinks constants into the loops and branches that read them."""
-    captured = dict(zip(region.parameters[::-1][: region.captures], op.operands[::-1], strict=False))
+    """XLA sinks constants into the loops, branches and manual regions that read them."""
+    passed = len(region.parameters) if op.detail == "sdy.manual_computation" else region.captures
+    captured = dict(zip(region.parameters[::-1][:passed], op.operands[::-1], strict=False))
     given = invariants(op, region) if op.kind is Kind.WHILE else captured
     return _Scope(
         {**scope.known, **{inner: scope.known.get(outer, outer) for inner, outer in given.items()}},

@@ -1,5 +1,6 @@
 """What XLA makes of a module."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,12 +33,12 @@ def shardings_of(xla: Any) -> list[list[Any]]:
 
 def interface_of(xla: Any) -> object:
     """All that JAX reads from an executable to type its arguments and results."""
-    layouts = [list(map(str, side)) for side in (xla.get_parameter_layouts(), xla.get_output_layouts())]
-    return shardings_of(xla), layouts, _memory_kinds(xla)
+    questions = (xla.get_parameter_layouts, xla.get_output_layouts, xla.get_output_memory_kinds)
+    return shardings_of(xla), list(map(_answer, questions))
 
 
-def _memory_kinds(xla: Any) -> object:
+def _answer(question: Callable[[], list[Any]]) -> list[str] | None:
     try:
-        return xla.get_output_memory_kinds()
-    except jax.errors.JaxRuntimeError:  # not every backend says
+        return list(map(str, question()))
+    except jax.errors.JaxRuntimeError:  # not every backend says, and some do not for a program with tokens
         return None
