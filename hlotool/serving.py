@@ -92,13 +92,15 @@ def _is_filed(settings: Settings, request: Request) -> bool:
 
 def _built(program: "Program", call: Call | None) -> _Answer:
     from hlotool.building import executable, outcome
+    from hlotool.building.fingerprint import Fingerprint
     from hlotool.building.program import record_of
     from hlotool.building.warm_start import Built
 
-    shown = outcome.stored(program) if journal.is_kept() else None
+    fingerprint = Fingerprint(program)
+    shown = outcome.stored(program, fingerprint) if journal.is_kept() else None
     build = executable.build(program, call, afresh=journal.is_kept() and shown is None)
     if journal.is_kept() and build.outcome:
-        outcome.save(program, shown := build.outcome)
+        outcome.save(program, fingerprint, shown := build.outcome)
     elif shown and not record_of(shown).builds_like(build.record):
         shown = program.settle(build.record)
     if call:

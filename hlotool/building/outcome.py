@@ -38,33 +38,34 @@ class _Described:
 
 
 def build(program: Program) -> Outcome:
-    if not program.target.spans_hosts and (found := stored(program)) is not None:  # hosts must compile alike
+    fingerprint = Fingerprint(program)
+    if not program.target.spans_hosts and (found := stored(program, fingerprint)):  # hosts must compile alike
         program.file(record_of(found))
         return found
-    store, plan_key = _place(program)
+    store, plan_key = _place(program, fingerprint)
     plan = plans.load(store, plan_key, program.settings) if store and plan_key else None
     outcome = program.settle(plan.record if plan and program.settings.tune else None)
     if store and plan_key and plan is None and program.is_repeatable(outcome):
         plans.save(store, plan_key, StoredPlan(record_of(outcome), {}))
-    save(program, outcome)
+    save(program, fingerprint, outcome)
     return outcome
 
 
-def stored(program: Program) -> Outcome | None:
-    store, plan_key = _place(program)
+def stored(program: Program, fingerprint: Fingerprint) -> Outcome | None:
+    store, plan_key = _place(program, fingerprint)
     payload = store.get(_key(program, plan_key)) if store and plan_key else None
     return _restored(payload, program) if payload else None
 
 
-def save(program: Program, outcome: Outcome) -> None:
-    store, plan_key = _place(program)
+def save(program: Program, fingerprint: Fingerprint, outcome: Outcome) -> None:
+    store, plan_key = _place(program, fingerprint)
     if store and plan_key and program.is_repeatable(outcome) and (payload := _dumped(outcome)):
         store.put(_key(program, plan_key), program.name, payload)
 
 
-def _place(program: Program) -> tuple[Store | None, Key | None]:
+def _place(program: Program, fingerprint: Fingerprint) -> tuple[Store | None, Key | None]:
     store = plans.store_of(program.settings)
-    return store, Fingerprint(program).plan_if_storable() if store else None
+    return store, fingerprint.plan_if_storable() if store else None
 
 
 def _key(program: Program, plan_key: Key) -> Key:
