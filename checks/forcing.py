@@ -17,7 +17,7 @@ from checks.generator.case import Case
 from hlotool import source, tuning
 from hlotool.errors import Declined
 from hlotool.ir.graph import Node
-from hlotool.rewrite import blocking, fuse_reductions, hoist, unroll
+from hlotool.rewrite import blocking, fuse_reductions, hoist, shared_packs, unroll
 from hlotool.rewrite.log import LEAVE, Log
 from hlotool.rewrite.plan import Plan, apply_plan
 from hlotool.tuning import Candidate
@@ -47,6 +47,7 @@ _SCALED_DOWN = [
     (hoist, "_SMALLEST_BYTES", 256),
     (unroll, "_SMALLEST_BYTES", 256),
     (blocking, "LINE_BYTES", 16),
+    (shared_packs, "FEWEST_PEERS", 4),
 ]
 
 
@@ -83,6 +84,7 @@ def random_plan(rng: random.Random) -> Plan:
         flat_payloads=(is_gpus := rng.random() < 0.5),
         fuse_sums=not exact and rng.random() < 0.7,
         real_edges=is_gpus,
+        shared_packs=not is_gpus,
     )
 
 

@@ -55,6 +55,7 @@ FAULTS = [
         "(*scheduled, *waiting)",
         "(*(n for n in scheduled if n.result_types != ()), *waiting)",
     ),
+    Fault("shared_packs", "_pack_by_index", "build.concatenate(parts, 0)", "build.concatenate(parts[::-1], 0)"),
     Fault("siblings", "share_stages", "sibling.route.build(build, new)", "new(sibling.product.factor)"),
     Fault(
         "split_axes",

@@ -215,6 +215,10 @@ class Builder:
         detail = Permutation(groups, tuple(places))
         return self.add(Node(Kind.PERMUTE, (x,), x.type, (), detail, effect=Effect.EXCHANGE))
 
+    def barrier(self, x: Node) -> Node:
+        """XLA folds nothing across it."""
+        return self.add(Node(Kind.OPAQUE, (x,), x.type, detail="stablehlo.optimization_barrier", effect=Effect.BARRIER))
+
     def by_place(self, groups: Groups, values: Sequence[int]) -> Node:
         """A scalar that is `values[i]` on the peer at place i of each group."""
         rows = np.array(groups.rows)

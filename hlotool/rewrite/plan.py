@@ -15,6 +15,7 @@ from hlotool.rewrite.payload import flatten_payloads
 from hlotool.rewrite.ranges import keep_factors_apart, note_written_folds
 from hlotool.rewrite.real_edges import make_edges_real, written_transforms
 from hlotool.rewrite.schedule import hoist_collectives
+from hlotool.rewrite.shared_packs import share_pack_kernels
 from hlotool.rewrite.simplify import simplify
 from hlotool.rewrite.views import collapse_views
 
@@ -43,6 +44,7 @@ class Plan:
     flat_payloads: bool = False
     real_edges: bool = False  # the inverse real FFT may read imaginary parts that NumPy ignores
     fuse_sums: bool = False
+    shared_packs: bool = False
     idle: frozenset[str] = frozenset()  # rewrites whose sites are left alone unless pinned
 
 
@@ -55,7 +57,7 @@ def plans_for(platform: str, cache_bytes: int | None, options: Options) -> list[
         idle = frozenset(() if options.overlap else [overlap.NAME])
         plan = replace(plan, overlap=True, unscale=not options.exact, flat_payloads=True, real_edges=True, idle=idle)
     else:
-        plan = replace(plan, cache_bytes=cache_bytes, fuse_sums=not options.exact)
+        plan = replace(plan, cache_bytes=cache_bytes, fuse_sums=not options.exact, shared_packs=True)
     return [replace(plan, idle=plan.idle | {tiling.NAME, unscale.NAME}), plan]
 
 
@@ -84,4 +86,5 @@ def apply_plan(graph: Graph, plan: Plan, log: Log) -> Graph:
         graph = make_edges_real(graph, written)
     if plan.flat_payloads:
         graph = flatten_payloads(graph)
-    return keep_factors_apart(graph)
+    graph = keep_factors_apart(graph)
+    return share_pack_kernels(graph) if plan.shared_packs else graph

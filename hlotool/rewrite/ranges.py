@@ -11,7 +11,7 @@ from math import inf, log2
 
 from hlotool.ir.builder import Builder, rebuild
 from hlotool.ir.factors import value_of
-from hlotool.ir.graph import Effect, Graph, Kind, Node, with_regions
+from hlotool.ir.graph import Graph, Kind, Node, with_regions
 from hlotool.rewrite.loops import invariants
 from hlotool.rewrite.ops import is_op, is_zero, scalar_of
 from hlotool.rewrite.scaling import MODERATE, Product, products
@@ -67,13 +67,9 @@ def keep_factors_apart(graph: Graph, outer: _Scope | None = None) -> Graph:
     def separate(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
         if not any((node, operand) in apart for operand in node.operands):
             return None
-        return build.copy(node, [_stored(build, new(x)) if (node, x) in apart else new(x) for x in node.operands])
+        return build.copy(node, [build.barrier(new(x)) if (node, x) in apart else new(x) for x in node.operands])
 
     return rebuild(graph, separate) if apart else graph
-
-
-def _stored(build: Builder, x: Node) -> Node:
-    return build.add(Node(Kind.OPAQUE, (x,), x.type, detail="stablehlo.optimization_barrier", effect=Effect.BARRIER))
 
 
 def _exposed_folds(graph: Graph, scope: _Scope) -> Iterator[Edge]:

@@ -64,6 +64,7 @@ def partition(module: ir.Module, target: Target, options: Mapping[str, Any]) -> 
             # The executable is thrown away.
             "xla_backend_optimization_level": 0,
             "xla_gpu_autotune_level": 0,
+            **(_with_whole_exchanges(options) if target.platform == "cpu" else {}),
         }
         executable = ModuleCompiler(target, options={**options, **dumping}).compile(module).xla
         text, proto = (_dump(Path(folder), suffix) for suffix in ("txt", "pb"))
@@ -80,6 +81,13 @@ def partition(module: ir.Module, target: Target, options: Mapping[str, Any]) -> 
         tuple(_tiling(sharding, count) for sharding in executable.get_parameter_shardings() or ()),
         tuple(_tiling(sharding, count) for sharding in executable.get_output_shardings() or ()),
     )
+
+
+def _with_whole_exchanges(options: Mapping[str, Any]) -> dict[str, str]:
+    """Skips the pass that splits each exchange into a kernel for every peer. It runs after the partitioner."""
+    name = "xla_disable_hlo_passes"
+    by_flags = getattr(jax.extend.backend.get_compile_options(1, 1).executable_build_options.debug_options, name)
+    return {name: ",".join(filter(None, [options.get(name, by_flags), "all_to_all_decomposer"]))}
 
 
 def _dump(folder: Path, suffix: str) -> bytes:
