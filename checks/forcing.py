@@ -3,10 +3,9 @@
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +13,17 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from checks.generator.case import Case
-from hlotool import source, tuning
+from hlotool.driver import cost, source
+from hlotool.driver.cost import Candidate
 from hlotool.errors import Declined
-from hlotool.ir.graph import Node
-from hlotool.rewrite import blocking, fuse_reductions, hoist, shared_packs, unroll
-from hlotool.rewrite.log import LEAVE, Log
-from hlotool.rewrite.plan import Plan, apply_plan
-from hlotool.tuning import Candidate
+from hlotool.ir.graph import Graph, Node
+from hlotool.ir.verifier import InvalidGraph, verify
+from hlotool.rewrite.common.context import Plan
+from hlotool.rewrite.common.log import Log
+from hlotool.rewrite.common.pass_type import watching
+from hlotool.rewrite.passes import apply_plan
+from hlotool.settings import LEAVE
+from hlotool.target import Target
 from hlotool.xla.lowered import LoweredCompiler
 
 MATCHES = "matches"
@@ -41,14 +44,11 @@ _QUICK_BUILD = {
     "xla_cpu_parallel_codegen_split_count": 1,
     **({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}),
 }
-# Some passes leave small arrays alone, because they gain nothing there.
-_SCALED_DOWN = [
-    (fuse_reductions, "SMALLEST_BYTES", 256),
-    (hoist, "_SMALLEST_BYTES", 256),
-    (unroll, "_SMALLEST_BYTES", 256),
-    (blocking, "LINE_BYTES", 16),
-    (shared_packs, "FEWEST_PEERS", 4),
-]
+# Those that a plan keeps when it leaves out the rewrites that remove work, so that they meet programs as written.
+LAYOUT_REWRITES = frozenset(
+    {"distributed FFT", "merge exchanges", "overlap", "tiling", "axis order"}
+    | {"blocked unpack", "fuse shifts", "unscaled inverse FFT", "fuse sum"}
+)
 
 
 @dataclass
@@ -73,19 +73,21 @@ class _RandomTactics(Log):
 
 
 def random_plan(rng: random.Random) -> Plan:
-    exact = rng.random() < 0.15
-    return Plan(
-        exact,
-        simplify=rng.random() < 0.9,
+    """For a machine that mixes the CPU's needs and the GPU's, with thresholds that small arrays meet."""
+    exact, only = rng.random() < 0.15, None if rng.random() < 0.9 else LAYOUT_REWRITES
+    machine = Target(
         merged_bytes=rng.choice([0, 1 << 20, 1 << 20]),
         cache_bytes=rng.choice([None, None, 512, 1024, 4096, 16384]),
-        overlap=rng.random() < 0.2,
-        unscale=not exact and rng.random() < 0.5,
-        flat_payloads=(is_gpus := rng.random() < 0.5),
-        fuse_sums=not exact and rng.random() < 0.7,
-        real_edges=is_gpus,
-        shared_packs=not is_gpus,
+        overlaps_exchanges=rng.random() < 0.2,
+        scales_inverse_fft=not exact and rng.random() < 0.5,
+        picks_payload_layouts=(is_gpu := rng.random() < 0.5),
+        smallest_fused_sum=256 if not exact and rng.random() < 0.7 else None,
+        reads_edge_bins=is_gpu,
+        shared_pack_peers=None if is_gpu else 4,
+        smallest_loop_bytes=256,
+        line_bytes=16,
     )
+    return Plan(machine, exact, only=only)
 
 
 @dataclass
@@ -120,7 +122,7 @@ class Trial:
             if (start := source.as_written(self._original)) is None:
                 return None, log
             with suppress(Declined):
-                start = source.partitioned(start, self._original, self._compiler, plan.exact)
+                start = source.partitioned(start, self._original, self._compiler, plan)
             log.fired += start.log.fired
             graph = apply_plan(start.graph, plan, log)
             return start.emit(graph) if log.fired else None, log
@@ -132,10 +134,10 @@ class Trial:
         return Result(self.case.seed, verdict, f"{self.case}; {detail}" if detail else "", rewrites, sorted(tactics))
 
     def _compiled(self, module: ir.Module) -> Candidate:
-        return Candidate(module, self._compiler.compile(module), self._compiler.target)
+        return Candidate(module, self._compiler.compile(module), replace(self._compiler.target, smallest_fused_sum=256))
 
     def _verdict(self, candidate: Candidate) -> tuple[str, str]:
-        if tuning.why_unsafe(candidate, self._original, self._compiler):
+        if cost.why_unsafe(candidate, self._original, self._compiler):
             return REFUSED, ""
         (calls, got), (wanted_calls, wanted) = self._run(candidate, self._arguments), self._wanted
         if calls != wanted_calls:
@@ -164,14 +166,20 @@ class Trial:
         return [caller for caller, _ in heard], [*results, *(value for _, value in heard)]
 
 
+def verify_result(name: str, before: Graph, after: Graph) -> None:
+    try:
+        verify(after)
+    except InvalidGraph as error:
+        raise InvalidGraph(f"after {name}, {error}") from None
+
+
 @contextmanager
 def trial_of(seed: int) -> Iterator[Trial]:
     case = Case(seed)
     with ExitStack() as patches:
         patches.callback(jax.config.update, "jax_enable_x64", jax.config.read("jax_enable_x64"))
         jax.config.update("jax_enable_x64", case.needs_x64)  # for every thread, since callbacks run on others
-        for module, name, value in _SCALED_DOWN:
-            patches.enter_context(mock.patch.object(module, name, value))
+        patches.enter_context(watching(verify_result))
         yield Trial(case)
 
 

@@ -16,15 +16,11 @@ from checks import forcing
 from checks.forcing import Result
 from hlotool.bench.isolation import ChildFailed, in_fresh_process
 from hlotool.errors import first_line
+from hlotool.rewrite.passes import purposes
 from hlotool.xla import targets
 
 _BATCH = 100  # programs in one process, which keeps all the code that it compiles
 _TIMEOUT = 300  # seconds for a batch
-_MANUAL = Path(__file__).parents[1] / "docs" / "rewrites.md"
-
-
-def documented_rewrites() -> list[str]:
-    return re.findall(r"^\| `([^`]+)` \|", _MANUAL.read_text(), re.MULTILINE)
 
 
 def summary(results: Sequence[Result]) -> str:
@@ -32,7 +28,7 @@ def summary(results: Sequence[Result]) -> str:
         return [title, *(f"{count:8} {name}" for name, count in counts)]
 
     compared = [result for result in results if result.verdict in (forcing.MATCHES, forcing.NOISE, forcing.WRONG)]
-    fired = Counter(dict.fromkeys(documented_rewrites(), 0))
+    fired = Counter(dict.fromkeys(purposes(), 0))
     fired.update(rewrite for result in compared for rewrite in result.rewrites)
     tactics = Counter(name for result in compared for name in {re.sub(r"-\d+$", "-N", t) for t in result.tactics})
     lines = [

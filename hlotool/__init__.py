@@ -6,18 +6,18 @@ The names in `__all__` and the command line are public. Every submodule is priva
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from hlotool import startup as _startup
+from hlotool.api import startup as _startup
 from hlotool.errors import CacheWarning, FallbackWarning, HlotoolError
 
 if TYPE_CHECKING:
-    from hlotool.decorator import export, jit
-    from hlotool.enabling import enable
+    from hlotool.api.decorator import export, jit
+    from hlotool.api.enabling import enable
     from hlotool.report.counting import counts
 
 __all__ = ["CacheWarning", "FallbackWarning", "HlotoolError", "counts", "enable", "export", "jit"]
 __version__ = "0.1.0"
 
-_HOMES = {"counts": "report.counting", "enable": "enabling", "export": "decorator", "jit": "decorator"}
+_HOMES = {"counts": "report.counting", "enable": "api.enabling", "export": "api.decorator", "jit": "api.decorator"}
 
 _startup.prepare()
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 DEFAULT_BUDGET = 60.0  # seconds
 LEAVE = "none"  # the tactic that every site has
+PROGRAM = "program"  # the site that holds all others
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Settings:
     cache: bool = True
     cache_dir: Path | None = None
     verify: bool = False
+    only: frozenset[str] | None = None  # the rewrites that may fire, if not all
 
     def __post_init__(self) -> None:
         if self.strict_tactics and self.tactics is None:

@@ -1,6 +1,7 @@
 import importlib.metadata
 import os
 import tempfile
+from dataclasses import replace
 
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
 os.environ["HLOTOOL_CACHE"] = "0"  # tests of the cache turn it on, in a folder of their own
@@ -14,12 +15,20 @@ import jax
 import pytest
 from hypothesis import settings
 
-from hlotool import tuning
+from checks.forcing import verify_result
+from hlotool import target
+from hlotool.rewrite.common.pass_type import watching
 from hlotool.xla import gpus, targets
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 jax.config.update("jax_default_device", jax.devices("cpu")[0])
+
+
+@pytest.fixture(autouse=True, scope="session")
+def verified_passes():
+    with watching(verify_result):
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -39,8 +48,9 @@ def gpu():
 @pytest.fixture
 def small_cache(monkeypatch):
     """Lets arrays of a few hundred KiB be worth tiling."""
-    monkeypatch.setattr(targets.Target, "cache_bytes", 64 << 10)
-    monkeypatch.setattr(tuning, "_CPU_RENDEZVOUS", tuning._CPU_FIRST_RENDEZVOUS)
+    costs = replace(target.CPU.costs, collective=target.CPU.costs.first_collective)
+    monkeypatch.setattr(target, "_tile_cache_bytes", lambda devices: 64 << 10)
+    monkeypatch.setattr(target, "CPU", replace(target.CPU, costs=costs))
 
 
 @pytest.fixture

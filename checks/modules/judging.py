@@ -6,16 +6,16 @@ from pathlib import Path
 from checks.modules.references import Reference, references
 from checks.modules.routes import ROUTES, RememberingCompiler
 from checks.modules.verdict import LOADING, PLAIN, Skipped, Status, Verdict
-from hlotool import offline
+from hlotool.driver.cost import Candidate
 from hlotool.errors import Declined, HlotoolError, first_line
-from hlotool.tuning import Candidate
+from hlotool.files import compiling
 from hlotool.xla.compiler import ModuleCompiler
 
 
 def judge(path: Path, seed: int, enter: Callable[[str], None]) -> Verdict:
     """`enter` is told of each stage before it starts."""
     try:
-        loaded, plain = offline.open_file(path, "cpu")
+        loaded, plain = compiling.open_file(path, "cpu")
     except HlotoolError as error:
         return Verdict(Status.SKIPPED, "hlotool refuses the file", first_line(error))
     except Exception as error:

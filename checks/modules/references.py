@@ -9,10 +9,10 @@ from jaxlib.mlir import ir
 from checks.modules import self_checking
 from checks.modules.comparisons import mismatch
 from checks.modules.verdict import Skipped
-from hlotool import verify_modules
+from hlotool.driver.cost import Candidate
+from hlotool.driver.verification import deviation
+from hlotool.files import verifying
 from hlotool.files.loading import Loaded
-from hlotool.tuning import Candidate
-from hlotool.verification import deviation
 from hlotool.xla import running
 from hlotool.xla.compiler import ModuleCompiler
 
@@ -39,7 +39,7 @@ def references(loaded: Loaded, compiler: ModuleCompiler, seed: int) -> list[Refe
 
 def _on_seeded_inputs(loaded: Loaded, seed: int) -> Reference:
     def against_plain(module: ir.Module) -> str | None:
-        results = verify_modules.verify(loaded, replace(loaded, module=module), "cpu", seed, None)
+        results = verifying.verify(loaded, replace(loaded, module=module), "cpu", seed, None)
         return _first([_too_far(result.deviation, result.tolerance) for result in results])
 
     if difference := against_plain(loaded.module):

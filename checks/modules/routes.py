@@ -3,18 +3,20 @@
 import contextlib
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from jaxlib.mlir import ir
 
-from hlotool import pipeline, source, tuning
-from hlotool.cache.program import digest
+from hlotool.cache.digests import digest
+from hlotool.driver import cost, pipeline, source
+from hlotool.driver.cost import Candidate
 from hlotool.errors import Declined, FallbackWarning
 from hlotool.ir.lift import lift
-from hlotool.rewrite.log import Log
-from hlotool.rewrite.plan import Options, apply_plan, plans_for
-from hlotool.tuning import Candidate
+from hlotool.rewrite.common.log import Log
+from hlotool.rewrite.passes import apply_plan, plans_for
+from hlotool.settings import Settings
+from hlotool.target import CPU, GPU, Target
 from hlotool.xla.compiler import ModuleCompiler
 from hlotool.xla.executable import Executable
 
@@ -35,28 +37,28 @@ class RememberingCompiler(ModuleCompiler):
 
 def chosen(original: Candidate, compiler: ModuleCompiler) -> Candidate:
     with warnings.catch_warnings(action="error", category=FallbackWarning):
-        return pipeline.optimize(original.module, compiler, Options()).chosen
+        return pipeline.optimize(original.module, compiler, Settings()).chosen
 
 
-def forced(platform: str, original: Candidate, compiler: ModuleCompiler) -> Candidate:
+def forced(machine: Target, original: Candidate, compiler: ModuleCompiler) -> Candidate:
     """Lifts, rewrites and emits, even if nothing fires or the result would lose."""
     with original.module.context:
         if (start := source.as_written(original)) is None:
             if (graph := lift(original.module)) is None:
                 raise Declined("main has several blocks")
             start = source.Source(original.module, graph, Log(), needs_symmetrizing=False)
+        plan = plans_for(machine, Settings(overlap=True))[-1]
         with contextlib.suppress(Declined):
-            start = source.partitioned(start, original, compiler, exact=False)
-        plan = plans_for(platform, _SMALL_CACHE, Options(overlap=True))[-1]
+            start = source.partitioned(start, original, compiler, plan)
         module = start.emit(apply_plan(start.graph, plan, start.log))
     candidate = Candidate(module, compiler.compile(module), compiler.target, start.log)
-    if reason := tuning.why_unsafe(candidate, original, compiler):
+    if reason := cost.why_unsafe(candidate, original, compiler):
         raise Declined(reason)
     return candidate
 
 
 ROUTES: dict[str, Callable[[Candidate, ModuleCompiler], Candidate]] = {
     "the pipeline's choice": chosen,
-    "the CPU's plan": partial(forced, "cpu"),
-    "the GPU's plan": partial(forced, "gpu"),
+    "the CPU's plan": partial(forced, replace(CPU, cache_bytes=_SMALL_CACHE)),
+    "the GPU's plan": partial(forced, GPU),
 }

@@ -11,56 +11,56 @@ from jax.experimental.compilation_cache import compilation_cache
 from jaxlib.mlir import ir
 
 import hlotool
-from hlotool import pipeline
-from hlotool.bench.results import Counts
-from hlotool.bench.settings import Settings
+from hlotool.bench.results import Counted
+from hlotool.bench.settings import BenchSettings
 from hlotool.bench.share import COMPILER_OPTIONS, share_of
 from hlotool.bench.workload import Job
-from hlotool.rewrite.plan import Options
-from hlotool.xla import hlo, traffic
+from hlotool.driver import pipeline
+from hlotool.settings import Settings
+from hlotool.target import Target
 from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.hlo import parser, traffic
 from hlotool.xla.lowered import LoweredCompiler
-from hlotool.xla.targets import Target
 
 
 @dataclass(frozen=True)
-class Build:
+class Compiled:
     executable: Any
     seconds: float  # to trace, lower and compile
     compiler: LoweredCompiler
     module: ir.Module | None = None
     outcome: pipeline.Outcome | None = None
 
-    def counts(self) -> Counts:
-        compiled = hlo.parse(self.executable.as_text())
+    def counts(self) -> Counted:
+        compiled = parser.parse(self.executable.as_text())
         found = traffic.count(compiled, self.executable.memory_analysis(), self.compiler.target.platform)
-        return Counts(
+        return Counted(
             found.kernels, found.collectives, found.memory, found.wire, found.arguments, found.outputs, found.scratch
         )
 
-    def as_share(self, device: Any) -> "Build":
+    def as_share(self, device: Any) -> "Compiled":
         share = share_of(self.module, self.compiler)
-        executable = ModuleCompiler(Target((device,)), options=COMPILER_OPTIONS).compile(share)
+        executable = ModuleCompiler(Target.of((device,)), options=COMPILER_OPTIONS).compile(share)
         return replace(self, executable=executable, module=share)
 
 
-def with_jax(job: Job, decorator: Callable[[Any], Any] = lambda function: function) -> Build:
+def with_jax(job: Job, decorator: Callable[[Any], Any] = lambda function: function) -> Compiled:
     start = _cold_start()
     compiler = LoweredCompiler(jax.jit(decorator(job.function)).lower(*job.shapes))
     executable = compiler.compile(compiler.module)
-    return Build(executable, time.perf_counter() - start, compiler, compiler.module)
+    return Compiled(executable, time.perf_counter() - start, compiler, compiler.module)
 
 
-def with_hlotool(job: Job, options: Options) -> Build:
+def with_hlotool(job: Job, options: Settings) -> Compiled:
     """What `hlotool.jit` does on a miss, with the outcome kept."""
     start = _cold_start()
     compiler = LoweredCompiler(jax.jit(job.function).lower(*job.shapes))
     outcome = pipeline.optimize(compiler.module, compiler, options)
-    return Build(outcome.chosen.executable, time.perf_counter() - start, compiler, outcome.chosen.module, outcome)
+    return Compiled(outcome.chosen.executable, time.perf_counter() - start, compiler, outcome.chosen.module, outcome)
 
 
-def with_tuning(job: Job, settings: Settings) -> Build:
-    options, start = settings.options, _cold_start()
+def with_tuning(job: Job, settings: BenchSettings) -> Compiled:
+    options, start = settings.chosen, _cold_start()
     lowered = hlotool.jit(
         job.function,
         exact=options.exact,
@@ -69,7 +69,7 @@ def with_tuning(job: Job, settings: Settings) -> Build:
         tune=True,
         tune_budget=settings.tune_budget,
     ).lower(*job.shapes)
-    return Build(lowered.compile(), time.perf_counter() - start, LoweredCompiler(lowered))
+    return Compiled(lowered.compile(), time.perf_counter() - start, LoweredCompiler(lowered))
 
 
 @contextmanager

@@ -11,14 +11,14 @@ import hlotool
 from hlotool.bench import timing
 from hlotool.bench.machine import Machine
 from hlotool.bench.progress import Progress
-from hlotool.bench.results import BASELINE, DEFAULT, Row
-from hlotool.bench.settings import Settings
+from hlotool.bench.results import BASELINE, DEFAULT, Overhead
+from hlotool.bench.settings import BenchSettings
 
 _ROUNDS = 31
 _CASES = (("one array", 1, 2000), ("tree of 500 arrays", 500, 20))  # a name, arrays, and calls in a sample
 
 
-def measure(machine: Machine, settings: Settings, progress: Progress) -> list[Row]:
+def measure(machine: Machine, settings: BenchSettings, progress: Progress) -> list[Overhead]:
     rows = []
     for name, count, calls in _CASES:
         leaves = [jax.device_put(np.full(8, index, np.float32), machine.devices[0]) for index in range(count)]
@@ -32,7 +32,7 @@ def measure(machine: Machine, settings: Settings, progress: Progress) -> list[Ro
             sampler()
         samples = timing.interleaved(samplers, settings.runs or _ROUNDS, Progress(f"{progress.subject}, {name}"))
         timed: dict[str, Any] = {who: timing.times_of(seconds) for who, seconds in samples.items()}
-        rows.append(Row(name, timed | {"ratio": timing.ratio_of(samples[DEFAULT], samples[BASELINE])}))
+        rows.append(Overhead(name, timed | {"ratio": timing.ratio_of(samples[DEFAULT], samples[BASELINE])}))
     return rows
 
 

@@ -8,13 +8,14 @@ import jax
 import numpy as np
 
 from hlotool.bench import arrays, timing
-from hlotool.bench.builds import Build
+from hlotool.bench.builds import Compiled
 from hlotool.bench.machine import Machine
 from hlotool.bench.progress import Progress
 from hlotool.bench.results import BASELINE, OK, WRONG, Contender, Timings
 from hlotool.bench.workload import Job
+from hlotool.driver.verification import memory
 from hlotool.errors import HlotoolError
-from hlotool.verification import memory
+from hlotool.target import Target
 from hlotool.xla import targets
 from hlotool.xla.lowered import LoweredCompiler
 
@@ -22,7 +23,7 @@ ROUNDS = 15
 
 
 def run(
-    job: Job, builds: Mapping[str, Build], machine: Machine, as_share: bool, rounds: int | None, progress: Progress
+    job: Job, builds: Mapping[str, Compiled], machine: Machine, as_share: bool, rounds: int | None, progress: Progress
 ) -> dict[str, Contender]:
     """With `as_share`, the builds are shares. Their values mean nothing, so `check_on_cpu` must come first."""
     contenders = {name: Contender(counted=build.counts()) for name, build in builds.items()}
@@ -37,7 +38,7 @@ def run(
             contenders[name] = judged(contenders[name], builds[name].executable(*inputs), expected)
         del expected
 
-    def sample(build: Build) -> float:
+    def sample(build: Compiled) -> float:
         return timing.seconds_of(lambda: jax.block_until_ready(build.executable(*inputs)))
 
     samplers = {name: partial(sample, build) for name, build in builds.items() if contenders[name].status == OK}
@@ -55,7 +56,7 @@ def run(
     return contenders
 
 
-def check_on_cpu(job: Job, build: Build) -> Contender:
+def check_on_cpu(job: Job, build: Compiled) -> Contender:
     """Runs a whole multi-device module on virtual CPU devices, whichever devices it was made for."""
     job = replace(job, devices=targets.by_name("cpu", job.workload.device_count).devices)
     compiler = LoweredCompiler(jax.jit(job.function).lower(*job.shapes))
@@ -85,7 +86,7 @@ def _require_memory(job: Job, contenders: Mapping[str, Contender], machine: Mach
     """The check holds two results at once."""
     counts = [contender.counted for contender in contenders.values() if contender.counted]
     needed = max(each.argument_bytes + 2 * each.output_bytes + each.scratch_bytes for each in counts)
-    if lack := memory.shortfall(targets.Target(tuple(machine.devices[:devices])), needed):
+    if lack := memory.shortfall(Target.of(machine.devices[:devices]), needed):
         raise HlotoolError(
             f"at this size {job.workload.name} {lack}. Pass a smaller --size, or count it with --target h100."
         )

@@ -5,48 +5,50 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from hlotool import pipeline
 from hlotool.bench import transformer
 from hlotool.bench.isolation import in_fresh_process
 from hlotool.bench.machine import Machine
 from hlotool.bench.progress import Progress
-from hlotool.bench.results import Row
-from hlotool.bench.settings import Settings
+from hlotool.bench.results import Overhead
+from hlotool.bench.settings import BenchSettings
 from hlotool.bench.timing import seconds_of
+from hlotool.driver import pipeline
 from hlotool.files import loading
 from hlotool.ir import query
 from hlotool.ir.emit import emit
 from hlotool.ir.lift import lift
-from hlotool.rewrite.log import Log
-from hlotool.rewrite.plan import Plan, apply_plan, plans_for
+from hlotool.rewrite.common.context import Plan
+from hlotool.rewrite.common.log import Log
+from hlotool.rewrite.passes import apply_plan, plans_for
 from hlotool.xla import meter
 from hlotool.xla.lowered import LoweredCompiler
 
 GROWTH = 10
 
 
-def measure(machine: Machine, settings: Settings, progress: Progress) -> list[Row]:
+def measure(machine: Machine, settings: BenchSettings, progress: Progress) -> list[Overhead]:
     variants = {"plain": machine.devices[:1], "all_to_all": machine.planning_devices(8)}
     return [
         _row(name, devices, settings, Progress(f"{progress.subject}, {name}")) for name, devices in variants.items()
     ]
 
 
-def _row(name: str, devices: Sequence[Any], settings: Settings, progress: Progress) -> Row:
+def _row(name: str, devices: Sequence[Any], settings: BenchSettings, progress: Progress) -> Overhead:
     progress.step("compiling with hlotool")
     jax.clear_caches()
     start = time.perf_counter()
     compiler = _lowered(settings.layers, devices)
     lowering = time.perf_counter() - start
     with meter.compilations() as compiles:
-        optimizing = seconds_of(lambda: pipeline.optimize(compiler.module, compiler, settings.options))
+        optimizing = seconds_of(lambda: pipeline.optimize(compiler.module, compiler, settings.chosen))
 
-    plan = plans_for(compiler.target.platform, compiler.target.cache_bytes, settings.options)[-1]
+    plan = plans_for(replace(compiler.target, devices=()), settings.chosen)[-1]  # it goes to another process
     progress.step("running the passes alone")
     ops, seconds, memory = _passes_alone(compiler, plan)
     progress.step(f"running the passes alone on {GROWTH * settings.layers} layers")
@@ -67,7 +69,7 @@ def _row(name: str, devices: Sequence[Any], settings: Settings, progress: Progre
         "passes_bytes": memory,
         "large_passes_bytes": large_memory,
     }
-    return Row(name, timed, counted)
+    return Overhead(name, timed, counted)
 
 
 def _lowered(layers: int, devices: Sequence[Any]) -> LoweredCompiler:

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import hlotool
+from hlotool.driver.verification import memory
 from hlotool.errors import HlotoolError
-from hlotool.verification import memory
+from hlotool.target import cores
 from hlotool.xla import gpus, targets
 
 DEVICES = 8  # the most that a workload uses
@@ -44,7 +45,7 @@ class Machine:
             "devices": len(self.devices),
             "can_run": self.can_run,
             "processor": _processor(),
-            "cores": targets.cores(),
+            "cores": cores(),
             "memory_bytes": memory.of_host(),
             "system": f"{platform.system()} {platform.machine()}",
             "xla_flags": os.environ.get("XLA_FLAGS", ""),

@@ -6,22 +6,22 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from hlotool.bench import builds, contest
-from hlotool.bench.builds import Build
+from hlotool.bench.builds import Compiled
 from hlotool.bench.machine import Machine
 from hlotool.bench.progress import Progress
 from hlotool.bench.results import BASELINE, DEFAULT, OK, SKIPPED, TUNED, Contender, WorkloadResult
-from hlotool.bench.settings import Settings
+from hlotool.bench.settings import BenchSettings
 from hlotool.bench.workload import Job, Workload
 from hlotool.errors import Declined, HlotoolError, first_line
 
-Builders = Mapping[str, Callable[[Job], Build]]
+Builders = Mapping[str, Callable[[Job], Compiled]]
 
 
 @dataclass(frozen=True)
-class Trial:
+class Contest:
     workload: Workload
     machine: Machine
-    settings: Settings
+    settings: BenchSettings
     progress: Progress
 
     @property
@@ -37,7 +37,7 @@ class Trial:
         devices = self.machine.planning_devices(self.workload.device_count)
         return Job(self.workload, self.workload.arguments(size, self.machine.platform), devices)
 
-    def against_jax(self, builders: Builders) -> tuple[dict[str, Build], dict[str, Contender]]:
+    def against_jax(self, builders: Builders) -> tuple[dict[str, Compiled], dict[str, Contender]]:
         """Compiles, checks and times jax.jit and these contenders."""
         if self.workload.needs:
             importlib.import_module(self.workload.needs)  # or jax.jit's compile time would include that
@@ -50,7 +50,7 @@ class Trial:
                 return compiled, contest.run(job, compiled, self.machine, False, self.settings.runs, self.progress)
             return compiled, self._as_shares(job, compiled, builders)
 
-    def _as_shares(self, job: Job, compiled: Mapping[str, Build], builders: Builders) -> dict[str, Contender]:
+    def _as_shares(self, job: Job, compiled: Mapping[str, Compiled], builders: Builders) -> dict[str, Contender]:
         verdicts = {name: Contender() for name in compiled}
         if self.machine.can_run:
             self.progress.step("checking the whole program on virtual CPU devices")
@@ -67,12 +67,12 @@ class Trial:
         }
 
 
-def measure(trial: Trial) -> WorkloadResult:
+def measure(trial: Contest) -> WorkloadResult:
     workload, settings = trial.workload, trial.settings
     result = WorkloadResult(workload.name, trial.size, workload.device_count, one_share=trial.as_share)
     if workload.needs and not importlib.util.find_spec(workload.needs):
         return replace(result, skipped=f"{workload.needs} is not installed")
-    builders = {DEFAULT: lambda job: builds.with_hlotool(job, settings.options)}
+    builders = {DEFAULT: lambda job: builds.with_hlotool(job, settings.chosen)}
     if settings.tune and not trial.as_share:
         builders[TUNED] = lambda job: builds.with_tuning(job, settings)
     try:

@@ -8,10 +8,10 @@ import jax
 from hlotool.bench import builds, catalog
 from hlotool.bench.isolation import ChildFailed, in_fresh_process
 from hlotool.bench.machine import machine_for
-from hlotool.bench.measure import Trial
+from hlotool.bench.measure import Contest
 from hlotool.bench.progress import Progress
 from hlotool.bench.results import FAILED, PEER, Contender
-from hlotool.bench.settings import Settings
+from hlotool.bench.settings import BenchSettings
 from hlotool.bench.workload import Job
 
 _MODULE = "enzyme_ad.jax"
@@ -22,7 +22,7 @@ def is_installed() -> bool:
     return importlib.util.find_spec("enzyme_ad") is not None
 
 
-def measure(trial: Trial) -> Contender:
+def measure(trial: Contest) -> Contender:
     trial.progress.step(f"running {PEER} in a process of its own")
     try:
         return in_fresh_process(_measure_here, trial.workload.name, trial.settings, timeout=_TIMEOUT_SECONDS)
@@ -30,16 +30,16 @@ def measure(trial: Trial) -> Contender:
         return Contender(FAILED, str(failure))
 
 
-def _measure_here(name: str, settings: Settings) -> Contender:
+def _measure_here(name: str, settings: BenchSettings) -> Contender:
     machine = machine_for(settings.target)
     importlib.import_module(_MODULE)  # outside its compile time
-    trial = Trial(catalog.WORKLOADS[name], machine, settings, Progress(name))
+    trial = Contest(catalog.WORKLOADS[name], machine, settings, Progress(name))
     with builds.cold_compiles(machine.devices[0]):
         _, contenders = trial.against_jax({PEER: _build})
     return contenders[PEER]
 
 
-def _build(job: Job) -> builds.Build:
+def _build(job: Job) -> builds.Compiled:
     """It lowers the function again on arrays of its own. Under automatic sharding those need a current mesh."""
     is_automatic = job.workload.device_count > 1 and job.workload.output is None
     with jax.set_mesh(job.mesh) if is_automatic else nullcontext():

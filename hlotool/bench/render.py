@@ -11,7 +11,7 @@ from rich.console import Console
 
 from hlotool.bench import catalog, tables
 from hlotool.bench.results import SCHEMA_VERSION, Results
-from hlotool.bench.tables import Table
+from hlotool.bench.tables import BenchTable
 
 _UNLIMITED_WIDTH = 1000  # a figure cut to fit would mislead
 
@@ -48,7 +48,7 @@ FORMATS = {"table": as_table, "markdown": as_markdown, "json": as_json}
 def list_workloads() -> None:
     headings = ["name", "program", "devices", "CPU size", "GPU size"]
     listing = [
-        Table(
+        BenchTable(
             f"Workloads in the group {group}",
             headings,
             [
@@ -60,10 +60,10 @@ def list_workloads() -> None:
         for group, workloads in catalog.GROUPS.items()
     ]
     overheads = [list(entry) for entry in catalog.OVERHEADS.items()]
-    _print_tables([*listing, Table("Run only when named", ["name", "measures"], overheads, labels=2)])
+    _print_tables([*listing, BenchTable("Run only when named", ["name", "measures"], overheads, labels=2)])
 
 
-def _print_tables(found: Iterable[Table]) -> None:
+def _print_tables(found: Iterable[BenchTable]) -> None:
     console = Console(width=_UNLIMITED_WIDTH, markup=False, highlight=False, emoji=False)
     for table in found:
         grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

@@ -12,7 +12,7 @@ OK, WRONG, FAILED, SKIPPED = "ok", "wrong", "failed", "skipped"
 
 
 @dataclass(frozen=True)
-class Counts:
+class Counted:
     """Per device, from the compiled program."""
 
     kernels: int
@@ -38,7 +38,7 @@ class Contender:
     reason: str | None = None
     relative_error: float | None = None
     timed: Timings | None = None
-    counted: Counts | None = None
+    counted: Counted | None = None
 
 
 @dataclass
@@ -81,7 +81,7 @@ def mean_of(figures: list[float | None]) -> Mean | None:
 
 
 @dataclass(frozen=True)
-class Row:
+class Overhead:
     """One line of an overhead benchmark."""
 
     name: str
@@ -94,4 +94,4 @@ class Results:
     machine: dict[str, Any]
     settings: dict[str, Any]
     workloads: list[WorkloadResult] = field(default_factory=list)
-    overheads: dict[str, list[Row]] = field(default_factory=dict)
+    overheads: dict[str, list[Overhead]] = field(default_factory=dict)

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from hlotool.rewrite.plan import Options
+from hlotool.settings import Settings
 
 
 @dataclass(frozen=True)
-class Settings:
+class BenchSettings:
     target: str | None = None
     size: int | None = None
     runs: int | None = None  # None leaves it to each benchmark
@@ -15,4 +15,8 @@ class Settings:
     tune_budget: float = 10.0
     peer: bool = True
     layers: int = 24
-    options: Options = field(default_factory=Options)
+    options: dict[str, bool] = field(default_factory=lambda: {"exact": False, "overlap": False})  # of hlotool.jit
+
+    @property
+    def chosen(self) -> Settings:
+        return Settings(self.options["exact"], self.options["overlap"])

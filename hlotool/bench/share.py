@@ -11,7 +11,7 @@ import numpy as np
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import stablehlo
 
-from hlotool import partitioning
+from hlotool.driver import partitioning
 from hlotool.errors import Declined
 from hlotool.ir import names, query
 from hlotool.xla.compiler import Compiler

@@ -12,8 +12,8 @@ from functools import partial
 from hlotool.bench import small_script, timing
 from hlotool.bench.machine import Machine
 from hlotool.bench.progress import Progress
-from hlotool.bench.results import Row
-from hlotool.bench.settings import Settings
+from hlotool.bench.results import Overhead
+from hlotool.bench.settings import BenchSettings
 from hlotool.errors import HlotoolError
 
 _ROUNDS = 3
@@ -27,7 +27,7 @@ class _Run:
     total: float  # of all results
 
 
-def measure(machine: Machine, settings: Settings, progress: Progress) -> list[Row]:
+def measure(machine: Machine, settings: BenchSettings, progress: Progress) -> list[Overhead]:
     with tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
         launchers = {
             _PLAIN: [],
@@ -43,7 +43,7 @@ def measure(machine: Machine, settings: Settings, progress: Progress) -> list[Ro
         raise HlotoolError("results differ from jax.jit's in: small_programs")
     seconds = {name: [run.seconds for run in runs] for name, runs in samples.items()}
     return [
-        Row(
+        Overhead(
             name,
             {"script": timing.times_of(seconds[name]), "ratio": timing.ratio_of(seconds[name], seconds[_PLAIN])},
             {"programs": runs[0].programs},

@@ -5,10 +5,10 @@ from dataclasses import asdict
 
 from hlotool.bench import builds, calls, catalog, cost, peer, progress, small_programs, warm_start
 from hlotool.bench.machine import Machine, machine_for
-from hlotool.bench.measure import Trial, measure
+from hlotool.bench.measure import Contest, measure
 from hlotool.bench.progress import Progress
 from hlotool.bench.results import PEER, Results
-from hlotool.bench.settings import Settings
+from hlotool.bench.settings import BenchSettings
 from hlotool.bench.workload import Workload
 from hlotool.errors import HlotoolError
 
@@ -20,7 +20,7 @@ _OVERHEADS = {
 }
 
 
-def run(names: Sequence[str], settings: Settings) -> Results:
+def run(names: Sequence[str], settings: BenchSettings) -> Results:
     workloads, overheads = catalog.select(names)
     machine = machine_for(settings.target)
     _refuse_what_cannot_work(workloads, overheads, machine, settings)
@@ -28,7 +28,7 @@ def run(names: Sequence[str], settings: Settings) -> Results:
     try:
         with builds.cold_compiles(machine.devices[0]):
             for index, workload in enumerate(workloads, 1):
-                trial = Trial(workload, machine, settings, Progress(f"[{index}/{len(workloads)}] {workload.name}"))
+                trial = Contest(workload, machine, settings, Progress(f"[{index}/{len(workloads)}] {workload.name}"))
                 results.workloads.append(result := measure(trial))
                 if settings.peer and machine.can_run and not result.skipped and peer.is_installed():
                     result.contenders[PEER] = peer.measure(trial)
@@ -40,7 +40,7 @@ def run(names: Sequence[str], settings: Settings) -> Results:
 
 
 def _refuse_what_cannot_work(
-    workloads: Sequence[Workload], overheads: Sequence[str], machine: Machine, settings: Settings
+    workloads: Sequence[Workload], overheads: Sequence[str], machine: Machine, settings: BenchSettings
 ) -> None:
     """Before anything runs, so that no figure is lost to it."""
     for workload in workloads:

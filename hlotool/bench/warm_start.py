@@ -11,18 +11,18 @@ from hlotool.bench.first_result import FirstResult, first_result
 from hlotool.bench.isolation import in_fresh_process
 from hlotool.bench.machine import Machine
 from hlotool.bench.progress import Progress
-from hlotool.bench.results import Row
-from hlotool.bench.settings import Settings
+from hlotool.bench.results import Overhead
+from hlotool.bench.settings import BenchSettings
 from hlotool.errors import HlotoolError
 
 _ROUNDS = 3
 _JAX = "jax.jit, persistent cache"
 
 
-def measure(machine: Machine, settings: Settings, progress: Progress) -> list[Row]:
+def measure(machine: Machine, settings: BenchSettings, progress: Progress) -> list[Overhead]:
     with tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
         start = partial(_start, machine.platform, settings.layers, Path(folder))
-        options = {"cache_dir": str(Path(folder, "hlotool")), **vars(settings.options)}
+        options = {"cache_dir": str(Path(folder, "hlotool")), **settings.options}
         samplers = {
             _JAX: partial(start, None),
             "hlotool.jit": partial(start, options),
@@ -53,11 +53,11 @@ def _start(platform: str, layers: int, folder: Path, options: dict[str, object] 
     return in_fresh_process(first_result, platform, layers, options, environment=environment)
 
 
-def _row(name: str, starts: list[FirstResult], baseline: list[FirstResult]) -> Row:
+def _row(name: str, starts: list[FirstResult], baseline: list[FirstResult]) -> Overhead:
     seconds = [each.seconds for each in starts]
     timed = {
         "first_result": timing.times_of(seconds),
         "import": timing.times_of([each.import_seconds for each in starts]),
         "ratio": timing.ratio_of(seconds, [each.seconds for each in baseline]),
     }
-    return Row(name, timed, {"compiles": max(each.compiles for each in starts)})
+    return Overhead(name, timed, {"compiles": max(each.compiles for each in starts)})

@@ -1,1 +1,1 @@
-"""Keys made of named parts, and the folder that stores bytes under them."""
+"""Keys, the store, and the plans, executables and reports that are built through it."""

@@ -38,13 +38,14 @@ def bench(
     """Check hlotool's results against jax.jit's, then time both. With h100 or a100, count in place of timing."""
     configure_jax(target)
     from hlotool.bench import render, suite
-    from hlotool.bench.settings import Settings
-    from hlotool.rewrite.plan import Options
+    from hlotool.bench.settings import BenchSettings
 
     if list_only:
         render.list_workloads()
         return
-    settings = Settings(target, size, runs, share, tune, tune_budget, peer, layers, Options(exact, overlap))
+    settings = BenchSettings(
+        target, size, runs, share, tune, tune_budget, peer, layers, {"exact": exact, "overlap": overlap}
+    )
     results = suite.run(workloads or [], settings)
     render.FORMATS[output_format](results, brief)
     if wrong := [result.workload for result in results.workloads if result.is_wrong]:

@@ -9,7 +9,7 @@ def doctor() -> None:
     It says what to install for anything missing, and exits with 3 if something is broken.
     """
     common.configure_jax(None)
-    from hlotool import diagnosis
+    from hlotool.cli import diagnosis
 
     faults = 0
     for title, checks in diagnosis.sections():

@@ -70,14 +70,14 @@ def with_spaced_module(arguments: list[str]) -> list[str]:
 
 def _check_files(report: Path | None, tactics: Path | None, tune: bool, is_strict: bool, script: Path) -> None:
     """Now, and not an hour into the script."""
-    from hlotool.files import writing
+    from hlotool import writing
 
     common.check_reports([report] if report else [], [script])
     common.check_strict_tactics(is_strict, tactics)
     if report and tactics and common.is_same_file(report, tactics):
         raise HlotoolError(f"the report would replace the tactic file {tactics}. Give --report another path.")
     if tactics and (tactics.exists() or not tune):
-        from hlotool.tactics.file import TacticFile
+        from hlotool.tune.tactic_file import TacticFile
 
         TacticFile.load(tactics)
     elif tactics:

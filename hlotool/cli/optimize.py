@@ -47,36 +47,34 @@ def optimize(
 ) -> None:
     """Rewrite a StableHLO module, and show what that saves."""
     common.configure_jax(target)
-    from hlotool import offline
-    from hlotool.files import saving, writing
+    from hlotool import writing
+    from hlotool.files import compiling, saving
     from hlotool.report import making
     from hlotool.report.report import show, summary_of
-    from hlotool.rewrite.plan import Options
 
     common.check_strict_tactics(strict_tactics, tactics)
     if tactics and any(common.is_same_file(tactics, path) for path in [*filter(None, [output]), *(reports or [])]):
         raise HlotoolError(f"that would replace the tactic file {tactics}. Write to another path.")
-    options = Options(exact, overlap)
     settings = Settings(
         exact, overlap, tactics=tactics, strict_tactics=strict_tactics, cache=not no_cache, cache_dir=cache_dir
     )
     with common.working("Compiling"):
-        source, compiler = offline.open_file(model, target, entry)
+        source, compiler = compiling.open_file(model, target, entry)
         output = output or saving.default_output(model, source)
         writing.check_writable(output)
         if common.is_same_file(model, output) and not saving.can_replace(source):
             raise HlotoolError(f"writing StableHLO over {model} would lose what it holds. Give -o another path.")
         common.check_reports(reports, [model, output])
 
-        outcome = offline.optimize(source, compiler, settings)
-        if isinstance(outcome, offline.Uncompiled):
+        outcome = compiling.optimize(source, compiler, settings)
+        if isinstance(outcome, compiling.Uncompiled):
             module, report = (
                 source.module,
                 making.of_uncompiled(source.name, compiler.target.description, outcome.reason),
             )
         else:
             module = outcome.chosen.module
-            report = making.of_outcome(outcome, source.name, compiler, options)
+            report = making.of_outcome(outcome, source.name, compiler, settings)
     if not reports:
         report = summary_of(report)
     del outcome  # each executable holds a copy of the constants, and printing them takes four more

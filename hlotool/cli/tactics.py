@@ -16,8 +16,8 @@ FileArgument = Annotated[Path, typer.Argument(help="A file from `hlotool tune` o
 @app.command(epilog="Example: hlotool tactics show model.tactics.toml")
 def show(file: FileArgument) -> None:
     """Rank the tactics of each site."""
-    from hlotool.tactics.file import TacticFile
-    from hlotool.tactics.table import ranked
+    from hlotool.tune.ranking import ranked
+    from hlotool.tune.tactic_file import TacticFile
 
     loaded, console = TacticFile.load(file), common.console()
     records = loaded.records(check_tactics=True)
@@ -33,7 +33,7 @@ def set_tactic(
     tactic: Annotated[str, typer.Argument(help="One of the site's choices.")],
 ) -> None:
     """Pin one site to a tactic."""
-    from hlotool.tactics.file import editing
+    from hlotool.tune.tactic_file import editing
 
     with editing(file) as edited:
         sites = {
@@ -57,7 +57,7 @@ def merge(
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to write. If it exists, it is merged first.")],
 ) -> None:
     """Join tactic files for one kind of device."""
-    from hlotool.tactics.file import TacticFile, editing
+    from hlotool.tune.tactic_file import TacticFile, editing
 
     inputs = [TacticFile.load(file) for file in files]
     changes = []

@@ -33,21 +33,21 @@ def tune(
     With --target h100 or a100 it counts in place of timing.
     """
     common.configure_jax(target)
-    from hlotool import offline
-    from hlotool.building.program import Program, record_of
-    from hlotool.files import writing
-    from hlotool.tactics.table import ranked
+    from hlotool import writing
+    from hlotool.files import compiling
+    from hlotool.tune.program import Program, record_of
+    from hlotool.tune.ranking import ranked
 
     tactics = tactics or Path(model.parent, f"{'stdin' if str(model) == '-' else model.stem}.tactics.toml")
     if tactics == writing.STANDARD_STREAM:
         raise HlotoolError("a tactic file is read as well as written, so it cannot be -. Name a file.")
     writing.check_writable(tactics)
-    source, compiler = offline.open_file(model, target, entry)
+    source, compiler = compiling.open_file(model, target, entry)
     settings = Settings(exact, overlap, tune=True, budget=budget, tactics=tactics, cache=False)
     program = Program(source.module, compiler, settings)
     if record := program.filed:
         verdict = f"{tactics} already has this program, and is left as it is. To tune again, delete its tables there."
-    elif isinstance(outcome := offline.optimize(source, compiler, settings), offline.Uncompiled):
+    elif isinstance(outcome := compiling.optimize(source, compiler, settings), compiling.Uncompiled):
         raise HlotoolError(f"cannot tune {source.name}: {outcome.reason}")
     else:
         record, verdict = record_of(outcome), f"Wrote {tactics}"

@@ -10,7 +10,7 @@ from hlotool.cli import common
 from hlotool.cli.common import EntryOption, JsonOption
 
 if TYPE_CHECKING:
-    from hlotool.verify_modules import Result
+    from hlotool.files.verifying import Result
 
 EXAMPLES = """\b
 Examples:
@@ -36,15 +36,12 @@ def verify(
     It prints the largest error of each output, and exits with 3 if one is too large.
     """
     common.configure_jax(target)
-    from hlotool import verify_modules
-    from hlotool.files import loading
+    from hlotool.files import loading, verifying
     from hlotool.report.as_json import SCHEMA, finite
 
     common.check_one_pipe(before, after)
     with common.working("Running"):
-        results = verify_modules.verify(
-            loading.load(before, entry), loading.load(after, entry), target, seed, tolerance
-        )
+        results = verifying.verify(loading.load(before, entry), loading.load(after, entry), target, seed, tolerance)
     wrong = [str(index) for index, result in enumerate(results) if not result.agrees]
     if as_json:
         document = {"schema": SCHEMA, "seed": seed, "agrees": not wrong, "outputs": [_facts(x) for x in results]}

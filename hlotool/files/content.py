@@ -15,7 +15,7 @@ from markdown_it import MarkdownIt
 
 from hlotool.errors import HlotoolError
 from hlotool.files import exported, limits
-from hlotool.files.writing import STANDARD_STREAM
+from hlotool.writing import STANDARD_STREAM
 
 HOW_TO_SAVE = 'Path("model.mlir").write_text(hlotool.export(jax.jit(f).lower(*args)))'
 

@@ -6,8 +6,8 @@ from math import prod
 from hlotool.errors import HlotoolError
 from hlotool.files import limits
 from hlotool.files.content import line_at
-from hlotool.xla import hlo, traffic
-from hlotool.xla.hlo import Computation, Instruction
+from hlotool.xla.hlo import parser, traffic
+from hlotool.xla.hlo.parser import Computation, Instruction
 
 _LONG_NUMBER = re.compile(rb'(?:[=\[{(,\s]|"n":")\d{40}|(?<!\d)\d{4000}')
 # Device lists that are written as their sizes, and that readers expand.
@@ -36,7 +36,7 @@ def check_sizes(name: str, text: bytes) -> None:
 def check_compiled(name: str, text: str) -> None:
     """After this every name resolves, every walk ends soon, and every count fits a float."""
     try:
-        module = hlo.parse(text)
+        module = parser.parse(text)
         for symbol, body in module.computations.items():
             _check_computation(symbol, body, module)
     except HlotoolError as error:
@@ -56,7 +56,7 @@ def check_compiled(name: str, text: str) -> None:
             raise HlotoolError(f"{name}: the loops of %{symbol} have more trips than can be counted.")
 
 
-def _check_computation(symbol: str, body: Computation, module: hlo.Module) -> None:
+def _check_computation(symbol: str, body: Computation, module: parser.Module) -> None:
     if not body:
         raise HlotoolError(f"%{symbol} is empty")
     defined = set()

@@ -11,8 +11,8 @@ from hlotool.errors import HlotoolError, first_line
 from hlotool.files import content, entry, exported, hlo_text, limits, parsing
 from hlotool.files.content import Content, Form
 from hlotool.ir import query
-from hlotool.xla import importing
 from hlotool.xla.compiler import new_context
+from hlotool.xla.hlo import importing
 
 _IMPORT_NOTES = ("result_layout", "xla_shape")
 

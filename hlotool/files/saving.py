@@ -10,7 +10,7 @@ from hlotool.errors import HlotoolError
 from hlotool.files import entry, exported, parsing
 from hlotool.files.content import Form
 from hlotool.files.loading import Loaded
-from hlotool.files.writing import STANDARD_STREAM, replacing
+from hlotool.writing import STANDARD_STREAM, replacing
 
 _NAMED_FORMS = {".mlir": Form.TEXT, ".txt": Form.TEXT, ".mlirbc": Form.BYTECODE}
 _BINARY = (Form.BYTECODE, Form.ARTIFACT, Form.EXPORTED)

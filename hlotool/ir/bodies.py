@@ -3,9 +3,7 @@
 from jaxlib.mlir import ir
 
 from hlotool.ir import names, query
-from hlotool.ir.graph import Kind, Node
-
-_SCALAR_OPS = names.POINTWISE | {"stablehlo.constant", "stablehlo.return"}
+from hlotool.ir.graph import Node
 
 
 def combiner(reduction: ir.OpView, initial: Node) -> str | None:
@@ -20,18 +18,8 @@ def combiner(reduction: ir.OpView, initial: Node) -> str | None:
     if set(combine.operands) != set(block.arguments) or list(finish.operands) != list(combine.results):
         return None
     name = query.name_of(combine)
-    is_identity = (
-        name in names.IDENTITIES and initial.kind is Kind.CONSTANT and initial.detail == names.IDENTITIES[name]
-    )
+    is_identity = name in names.IDENTITIES and initial.value == names.IDENTITIES[name]
     return name if is_identity or name in names.IDEMPOTENT else None
-
-
-def are_self_contained(operation: ir.OpView) -> bool:
-    """Whether its regions compute from their arguments alone, and so do the same anywhere and on any device."""
-    inner = list(query.nested(operation))
-    own = {argument for region in operation.regions for block in region.blocks for argument in block.arguments}
-    own.update(result for op in inner for result in op.results)
-    return all(query.name_of(op) in _SCALAR_OPS and own.issuperset(op.operands) for op in inner)
 
 
 def copy(source: ir.OpView, destination: ir.OpView) -> None:

@@ -10,15 +10,13 @@ from jaxlib.mlir.dialects import stablehlo
 from numpy.typing import NDArray
 
 from hlotool.ir import effects, names
-from hlotool.ir.graph import Attributes, Effect, Graph, Kind, Node, Permutation, Transform
+from hlotool.ir.graph import Attributes, Effect, Graph, Kind, Node, Permutation, Transform, Window
 from hlotool.ir.groups import Groups
 from hlotool.ir.types import ValueType
 from hlotool.layout import digits
 from hlotool.layout import view as views
 from hlotool.layout.digits import Digit
 from hlotool.layout.view import Shape, View
-
-Window = tuple[int, int, int]
 
 
 class Builder:
@@ -34,9 +32,9 @@ class Builder:
             self._in_span.clear()
         elif effects.is_pure(node) and not node.regions:
             # 0.0 == -0.0, but they are different constants.
-            detail = repr(node.detail) if node.kind is Kind.CONSTANT else node.detail
+            payload = repr(node.payload) if node.kind is Kind.CONSTANT else node.payload
             types = node.type if node.result_types is None else node.result_types
-            key = (node.kind, node.operands, types, node.axes, detail, node.attributes, node.literal)
+            key = (node.kind, node.operands, types, node.axes, payload, node.name, node.attributes, node.literal)
             known = self._in_span.setdefault(key, node)
             if known is not node:
                 return known
@@ -67,10 +65,10 @@ class Builder:
 
     def result(self, of: Node, index: int) -> Node:
         assert of.result_types is not None
-        return self.add(Node(Kind.RESULT, (of,), of.result_types[index], detail=index))
+        return self.add(Node(Kind.RESULT, (of,), of.result_types[index], payload=index))
 
     def scalar(self, value: complex, element: str) -> Node:
-        return self.add(Node(Kind.CONSTANT, (), ValueType((), element), detail=value))
+        return self.add(Node(Kind.CONSTANT, (), ValueType((), element), payload=value))
 
     def full(self, value: complex, like: ValueType) -> Node:
         return self.broadcast(self.scalar(value, like.element), like.shape, ())
@@ -129,14 +127,14 @@ class Builder:
 
     def pointwise(self, name: str, *operands: Node, element: str = "", attributes: Attributes = ()) -> Node:
         value_type = ValueType(operands[-1].shape, element or operands[-1].type.element)
-        return self.add(Node(Kind.POINTWISE, operands, value_type, (), f"stablehlo.{name}", attributes))
+        return self.add(Node(Kind.POINTWISE, operands, value_type, name=f"stablehlo.{name}", attributes=attributes))
 
     def product(self, op: str, x: Node, factor: Node) -> Node:
         """Multiplies or divides. The factor of a complex array may be real."""
         if x.type == factor.type:
             return self.pointwise(op, x, factor)
         (scaling,) = (name for name, real_op in names.SCALINGS.items() if real_op == f"stablehlo.{op}")
-        return self.add(Node(Kind.POINTWISE, (x, factor), x.type, (), scaling))
+        return self.add(Node(Kind.POINTWISE, (x, factor), x.type, name=scaling))
 
     def real(self, z: Node) -> Node:
         return self.pointwise("real", z, element=z.type.real_element)
@@ -212,12 +210,12 @@ class Builder:
         """The peer at place i of each group sends the whole value to the one at `places[i]`."""
         if list(places) == sorted(places):
             return x
-        detail = Permutation(groups, tuple(places))
-        return self.add(Node(Kind.PERMUTE, (x,), x.type, (), detail, effect=Effect.EXCHANGE))
+        permutation = Permutation(groups, tuple(places))
+        return self.add(Node(Kind.PERMUTE, (x,), x.type, (), permutation, effect=Effect.EXCHANGE))
 
     def barrier(self, x: Node) -> Node:
         """XLA folds nothing across it."""
-        return self.add(Node(Kind.OPAQUE, (x,), x.type, detail="stablehlo.optimization_barrier", effect=Effect.BARRIER))
+        return self.add(Node(Kind.OPAQUE, (x,), x.type, name="stablehlo.optimization_barrier", effect=Effect.BARRIER))
 
     def by_place(self, groups: Groups, values: Sequence[int]) -> Node:
         """A scalar that is `values[i]` on the peer at place i of each group."""
@@ -225,7 +223,7 @@ class Builder:
         by_device = np.zeros(rows.max() + 1, np.int32)
         by_device[rows] = values
         name = names.DEVICE_IDS[groups.across_partitions]
-        device = self.add(Node(Kind.OPAQUE, (), ValueType((), "ui32"), detail=name))
+        device = self.add(Node(Kind.OPAQUE, (), ValueType((), "ui32"), name=name))
         return self.reshape(self.read_window(self.integers(by_device), {0: device}, (1,)), ())
 
     def all_to_all(self, x: Node, groups: Groups, split: int, join: int) -> Node:
@@ -241,14 +239,14 @@ def _are_swapped_ends(tail: Node, head: Node, axis: int) -> bool:
     if any(part.kind is not Kind.SLICE or part.axes != (axis,) for part in (tail, head)):
         return False
     cut, length = head.shape[axis], head.operands[0].shape[axis]
-    return tail.operands == head.operands and (head.detail, tail.detail) == (
+    return tail.operands == head.operands and (head.payload, tail.payload) == (
         ((0, cut, 1),),
         ((cut, length, 1),),
     )
 
 
 def parameter(value_type: ValueType, overwritable: bool = False) -> Node:
-    return Node(Kind.PARAMETER, (), value_type, detail=overwritable)
+    return Node(Kind.PARAMETER, (), value_type, payload=overwritable)
 
 
 Rule = Callable[[Builder, Node, Callable[[Node], Node]], Node | None]

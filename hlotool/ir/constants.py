@@ -1,9 +1,11 @@
-"""Evaluates the few numbers that JAX spells as small programs: indices, loop bounds and normalisations."""
+"""Evaluates ops on NumPy arrays, for what JAX spells as small programs: indices, bounds, factors and masks."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from hlotool.ir import table
 from hlotool.ir.graph import Kind, Node
 
 _LARGEST = 16  # elements
@@ -16,26 +18,70 @@ _DTYPES = {
     "complex<f32>": np.complex64,
     "complex<f64>": np.complex128,
 }
-_ARITHMETIC: dict[str, np.ufunc] = {
-    "stablehlo.add": np.add,
-    "stablehlo.multiply": np.multiply,
-    "stablehlo.negate": np.negative,
-    "stablehlo.subtract": np.subtract,
-}
-_INEXACT: dict[str, np.ufunc] = {"stablehlo.divide": np.divide, "stablehlo.sqrt": np.sqrt}
+_COMPLEX = re.compile(r"\((-?[\d.eE+-]+),(-?[\d.eE+-]+)\)")
+
+Bound = Mapping[Node, Node] | None
+"""Gives values to parameters."""
 
 
-def evaluate(node: Node, bound: Mapping[Node, Node] | None = None) -> np.ndarray | None:
-    """`bound` gives values to parameters. Integers are exact. Floats may differ from XLA's in rounding."""
+def compute(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray | None:
+    """One op, in its operands' NumPy types. An array may have length 1 along an axis where it repeats."""
+    if node.kind is Kind.POINTWISE:
+        divides_integers = node.name.endswith(("divide", "remainder")) and not node.type.is_inexact
+        if divides_integers and np.isin(operands[1], (0, -1)).any():
+            return None  # NumPy and XLA differ there
+        function = None if node.attributes else table.entry_of(node).evaluate
+        return function(*operands) if function else None
+    if node.kind is Kind.CONSTANT:
+        return literal(node) if node.value is None else np.array(node.value)
+    if node.kind is Kind.IOTA:
+        return np.arange(node.type.size)
+    if node.kind is Kind.TRANSPOSE:
+        return operands[0].transpose(node.axes)
+    if node.kind is Kind.BROADCAST:
+        by_axis = dict(zip(node.axes, operands[0].shape, strict=True))
+        shape = [by_axis.get(axis, 1) for axis in range(len(node.shape))]
+        return operands[0].transpose(np.argsort(node.axes).tolist()).reshape(shape)
+    whole = [np.broadcast_to(values, x.shape) for values, x in zip(operands, node.operands, strict=True)]
+    if node.kind is Kind.RESHAPE:
+        return whole[0].reshape(node.shape)
+    if node.kind is Kind.CONCATENATE:
+        return np.concatenate(whole, node.axes[0])
+    if node.kind is Kind.REDUCE and isinstance(combine := table.TABLE[node.name].evaluate, np.ufunc):
+        return combine(combine.reduce(whole[0], node.axes), whole[1])
+    return None
+
+
+def literal(node: Node) -> np.ndarray | None:
+    """The elements of a constant array, if they can be read."""
+    if node.kind is not Kind.CONSTANT or node.value is not None:
+        return None
+    if node.type.is_complex:  # the bindings cannot hand these over, so they are read from the printed form
+        text = (
+            node.literal.operation.get_asm(use_local_scope=True)
+            if node.literal is not None and len(node.shape) == 1
+            else ""
+        )
+        values = np.array([complex(float(real), float(imaginary)) for real, imaginary in _COMPLEX.findall(text)])
+    else:
+        try:
+            values = np.array((node.literal.attributes if node.literal is not None else dict(node.attributes))["value"])
+        except (TypeError, ValueError):  # nor every other kind of attribute
+            return None
+    return values if values.shape == node.shape else None
+
+
+def evaluate(node: Node, bound: Bound = None) -> np.ndarray | None:
+    """A small value that depends on no argument. Integers are exact. Floats may differ from XLA's in rounding."""
 
     def value(node: Node, depth: int) -> np.ndarray | None:
         node = (bound or {}).get(node, node)
         if node not in seen:
             seen[node] = None
-            if depth and node.type.element in _DTYPES and node.type.size <= _LARGEST and (step := _step(node)):
-                operands = [value(operand, depth - 1) for operand in node.operands]
-                if all(operand is not None for operand in operands):
-                    seen[node] = np.asarray(step(*operands)).astype(_DTYPES[node.type.element])
+            if depth and node.type.element in _DTYPES and node.type.size <= _LARGEST and not _truncates(node):
+                operands = [found for x in node.operands if (found := value(x, depth - 1)) is not None]
+                if len(operands) == len(node.operands) and (result := compute(node, operands)) is not None:
+                    seen[node] = np.broadcast_to(result, node.shape).astype(_DTYPES[node.type.element])
         return seen[node]
 
     seen: dict[Node, np.ndarray | None] = {}
@@ -43,30 +89,18 @@ def evaluate(node: Node, bound: Mapping[Node, Node] | None = None) -> np.ndarray
         return value(node, _DEEPEST)
 
 
-def integer(node: Node, bound: Mapping[Node, Node] | None = None) -> int | None:
+def integer(node: Node, bound: Bound = None) -> int | None:
     number = None if node.type.is_inexact or node.type.size != 1 else evaluate(node, bound)
     return None if number is None else int(number.item())
 
 
-def _step(node: Node) -> Callable[..., np.ndarray] | None:
-    if node.kind is Kind.CONSTANT:
-        if node.detail is not None:
-            return lambda: np.array(node.detail)
-        if node.literal is not None and not node.type.is_complex:
-            literal = np.array(node.literal.attributes["value"])
-            return (lambda: literal) if literal.shape == node.shape else None
-    if node.kind is Kind.RESHAPE:
-        return lambda x: x.reshape(node.shape)
-    if node.kind is Kind.BROADCAST and not node.axes:
-        return lambda x: np.broadcast_to(x, node.shape)
-    if node.kind is Kind.CONCATENATE:
-        return lambda *parts: np.concatenate(parts, node.axes[0])
-    if node.kind is Kind.REDUCE and (combine := _ARITHMETIC.get(node.detail)):
-        return lambda x, initial: combine(combine.reduce(x, node.axes), initial)
-    if node.kind is not Kind.POINTWISE or node.attributes:
-        return None
-    if node.detail == "stablehlo.convert":
-        source = node.operands[0].type
-        keeps_value = node.type.is_complex or not (source.is_complex or (source.is_inexact > node.type.is_inexact))
-        return np.asarray if keeps_value else None
-    return _ARITHMETIC.get(node.detail) or (_INEXACT.get(node.detail) if node.type.is_inexact else None)
+def value_of(scalar: Node, bound: Bound = None) -> complex | None:
+    number = evaluate(scalar, bound) if scalar.value is None else scalar.value
+    return None if number is None else complex(number)
+
+
+def _truncates(node: Node) -> bool:
+    if node.name != "stablehlo.convert" or node.type.is_complex:
+        return False
+    source = node.operands[0].type
+    return source.is_complex or source.is_inexact > node.type.is_inexact

@@ -112,4 +112,4 @@ class Spans:
             return False
         if node.kind is Kind.RESULT:
             return node.operands[0].effect <= Effect.COLLECTIVE
-        return bool(node.detail) if node.kind is Kind.PARAMETER else is_pure(node)
+        return node.overwritable if node.kind is Kind.PARAMETER else is_pure(node)

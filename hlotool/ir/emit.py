@@ -49,7 +49,7 @@ def write_region(
     with ir.InsertionPoint(block):
         for node in graph.nodes:
             if node.kind is Kind.RESULT:
-                values[node] = [values[node.operands[0]][node.detail]]
+                values[node] = [values[node.operands[0]][node.index]]
                 continue
             if node.literal is not None:
                 values[node] = list(node.literal.operation.clone().results)
@@ -64,7 +64,7 @@ def _write_as_read(node: Node, operands: Sequence[ir.Value]) -> ir.OpView:
     own = len(operands) - (node.regions[0].captures if node.regions else 0)
     result_types = (node.type,) if node.result_types is None else node.result_types
     operation = ir.Operation.create(
-        "stablehlo.while" if node.kind is Kind.WHILE else node.detail,
+        node.name,
         [to_mlir(result_type) for result_type in result_types],
         list(operands[:own]),
         dict(node.attributes),

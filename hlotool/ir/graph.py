@@ -1,10 +1,11 @@
 """The graph that passes work on. Passes never change one: they build the next."""
 
+import builtins
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum, auto
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from jaxlib.mlir import ir
 
@@ -14,34 +15,36 @@ from hlotool.layout.view import Shape
 
 Attributes = tuple[tuple[str, ir.Attribute], ...]
 Folds = tuple[tuple[int, str, frozenset[str]], ...]  # a port, a kind of fold, and the moves that stand in its way
+Window = tuple[int, int, int]
+_T = TypeVar("_T")
 
 
 class Kind(StrEnum):
-    """What a node is, with what its `axes` and `detail` hold."""
+    """What a node is, with what its `axes` and `name` hold, and the property that gives its payload."""
 
-    PARAMETER = auto()  # detail: whether its buffer may be overwritten
-    OPAQUE = auto()  # detail: the op's name
-    RESULT = auto()  # detail: which result of operand 0
-    CONSTANT = auto()  # detail: a Python number for a scalar, else None
+    PARAMETER = auto()  # overwritable
+    OPAQUE = auto()  # name: the op's
+    RESULT = auto()  # index: which result of operand 0
+    CONSTANT = auto()  # value
     RESHAPE = auto()
     TRANSPOSE = auto()  # axes: the permutation
-    POINTWISE = auto()  # detail: the op's name
+    POINTWISE = auto()  # name: the op's
     BROADCAST = auto()  # axes: the result axis of each operand axis, which keeps its size
     IOTA = auto()  # of rank 1; higher ranks are a broadcast of it
-    REDUCE = auto()  # axes: reduced; detail: the name of the combining op
-    DOT = auto()  # detail: DotAxes
-    FFT = auto()  # axes: transformed; detail: Transform
-    SLICE = auto()  # axes: sliced; detail: (start, limit, stride) for each
-    PAD = auto()  # axes: padded; detail: (low, high, interior) for each
+    REDUCE = auto()  # axes: reduced; name: the combining op's
+    DOT = auto()  # dot_axes
+    FFT = auto()  # axes: transformed; transform
+    SLICE = auto()  # axes: sliced; windows: (start, limit, stride)
+    PAD = auto()  # axes: padded; windows: (low, high, interior)
     CONCATENATE = auto()  # axes: the joined one
     REVERSE = auto()  # axes: reversed
-    ROLL = auto()  # axes: the one rolled; detail: the index that comes first
+    ROLL = auto()  # axes: the one rolled; index: the one that comes first
     READ_WINDOW = auto()  # dynamic_slice. axes: those not taken whole; operands: array, a start for each
     WRITE_WINDOW = auto()  # dynamic_update_slice. Likewise; operands: array, update, starts
-    EXCHANGE = auto()  # all_to_all that splits and joins axis 0, of one index per peer. detail: Groups
-    PERMUTE = auto()  # a collective_permute that a pass added. detail: Permutation
-    DECLARED = auto()  # an op that only its table entry describes. axes: those it acts along; detail: Declared
-    WHILE = auto()  # regions: condition, body; detail: TileLoop, or None for the user's own loop
+    EXCHANGE = auto()  # all_to_all that splits and joins axis 0, of one index per peer; groups
+    PERMUTE = auto()  # a collective_permute that a pass added; permutation
+    DECLARED = auto()  # an op that only its table entry describes. name: the op's; axes: acted along; declared
+    WHILE = auto()  # name: the op's; regions: condition, body; tiling
 
 
 class Effect(IntEnum):
@@ -84,7 +87,6 @@ class Permutation:
 class Declared:
     """Says nothing of axes that the op leaves alone, so passes may reorder, split and resize those."""
 
-    name: str
     per_axis: tuple[tuple[str, tuple[Any, ...]], ...]  # each such attribute's items for the node's `axes`
     others: Attributes
     regions_from: ir.OpView | None  # the op whose regions it has, if any
@@ -100,6 +102,9 @@ class TileLoop:
     reusable: tuple[int, ...] = ()  # carries that are read, and that nothing needs afterwards
 
 
+Payload = Transform | DotAxes | Groups | Permutation | Declared | TileLoop | tuple[Window, ...] | complex | None
+
+
 @dataclass(eq=False, slots=True)
 class Node:
     """An op and its value. An op with other than one result lists `result_types`, and RESULT nodes follow it."""
@@ -108,14 +113,15 @@ class Node:
     operands: tuple["Node", ...]
     type: ValueType
     axes: tuple[int, ...] = ()
-    detail: Any = None
+    payload: Payload = None
+    name: str = ""
     attributes: Attributes = ()
     location: ir.Location | None = None
     effect: Effect = Effect.NONE
     regions: tuple["Graph", ...] = ()
     result_types: tuple[ValueType, ...] | None = None
     unpartitioned: bool = False  # it works on whole arrays that the partitioner has yet to split
-    literal: ir.OpView | None = None  # the op to copy, for a constant that `detail` does not hold
+    literal: ir.OpView | None = None  # the op to copy, for a constant that `value` does not hold
     gathered_from: Groups | None = None  # for an all_gather over device ids
     written_folds: Folds = ()  # those that XLA could make with its operands in the program as written
 
@@ -129,8 +135,55 @@ class Node:
 
     @property
     def call_target(self) -> str | None:
-        is_call = self.detail == "stablehlo.custom_call"
+        is_call = self.name == "stablehlo.custom_call"
         return dict(self.attributes)["call_target_name"].value if is_call else None
+
+    @property
+    def transform(self) -> Transform:
+        return self._holding(Transform)
+
+    @property
+    def groups(self) -> Groups:
+        return self._holding(Groups)
+
+    @property
+    def dot_axes(self) -> DotAxes:
+        return self._holding(DotAxes)
+
+    @property
+    def permutation(self) -> Permutation:
+        return self._holding(Permutation)
+
+    @property
+    def declared(self) -> Declared:
+        return self._holding(Declared)
+
+    @property
+    def index(self) -> int:
+        return self._holding(int)
+
+    @property
+    def overwritable(self) -> bool:
+        return self._holding(bool)
+
+    @property
+    def windows(self) -> dict[int, Window]:
+        return dict(zip(self.axes, self._holding(tuple), strict=True))
+
+    @property
+    def tiling(self) -> TileLoop | None:
+        """None for the user's own loop."""
+        return self.payload if isinstance(self.payload, TileLoop) else None
+
+    @property
+    def value(self) -> complex | None:
+        """The number, if this is a scalar constant."""
+        is_number = self.kind is Kind.CONSTANT and self.payload is not None
+        return cast(complex, self.payload) if is_number else None
+
+    def _holding(self, payload_type: builtins.type[_T]) -> _T:
+        assert isinstance(self.payload, payload_type), f"{self} holds no {payload_type.__name__}"
+        return self.payload
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.type.element}{list(self.shape)}>"

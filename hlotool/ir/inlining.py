@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from jaxlib.mlir import ir
 
-from hlotool.ir import query
+from hlotool.ir import query, table
 
-_ANCHORS = ("stablehlo.fft", "stablehlo.all_to_all", "stablehlo.while")
+_ANCHORS = (*table.ANCHOR_NAMES, "stablehlo.while")
 _SMALL = 128  # ops; JAX wraps helpers such as `where` in calls, which would otherwise be walls
 _LARGEST = 200_000  # ops; nested calls can grow exponentially
 MOST_EXPANDED = 500_000

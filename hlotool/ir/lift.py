@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
-from hlotool.donation import donated_arguments
 from hlotool.ir import names, query, readers, types
 from hlotool.ir.branches import Branches
 from hlotool.ir.builder import Builder, parameter
@@ -18,6 +17,7 @@ from hlotool.ir.graph import Effect, Graph, Kind, Node
 from hlotool.ir.groups import read_groups
 from hlotool.ir.inlining import Inlining, inlined_location
 from hlotool.ir.meshes import meshes_of
+from hlotool.ir.query import donated_arguments
 
 # The partitioner may split these even when their operands are only constants, such as a loop that starts from zeros.
 _SPLIT_REGARDLESS = names.CONTROL_FLOW | {"stablehlo.fft", "stablehlo.all_to_all"}
@@ -106,11 +106,13 @@ class _Lifter:
         )
         plain = len(result_types) == 1 and all(t.is_plain for t in (*result_types, *(x.type for x in operands)))
         if understood and plain:
-            source = readers.Source(operation, attributes, operands, result_types[0], self._meshes)
+            source = readers.SourceOp(operation, attributes, operands, result_types[0], self._meshes)
             if (node := readers.read(scope.builder, source)) is not None:
                 return [node]
 
-        node = Node(Kind.OPAQUE, operands, types.ValueType(), (), name, tuple(attributes.items()), location)
+        node = Node(
+            Kind.OPAQUE, operands, types.ValueType(), name=name, attributes=tuple(attributes.items()), location=location
+        )
         node.effect = self._effects.effect_of(operation)
         node.literal = operation if query.is_constant(operation) else None
         if name == "stablehlo.all_gather" and "use_global_device_ids" in attributes:
@@ -120,7 +122,7 @@ class _Lifter:
         self._read_regions(operation, node, scope)
         node.unpartitioned = unpartitioned = self._gives_unpartitioned(operation, node, scope)
         if name == "stablehlo.while" and understood and not unpartitioned:
-            node.kind, node.detail = Kind.WHILE, None
+            node.kind = Kind.WHILE
         if len(result_types) == 1 and node.kind is Kind.OPAQUE:
             node.type = result_types[0]
             results = [scope.builder.add(node)]
@@ -135,16 +137,16 @@ class _Lifter:
     def _read_regions(self, operation: ir.OpView, node: Node, scope: _Scope) -> None:
         if not len(operation.regions):
             return
-        is_manual = node.detail == "sdy.manual_computation"
+        is_manual = node.name == "sdy.manual_computation"
         manual_axes = scope.manual_axes | (_manual_axes(operation) if is_manual else set())
         if is_manual:
             unpartitioned = not self._covers_mesh(operation, manual_axes)
         else:
-            unpartitioned = self._reads_unpartitioned(node.detail, node.operands, scope)
+            unpartitioned = self._reads_unpartitioned(node.name, node.operands, scope)
         automatic = unpartitioned if is_manual else scope.automatic
         frozen = (
             scope.frozen
-            or not (is_manual or node.detail in names.CONTROL_FLOW)
+            or not (is_manual or node.name in names.CONTROL_FLOW)
             or "mhlo.frontend_attributes" in dict(node.attributes)
             or self._branches.may_meet(operation)
         )
@@ -152,11 +154,11 @@ class _Lifter:
         read = []
         for region in operation.regions:
             (block,) = region.blocks
-            overwritable = node.detail == "stablehlo.while"
+            overwritable = node.name == "stablehlo.while"
             parameters = [parameter(types.from_mlir(argument.type), overwritable) for argument in block.arguments]
             if is_manual:
                 for inside, outside in zip(parameters, node.operands, strict=True):
-                    inside.detail = outside.kind is not Kind.PARAMETER or outside.detail
+                    inside.payload = outside.kind is not Kind.PARAMETER or outside.overwritable
             if unpartitioned:
                 self._unpartitioned.update(parameters)
             values = dict(zip(block.arguments, parameters, strict=True))
@@ -176,11 +178,11 @@ class _Lifter:
             return "mhlo.sharding" not in attributes or attributes["mhlo.sharding"].value != "{manual}"
         if node.call_target == names.LEAVE_MANUAL:
             return True
-        if node.detail == "sdy.manual_computation":
+        if node.name == "sdy.manual_computation":
             return not self._covers_mesh(operation, scope.manual_axes)
-        if node.detail in names.ANNOTATIONS and not scope.manual_axes:
+        if node.name in names.ANNOTATIONS and not scope.manual_axes:
             return query.device_counts(self._module)[1] > 1
-        return self._reads_unpartitioned(node.detail, node.operands, scope)
+        return self._reads_unpartitioned(node.name, node.operands, scope)
 
     def _reads_unpartitioned(self, name: str, operands: tuple[Node, ...], scope: _Scope) -> bool:
         return (scope.automatic and name in _SPLIT_REGARDLESS) or not self._unpartitioned.isdisjoint(operands)

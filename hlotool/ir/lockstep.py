@@ -22,7 +22,7 @@ def _checked(graph: Graph, same_parameters: Iterable[Node], is_global: bool) -> 
     for node in graph.nodes:
         if not any(region.has(Kind.PERMUTE) for region in node.regions):
             continue
-        if node.detail == "sdy.manual_computation":
+        if node.name == "sdy.manual_computation":
             changed[node] = tuple(_checked(region, (), False) for region in node.regions)
             continue
         ports = _same_ports(node, same)
@@ -62,7 +62,7 @@ def _has_same_predicate(node: Node, ports: set[int]) -> bool:
 
 
 def _is_loop(node: Node) -> bool:
-    return node.kind is Kind.WHILE or node.detail == "stablehlo.while"
+    return node.name == "stablehlo.while"
 
 
 def _at(node: Node, region: Graph, ports: set[int]) -> list[Node]:
@@ -73,11 +73,11 @@ def _at(node: Node, region: Graph, ports: set[int]) -> list[Node]:
 
 def _with_exchanges(block: Graph) -> Graph:
     def as_exchange(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
-        if node.kind is not Kind.PERMUTE or len(node.detail.groups.rows) == 1:
+        if node.kind is not Kind.PERMUTE or len(node.permutation.groups.rows) == 1:
             return None
-        groups, rank = node.detail.groups, len(node.shape)
+        groups, rank = node.permutation.groups, len(node.shape)
         copies = build.broadcast(new(node.operands[0]), (groups.peers, *node.shape), range(1, rank + 1))
-        sender = build.by_place(groups, inverse_permutation(node.detail.places))
+        sender = build.by_place(groups, inverse_permutation(node.permutation.places))
         return build.reshape(
             build.read_window(build.exchange(copies, groups), {0: sender}, (1, *node.shape)), node.shape
         )

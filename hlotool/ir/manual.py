@@ -20,7 +20,7 @@ _AS_CHLO = {
 }
 
 
-class Tiling(Protocol):
+class Placement(Protocol):
     @property
     def tiles(self) -> np.ndarray: ...
 
@@ -42,7 +42,9 @@ def check_groups(imported: ir.Module, expected: frozenset[tuple[str, tuple[tuple
         raise Declined("the import changed the replica groups")
 
 
-def wrap(imported: ir.Module, original: ir.Module, inputs: Sequence[Tiling], outputs: Sequence[Tiling]) -> ir.Module:
+def wrap(
+    imported: ir.Module, original: ir.Module, inputs: Sequence[Placement], outputs: Sequence[Placement]
+) -> ir.Module:
     main = query.entry_function(original)
     assert main is not None
     signature = main.attributes["function_type"].value
@@ -120,8 +122,8 @@ def _call_with_shardy(
     arguments: list[ir.Value],
     result_types: list[ir.Type],
     local: ir.FunctionType,
-    inputs: Sequence[Tiling],
-    outputs: Sequence[Tiling],
+    inputs: Sequence[Placement],
+    outputs: Sequence[Placement],
 ) -> list[ir.Value]:
     ranks = [getattr(value_type, "rank", 0) for value_type in (*local.inputs, *local.results)]
     tilings = list(zip((*inputs, *outputs), ranks, strict=True))
@@ -144,8 +146,8 @@ def _call_with_gspmd(
     arguments: list[ir.Value],
     result_types: list[ir.Type],
     local: ir.FunctionType,
-    inputs: Sequence[Tiling],
-    outputs: Sequence[Tiling],
+    inputs: Sequence[Placement],
+    outputs: Sequence[Placement],
 ) -> list[ir.Value]:
     def annotate(target: str, value: ir.Value, value_type: ir.Type, sharding: str) -> ir.Value:
         attributes = {

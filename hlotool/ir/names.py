@@ -5,18 +5,6 @@ def _in_dialect(dialect: str, names: str) -> frozenset[str]:
     return frozenset(f"{dialect}.{name}" for name in names.split())
 
 
-POINTWISE = _in_dialect(
-    "stablehlo",
-    """abs add and atan2 cbrt ceil clamp compare complex convert cosine count_leading_zeros divide exp2 exponential
-    exponential_minus_one floor fma imag is_finite log log2 log_plus_one logistic maximum minimum multiply negate not
-    or popcnt power real reduce_precision remainder round_nearest_afz round_nearest_even rsqrt select shift_left
-    shift_right_arithmetic shift_right_logical sign sine sqrt subtract tan tanh xor bitcast_convert""",
-) | _in_dialect(
-    "chlo",
-    """acos acosh asin asinh atan atanh bessel_i1e conj cosh digamma erf erf_inv erfc is_inf is_neg_inf is_pos_inf
-    lgamma mulhi next_after polygamma sinh square tan zeta""",
-)
-
 # Pointwise ops of hlotool's own: a complex array, with both parts multiplied or divided by a real one.
 SCALINGS = {"hlotool.scale_up": "stablehlo.multiply", "hlotool.scale_down": "stablehlo.divide"}
 
@@ -24,18 +12,14 @@ SCALINGS = {"hlotool.scale_up": "stablehlo.multiply", "hlotool.scale_down": "sta
 IDEMPOTENT = _in_dialect("stablehlo", "maximum minimum and or")
 IDENTITIES = {"stablehlo.add": 0, "stablehlo.multiply": 1, "stablehlo.xor": 0}
 
-# Ops that the table declares by name are pure as well.
-PURE = (
-    POINTWISE
-    | _in_dialect(
-        "stablehlo",
-        """batch_norm_grad batch_norm_inference batch_norm_training broadcast broadcast_in_dim case cholesky
-        concatenate constant convolution dot dot_general dynamic_slice dynamic_update_slice fft gather
-        get_dimension_size get_tuple_element if iota map pad partition_id reduce replica_id reshape
-        return reverse rng_bit_generator scatter select_and_scatter slice transpose tuple while""",
-    )
-    | {"chlo.top_k", "func.return", "sdy.constant", "sdy.manual_computation", "sdy.return"}
-)
+# Ops that the table has by name are pure as well.
+PURE = _in_dialect(
+    "stablehlo",
+    """batch_norm_grad batch_norm_inference batch_norm_training broadcast broadcast_in_dim case cholesky concatenate
+    constant convolution dot dot_general dynamic_slice dynamic_update_slice fft gather get_dimension_size
+    get_tuple_element if iota map pad partition_id replica_id reshape return reverse rng_bit_generator scatter
+    select_and_scatter slice transpose tuple while""",
+) | {"func.return", "sdy.constant", "sdy.manual_computation", "sdy.return"}
 
 COLLECTIVES = _in_dialect(
     "stablehlo", "all_gather all_reduce all_to_all collective_broadcast collective_permute reduce_scatter"

@@ -7,6 +7,7 @@ from math import prod
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
+_DONATION_MARKS = ("tf.aliasing_output", "jax.buffer_donor")
 CALLEE_ROLES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 
 
@@ -86,3 +87,12 @@ def source_line(location: ir.Location | None) -> str:
     file, line = next((frame for frame in frames if not re.search(r"(site|dist)-packages", frame[0])), frames[0])
     raw = re.sub(rb"\\(\\|[0-9A-F]{2})", lambda m: m[1] if m[1] == b"\\" else bytes([int(m[1], 16)]), file.encode())
     return f"{raw.decode(errors='replace')}:{line}"  # MLIR prints bytes outside ASCII as \XX
+
+
+def donated_arguments(function: ir.OpView) -> frozenset[int]:
+    if "arg_attrs" not in function.attributes:
+        return frozenset()
+    signature = function.attributes["arg_attrs"]
+    return frozenset(
+        index for index, entries in enumerate(signature) if any(mark in entries for mark in _DONATION_MARKS)
+    )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from hlotool.ir import bodies, constants, declared, names, query, table
+from hlotool.ir import bodies, constants, declared, query, table
 from hlotool.ir.builder import Builder
 from hlotool.ir.graph import DotAxes, Kind, Node, Transform
 from hlotool.ir.groups import read_groups
@@ -20,7 +20,7 @@ _COMPLEX_SPLAT = re.compile(r"dense<\((-?[\d.eE+-]+),(-?[\d.eE+-]+)\)>")
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceOp:
     """An op with one result, whose operands and result are plain tensors."""
 
     operation: ir.OpView
@@ -37,22 +37,22 @@ class Source:
         return {axis: (first, second, third) for axis, (first, second, third) in enumerate(rows)}
 
 
-def _pointwise(build: Builder, op: Source) -> Node | None:
+def _pointwise(build: Builder, op: SourceOp) -> Node | None:
     name = query.name_of(op.operation)
     takes_scalars = name in ("stablehlo.select", "stablehlo.clamp")
     if any(operand.shape != op.type.shape and (operand.shape or not takes_scalars) for operand in op.operands):
         return None
     operands = tuple(x if x.shape == op.type.shape else build.broadcast(x, op.type.shape, ()) for x in op.operands)
-    return build.add(Node(Kind.POINTWISE, operands, op.type, (), name, tuple(op.attributes.items())))
+    return build.add(Node(Kind.POINTWISE, operands, op.type, name=name, attributes=tuple(op.attributes.items())))
 
 
-def _constant(build: Builder, op: Source) -> Node:
+def _constant(build: Builder, op: SourceOp) -> Node:
     if (value := _splat_value(op)) is not None and not cmath.isnan(value):  # a NaN's bits would be lost
         return build.full(value, op.type)
     return build.add(Node(Kind.CONSTANT, (), op.type, literal=op.operation))
 
 
-def _splat_value(op: Source) -> complex | None:
+def _splat_value(op: SourceOp) -> complex | None:
     if op.type.is_complex:
         text = op.operation.operation.get_asm(large_elements_limit=1, use_local_scope=True)
         parts = _COMPLEX_SPLAT.search(text)
@@ -64,28 +64,28 @@ def _splat_value(op: Source) -> complex | None:
     return number if op.type.is_inexact or abs(number) < 1 << 63 else None
 
 
-def _iota(build: Builder, op: Source) -> Node:
+def _iota(build: Builder, op: SourceOp) -> Node:
     axis = op.attributes["iota_dimension"].value
     return build.broadcast(build.iota(op.type.shape[axis], op.type.element), op.type.shape, (axis,))
 
 
-def _reduce(build: Builder, op: Source) -> Node | None:
+def _reduce(build: Builder, op: SourceOp) -> Node | None:
     if (combiner := bodies.combiner(op.operation, op.operands[1])) is None:
         return None
-    return build.add(Node(Kind.REDUCE, op.operands, op.type, op.integers("dimensions"), combiner))
+    return build.add(Node(Kind.REDUCE, op.operands, op.type, op.integers("dimensions"), name=combiner))
 
 
-def _dot(build: Builder, op: Source) -> Node:
+def _dot(build: Builder, op: SourceOp) -> Node:
     others = dict(op.attributes)
     numbers = stablehlo.DotDimensionNumbers(others.pop("dot_dimension_numbers"))
     axes = DotAxes(
         tuple(zip(numbers.lhs_batching_dimensions, numbers.rhs_batching_dimensions, strict=True)),
         tuple(zip(numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions, strict=True)),
     )
-    return build.add(Node(Kind.DOT, op.operands, op.type, (), axes, tuple(others.items())))
+    return build.add(Node(Kind.DOT, op.operands, op.type, payload=axes, attributes=tuple(others.items())))
 
 
-def _scatter(build: Builder, op: Source) -> Node | None:
+def _scatter(build: Builder, op: SourceOp) -> Node | None:
     """Only what `x.at[slices].set(y)` gives: one window, at a known place inside the array."""
     array, indices, update = op.operands
     numbers = stablehlo.ScatterDimensionNumbers(op.attributes["scatter_dimension_numbers"])
@@ -112,12 +112,12 @@ def covers_its_axes(transform: Transform, shape: Shape) -> bool:
     return "RFFT" in transform.type or shape[-len(transform.lengths) :] == transform.lengths
 
 
-def _fft(build: Builder, op: Source) -> Node | None:
+def _fft(build: Builder, op: SourceOp) -> Node | None:
     transform = transform_of(op.attributes)
     return build.fft(op.operands[0], transform) if covers_its_axes(transform, op.type.shape) else None
 
 
-def _all_to_all(build: Builder, op: Source) -> Node | None:
+def _all_to_all(build: Builder, op: SourceOp) -> Node | None:
     groups = read_groups(op.attributes, op.meshes)
     if groups is None or groups.peers != op.attributes["split_count"].value:
         return None
@@ -125,16 +125,17 @@ def _all_to_all(build: Builder, op: Source) -> Node | None:
     return build.all_to_all(op.operands[0], groups, split, join)
 
 
-def read(build: Builder, op: Source) -> Node | None:
+def read(build: Builder, op: SourceOp) -> Node | None:
     name = query.name_of(op.operation)
-    if name in table.TABLE:
+    if table.kind_of(name) is Kind.POINTWISE:
+        return _pointwise(build, op)
+    if table.kind_of(name) is Kind.DECLARED:
         node = declared.read(op.operation, op.operands, op.type)
         return node and build.add(node)
     return _READERS[name](build, op) if name in _READERS else None
 
 
-_READERS: dict[str, Callable[[Builder, Source], Node | None]] = {
-    **dict.fromkeys(names.POINTWISE, _pointwise),
+_READERS: dict[str, Callable[[Builder, SourceOp], Node | None]] = {
     "stablehlo.all_to_all": _all_to_all,
     "stablehlo.broadcast_in_dim": lambda build, op: build.broadcast(
         op.operands[0], op.type.shape, op.integers("broadcast_dimensions")

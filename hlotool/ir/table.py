@@ -1,88 +1,91 @@
-"""The one table of what each op does to axes. An op without an entry is a wall.
+"""The one table of what each op is: how it relates axes, fuses and rounds, what it costs, and how to evaluate it.
 
-Reshapes and transposes are not in it: the view algebra covers them. A `while` passes each carry's axes
-from its operand, through its body, to its result.
-
-An entry under a `Kind` is for an op that passes match on, and that has its own reader and writer. An entry under
-an op's name is all there is to that op: it is pure, and `declared.py` reads and writes it.
+An entry under a `Kind` is for an op that has its own reader and writer. An entry under an op's name is all there is
+to that op, which must be pure. Any other op is a wall: passes leave it, and the order of its arrays, alone.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import IntEnum, auto
+from math import log2, prod
+from types import NoneType, UnionType
 from typing import Any
 
+import numpy as np
 from jaxlib.mlir import ir
 
-from hlotool.ir import bodies
-from hlotool.ir.graph import DotAxes, Kind, Node
-from hlotool.layout import digits
-from hlotool.layout.digits import Digit
-from hlotool.layout.relation import RESULT, LabelOrder, Relation, at_port
-
-Stored = list[LabelOrder]
-"""For each port, the digits that its axes hold once an order is chosen."""
+from hlotool.ir import bodies, relations
+from hlotool.ir.graph import Declared, DotAxes, Kind, Node, Permutation, TileLoop, Transform
+from hlotool.ir.groups import Groups
+from hlotool.layout.relation import Relation
 
 
-def _labels(node: Node) -> tuple[int, ...]:
-    return tuple(range(len(node.shape)))
+class Fusion(IntEnum):
+    """How XLA puts an op in one kernel with its neighbours, most readily first."""
+
+    FREE = auto()  # index arithmetic, which never needs a kernel
+    ELEMENTWISE = auto()  # reads each element once, and is a kernel only if no neighbour is
+    WINDOW = auto()  # reads or updates part of an array where it lies
+    SHIFTING = auto()  # reads other indices than it writes, so a fused producer may run once for each reader
+    REDUCTION = auto()
+    STENCIL = auto()
+    NONE = auto()  # a library call, a collective or a wall
 
 
-def _along_axes(node: Node) -> Relation:
-    """Operands have the result's axes or are scalars, and the op acts along `node.axes` alone."""
-    return Relation((*(_labels(operand) for operand in node.operands), _labels(node)), node.axes)
+@dataclass(frozen=True)
+class Entry:
+    relate: Callable[[Node], Relation] | None = relations.along_axes  # None for a wall, and for a view
+    move: Callable[[Node, Relation, relations.Stored], dict[str, Any]] = relations.moved_axes
+    payload: type | UnionType = NoneType
+    fusion: Fusion = Fusion.NONE
+    linear: bool = False  # over the complex numbers, in its one operand
+    additive: bool = False  # a pointwise op that is linear over the reals, in all its operands together
+    copies: bool = False  # each element of its result is an element of an operand
+    sums: bool = False  # its rounding depends on how its operands are stored
+    anchor: str = ""  # its name in StableHLO, if it is one of the ops that rewrites work around
+    flops: Callable[[Node], float] = lambda node: 0
+    evaluate: Callable[..., np.ndarray] | None = None  # a pointwise op, on NumPy arrays
+
+    # For an entry under an op's name.
+    kind: Kind = Kind.DECLARED  # of its nodes. With several results they are OPAQUE, and only verified and printed
+    # The axes of its first operand that it acts along, in one of three ways.
+    axis: str | None = None  # the attribute that names them
+    per_axis: Mapping[str, Any] = field(default_factory=dict)  # attributes with an item per axis, and the idle item
+    last: int = 0  # how many of the last ones
+    only_if: Callable[[ir.OpView, tuple[Node, ...]], bool] | None = None  # else the op is a wall
 
 
-def _along_last_axes(node: Node) -> Relation:
-    return replace(_along_axes(node), last=node.axes)
-
-
-def _exchange(node: Node) -> Relation:
-    return replace(_along_axes(node), first=node.axes)
-
-
-def _iota(node: Node) -> Relation:
-    return Relation(((0,),), acted=(0,))
-
-
-def _broadcast(node: Node) -> Relation:
-    return Relation((node.axes, _labels(node)))
-
-
-def _reduce(node: Node) -> Relation:
-    labels = _labels(node.operands[0])
-    return Relation((labels, (), tuple(label for label in labels if label not in node.axes)), node.axes)
-
-
-def _dot(node: Node) -> Relation:
-    axes: DotAxes = node.detail
-    lhs = _labels(node.operands[0])
-    shared = {right: left for left, right in axes.batch + axes.contracted}
-    rhs = tuple(shared.get(axis, len(lhs) + axis) for axis in _labels(node.operands[1]))
-    batch = tuple(left for left, _ in axes.batch)
-    lhs_free = tuple(label for label in lhs if label not in rhs)
-    rhs_free = tuple(label for label in rhs if label not in lhs)
-    return Relation(
-        (lhs, rhs, batch + lhs_free + rhs_free),
-        acted=tuple(left for left, _ in axes.contracted),
-        result_groups=(batch, lhs_free, rhs_free),
+def pointwise(flops: float = 1, evaluate: Callable[..., np.ndarray] | None = None, additive: bool = False) -> Entry:
+    """`flops` is for one real element."""
+    return Entry(
+        kind=Kind.POINTWISE,
+        fusion=Fusion.ELEMENTWISE,
+        additive=additive,
+        flops=lambda node: flops * node.type.size * (1 + node.type.is_complex),
+        evaluate=evaluate,
     )
 
 
-def _moved_axes(node: Node, relation: Relation, stored: Stored) -> dict[str, Any]:
-    labels = [digit.axis for digit in stored[0]]
-    return {"axes": tuple(labels.index(axis) for axis in node.axes)}
+def _each(dialect: str, names: str, entry: Entry) -> dict[Kind | str, Entry]:
+    return {f"{dialect}.{name}": entry for name in names.split()}
 
 
-def _moved_broadcast(node: Node, relation: Relation, stored: Stored) -> dict[str, Any]:
-    return {"axes": tuple(stored[RESULT].index(digit) for digit in stored[0])}
+def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return (x - np.fmod(x, y)) // y if x.dtype.kind == "i" else x / y
 
 
-def _moved_dot(node: Node, relation: Relation, stored: Stored) -> dict[str, Any]:
-    lhs, rhs, _ = stored
-    shared = [(digit.axis, (axis, rhs.index(digit))) for axis, digit in enumerate(lhs) if digit in rhs]
-    batch = tuple(pair for label, pair in shared if label not in relation.acted)
-    contracted = tuple(pair for label, pair in shared if label in relation.acted)
-    return {"detail": DotAxes(batch, contracted)}
+def _fft_flops(node: Node) -> float:
+    points = max(node.type.size, node.operands[0].type.size)
+    return (2.5 if "R" in node.transform.type else 5) * points * log2(prod(node.transform.lengths))
+
+
+def _dot_flops(node: Node) -> float:
+    terms = prod(node.operands[0].shape[axis] for axis, _ in node.dot_axes.contracted)
+    return (8 if node.type.is_complex else 2) * node.type.size * terms
+
+
+def _operand_size(node: Node) -> float:
+    return node.operands[0].type.size
 
 
 def _is_stable(sort: ir.OpView, operands: tuple[Node, ...]) -> bool:
@@ -93,99 +96,103 @@ def _has_plain_combiner(reduction: ir.OpView, operands: tuple[Node, ...]) -> boo
     return bodies.combiner(reduction, operands[1]) is not None
 
 
-@dataclass(frozen=True)
-class Entry:
-    relate: Callable[[Node], Relation] = _along_axes
-    move: Callable[[Node, Relation, Stored], dict[str, Any]] = _moved_axes  # its fields under a new order
-    fuses: bool = True  # XLA can put a neighbouring copy in its kernel
-    linear: bool = False  # in its one operand
-    sums: bool = False  # its rounding depends on how its operands are stored
-
-    # For an entry under an op's name: the axes of its first operand that it acts along, in one of three ways.
-    axis: str | None = None  # the attribute that names one
-    per_axis: Mapping[str, Any] = field(default_factory=dict)  # attributes with an item per axis, and the idle item
-    last: int = 0  # how many of the last ones
-    only_if: Callable[[ir.OpView, tuple[Node, ...]], bool] | None = None  # else the op is a wall
-
+_SHIFTING = Entry(fusion=Fusion.SHIFTING, copies=True)
 
 TABLE: dict[Kind | str, Entry] = {
-    Kind.POINTWISE: Entry(),
-    Kind.BROADCAST: Entry(_broadcast, _moved_broadcast),
-    Kind.IOTA: Entry(_iota),
-    Kind.REDUCE: Entry(_reduce, sums=True),
-    Kind.DOT: Entry(_dot, _moved_dot, fuses=False, sums=True),
-    Kind.FFT: Entry(_along_last_axes, fuses=False, linear=True),
-    Kind.SLICE: Entry(),
-    Kind.PAD: Entry(),
-    Kind.CONCATENATE: Entry(),
-    Kind.REVERSE: Entry(linear=True),
-    Kind.ROLL: Entry(linear=True),
-    Kind.READ_WINDOW: Entry(),
-    Kind.WRITE_WINDOW: Entry(),
-    Kind.EXCHANGE: Entry(_exchange, fuses=False, linear=True),
-    "stablehlo.sort": Entry(axis="dimension", only_if=_is_stable, fuses=False),
+    Kind.PARAMETER: Entry(None, payload=bool),
+    Kind.OPAQUE: Entry(None),
+    Kind.RESULT: Entry(None, payload=int),
+    Kind.WHILE: Entry(None, payload=TileLoop | None),
+    Kind.PERMUTE: Entry(None, payload=Permutation),
+    Kind.CONSTANT: Entry(None, payload=int | float | complex | None, fusion=Fusion.FREE),
+    Kind.RESHAPE: Entry(None, fusion=Fusion.FREE, linear=True, copies=True),
+    Kind.TRANSPOSE: Entry(None, fusion=Fusion.ELEMENTWISE, linear=True, copies=True),
+    Kind.BROADCAST: Entry(relations.broadcast, relations.moved_broadcast, fusion=Fusion.FREE, copies=True),
+    Kind.IOTA: Entry(relations.iota, fusion=Fusion.FREE),
+    Kind.REDUCE: Entry(relations.reduce, fusion=Fusion.REDUCTION, sums=True, flops=_operand_size),
+    Kind.DOT: Entry(relations.dot, relations.moved_dot, DotAxes, sums=True, flops=_dot_flops),
+    Kind.FFT: Entry(relations.along_last_axes, payload=Transform, linear=True, anchor="fft", flops=_fft_flops),
+    Kind.EXCHANGE: Entry(relations.along_first_axes, payload=Groups, linear=True, anchor="all_to_all"),
+    Kind.SLICE: replace(_SHIFTING, payload=tuple),
+    Kind.PAD: replace(_SHIFTING, payload=tuple),
+    Kind.CONCATENATE: _SHIFTING,
+    Kind.REVERSE: replace(_SHIFTING, linear=True),
+    Kind.ROLL: replace(_SHIFTING, payload=int, linear=True),
+    Kind.READ_WINDOW: Entry(fusion=Fusion.WINDOW),
+    Kind.WRITE_WINDOW: Entry(fusion=Fusion.WINDOW),
+    "stablehlo.sort": Entry(axis="dimension", only_if=_is_stable),
+    "stablehlo.triangular_solve": Entry(relations.along_last_axes, last=2, sums=True),
     "stablehlo.reduce_window": Entry(
         per_axis={
-            "window_dimensions": 1,
-            "window_strides": 1,
-            "base_dilations": 1,
-            "window_dilations": 1,
+            **dict.fromkeys(["window_dimensions", "window_strides", "base_dilations", "window_dilations"], 1),
             "padding": (0, 0),
         },
         only_if=_has_plain_combiner,
+        fusion=Fusion.STENCIL,
         sums=True,
+        flops=_operand_size,
     ),
-    "stablehlo.triangular_solve": Entry(_along_last_axes, last=2, fuses=False, sums=True),
+    "stablehlo.reduce": Entry(relations.reduce, kind=Kind.OPAQUE, axis="dimensions"),
+    "chlo.top_k": Entry(kind=Kind.OPAQUE, last=1),
+    "stablehlo.add": pointwise(1, np.add, additive=True),
+    "stablehlo.subtract": pointwise(1, np.subtract, additive=True),
+    "stablehlo.negate": pointwise(1, np.negative, additive=True),
+    "stablehlo.multiply": pointwise(1, np.multiply),
+    "stablehlo.divide": pointwise(4, _divide),
+    "stablehlo.remainder": pointwise(4, np.fmod),
+    "stablehlo.sqrt": pointwise(4, np.sqrt),
+    "stablehlo.abs": pointwise(1, np.abs),
+    "stablehlo.and": pointwise(1, np.bitwise_and),
+    "stablehlo.or": pointwise(1, np.bitwise_or),
+    "stablehlo.not": pointwise(1, np.invert),
+    "stablehlo.select": pointwise(1, np.where),
+    "stablehlo.convert": pointwise(1, np.asarray),
+    **_each("stablehlo", "complex imag real", pointwise(0, additive=True)),
+    **_each(
+        "stablehlo",
+        """bitcast_convert ceil clamp compare count_leading_zeros floor fma is_finite maximum minimum popcnt
+        reduce_precision round_nearest_afz round_nearest_even shift_left shift_right_arithmetic shift_right_logical
+        sign xor""",
+        pointwise(),
+    ),
+    **_each("chlo", "conj is_inf is_neg_inf is_pos_inf mulhi next_after square", pointwise()),
+    **_each(
+        "stablehlo",
+        """atan2 cbrt cosine exp2 exponential exponential_minus_one log log2 log_plus_one logistic power rsqrt sine tan
+        tanh""",
+        pointwise(20),
+    ),
+    **_each(
+        "chlo",
+        """acos acosh asin asinh atan atanh bessel_i1e cosh digamma erf erf_inv erfc lgamma polygamma sinh tan zeta""",
+        pointwise(40),
+    ),
+    **_each("hlotool", "scale_up scale_down", pointwise()),
 }
 
+ANCHORS = tuple(kind for kind, entry in TABLE.items() if isinstance(kind, Kind) and entry.anchor)
+ANCHOR_NAMES = tuple(f"stablehlo.{TABLE[kind].anchor}" for kind in ANCHORS)
 
-def entry_of(node: Node) -> Entry | None:
-    return TABLE.get(_key(node))
+
+def entry_of(node: Node) -> Entry:
+    return TABLE[node.name if node.kind in (Kind.POINTWISE, Kind.DECLARED) else node.kind]
 
 
-def _key(node: Node) -> Kind | str:
-    return node.detail.name if node.kind is Kind.DECLARED else node.kind
+def kind_of(name: str) -> Kind | None:
+    """What an op becomes by its entry alone."""
+    return TABLE[name].kind if name in TABLE else None
+
+
+def payload_type(node: Node) -> type | UnionType:
+    return Declared if node.kind is Kind.DECLARED else entry_of(node).payload
+
+
+def is_wall(node: Node) -> bool:
+    """Views count, since the view algebra covers them and not a relation."""
+    return entry_of(node).relate is None
 
 
 def relation_of(node: Node) -> Relation:
-    return TABLE[_key(node)].relate(node)
-
-
-def stored_in(node: Node, order: LabelOrder, operands: tuple[Node, ...], result: digits.Order) -> Node:
-    """The same op, on operands that are stored as `order` asks."""
-    relation = relation_of(node)
-    stored = [at_port(relation, order, port) for port in (*range(len(operands)), RESULT)]
-    fields = TABLE[_key(node)].move(node, relation, stored)
-    return replace(node, operands=operands, type=node.type.reshaped(digits.stored_shape(result)), **fields)
-
-
-def forward(node: Node, port: int, digit: Digit) -> Digit | None:
-    """Where an operand's digit is in the result, if the op leaves it alone."""
-    if node.kind is Kind.RESHAPE:
-        return digits.through_reshape(digit, node.operands[0].shape, node.shape)
-    if node.kind is Kind.TRANSPOSE:
-        return digit.on(node.axes.index(digit.axis))
-    if entry_of(node) is None:
-        return None
-    relation = relation_of(node)
-    return relation.carry(digit, port, RESULT) if relation.passes(port, digit) else None
-
-
-def backward(node: Node, digit: Digit) -> tuple[Digit | None, ...] | None:
-    """Where a result's digit is in each operand, if the op leaves it alone. An operand may lack it."""
-    if node.kind is Kind.RESHAPE:
-        before = digits.through_reshape(digit, node.shape, node.operands[0].shape)
-        return before and (before,)
-    if node.kind is Kind.TRANSPOSE:
-        return (digit.on(node.axes[digit.axis]),)
-    if entry_of(node) is None:
-        return None
-    relation = relation_of(node)
-    if not relation.passes(RESULT, digit):
-        return None
-    return tuple(relation.carry(digit, RESULT, port) for port in range(len(node.operands)))
-
-
-def resized(node: Node, operands: tuple[Node, ...], digit: Digit, size: int) -> Node:
-    """The same op, where a digit that it leaves alone has another size."""
-    return replace(node, operands=operands, type=node.type.reshaped(digits.resized(node.shape, digit, size)))
+    relate = entry_of(node).relate
+    assert relate is not None, f"{node} is a wall"
+    return relate(node)

@@ -1,21 +1,12 @@
 """Proves that a value is the same on all devices of a group."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from hlotool.ir import names
+from hlotool.ir import constants, names
 from hlotool.ir.graph import Effect, Graph, Kind, Node
 from hlotool.ir.groups import Groups
 
 _MAY_ASK_DEVICE = (*names.DEVICE_IDS.values(), "func.call", "stablehlo.composite")
-_ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
-    "stablehlo.add": np.add,
-    "stablehlo.convert": np.asarray,
-    "stablehlo.divide": np.floor_divide,
-    "stablehlo.multiply": np.multiply,
-    "stablehlo.remainder": np.remainder,
-}
 _WIDE_INTEGERS = ("i32", "ui32", "i64", "ui64")
 
 
@@ -37,7 +28,7 @@ def _uniform_nodes(graph: Graph, groups: Groups) -> set[Node]:
     uniform: set[Node] = set()
     known: dict[Node, np.ndarray] = {}  # single numbers, such as an axis index, on each device
     for node in graph.nodes:
-        if node.kind is Kind.OPAQUE and node.detail == names.DEVICE_IDS[groups.across_partitions]:
+        if node.kind is Kind.OPAQUE and node.name == names.DEVICE_IDS[groups.across_partitions]:
             known[node] = devices
         elif (numbers := _evaluate(node, known)) is not None:
             known[node] = np.broadcast_to(numbers, devices.shape)
@@ -60,7 +51,7 @@ def _same_bits_in_each_row(numbers: np.ndarray) -> bool:
 
 
 def is_function_of_operands(node: Node) -> bool:
-    return node.effect is Effect.NONE and not node.regions and node.detail not in _MAY_ASK_DEVICE
+    return node.effect is Effect.NONE and not node.regions and node.name not in _MAY_ASK_DEVICE
 
 
 def _evaluate(node: Node, known: dict[Node, np.ndarray]) -> np.ndarray | None:
@@ -77,18 +68,10 @@ def _evaluate(node: Node, known: dict[Node, np.ndarray]) -> np.ndarray | None:
         return operands[0]
     if not all(value.type.element in _WIDE_INTEGERS for value in (node, *node.operands)):
         return None
-    if node.kind is Kind.CONSTANT and node.detail is not None:
-        result = np.array(node.detail)
-    elif node.kind is Kind.POINTWISE and node.detail in _ARITHMETIC:
-        operands = [numbers.astype(np.int64) for numbers in operands]
-        if not all(map(_is_small, operands)) or (
-            node.detail.endswith(("divide", "remainder")) and not operands[1].all()
-        ):
-            return None
-        result = _ARITHMETIC[node.detail](*operands)
-    else:
-        return None
-    return result if _is_small(result) else None
+    operands = [numbers.astype(np.int64) for numbers in operands]
+    is_arithmetic = node.kind is Kind.POINTWISE or node.value is not None
+    result = constants.compute(node, operands) if is_arithmetic and all(map(_is_small, operands)) else None
+    return result if result is not None and _is_small(result) else None
 
 
 def _is_small(numbers: np.ndarray) -> bool:
@@ -97,8 +80,4 @@ def _is_small(numbers: np.ndarray) -> bool:
 
 
 def _table(node: Node) -> np.ndarray | None:
-    if node.kind is not Kind.CONSTANT or node.type.element not in (*_WIDE_INTEGERS, "f32", "f64"):
-        return None
-    value = dict(node.attributes)["value"] if node.literal is None else node.literal.attributes["value"]
-    table = np.array(value)
-    return table if table.shape == node.shape else None
+    return constants.literal(node) if node.type.element in (*_WIDE_INTEGERS, "f32", "f64") else None

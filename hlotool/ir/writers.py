@@ -37,16 +37,16 @@ def _scalar(value: complex, value_type: ValueType) -> ir.Attribute:
 
 
 def _constant(node: Node, operands: Values) -> ir.OpView:
-    value = {} if node.detail is None else {"value": _scalar(node.detail, node.type)}
+    value = {} if node.value is None else {"value": _scalar(node.value, node.type)}
     return _create("stablehlo.constant", node, (), 0, **value)
 
 
 def _pointwise(node: Node, operands: Values) -> ir.OpView:
-    if node.detail not in names.SCALINGS:
-        return _create(node.detail, node, operands)
+    if node.name not in names.SCALINGS:
+        return _create(node.name, node, operands)
     value, factor = operands
     parts = (stablehlo.real(value), stablehlo.imag(value))
-    scaled = [ir.Operation.create(names.SCALINGS[node.detail], [factor.type], [part, factor]).result for part in parts]
+    scaled = [ir.Operation.create(names.SCALINGS[node.name], [factor.type], [part, factor]).result for part in parts]
     return _create("stablehlo.complex", node, scaled)
 
 
@@ -55,27 +55,27 @@ def _reduce(node: Node, operands: Values) -> ir.OpView:
     scalar = operands[1].type
     block = operation.regions[0].blocks.append(scalar, scalar)
     with ir.InsertionPoint(block):
-        stablehlo.return_([ir.Operation.create(node.detail, [scalar], list(block.arguments)).result])
+        stablehlo.return_([ir.Operation.create(node.name, [scalar], list(block.arguments)).result])
     return operation
 
 
 def _dot(node: Node, operands: Values) -> ir.OpView:
     numbers = stablehlo.DotDimensionNumbers.get(
-        lhs_batching_dimensions=[left for left, _ in node.detail.batch],
-        rhs_batching_dimensions=[right for _, right in node.detail.batch],
-        lhs_contracting_dimensions=[left for left, _ in node.detail.contracted],
-        rhs_contracting_dimensions=[right for _, right in node.detail.contracted],
+        lhs_batching_dimensions=[left for left, _ in node.dot_axes.batch],
+        rhs_batching_dimensions=[right for _, right in node.dot_axes.batch],
+        lhs_contracting_dimensions=[left for left, _ in node.dot_axes.contracted],
+        rhs_contracting_dimensions=[right for _, right in node.dot_axes.contracted],
     )
     return _create("stablehlo.dot_general", node, operands, dot_dimension_numbers=numbers)
 
 
 def _fft(node: Node, operands: Values) -> ir.OpView:
-    fft_type = stablehlo.FftTypeAttr.get(node.detail.type)
-    return _create("stablehlo.fft", node, operands, fft_type=fft_type, fft_length=_integers(node.detail.lengths))
+    fft_type = stablehlo.FftTypeAttr.get(node.transform.type)
+    return _create("stablehlo.fft", node, operands, fft_type=fft_type, fft_length=_integers(node.transform.lengths))
 
 
 def _columns(node: Node, untouched: Sequence[tuple[int, int, int]]) -> list[ir.Attribute]:
-    rows = {**dict(enumerate(untouched)), **dict(zip(node.axes, node.detail, strict=True))}
+    rows = {**dict(enumerate(untouched)), **node.windows}
     return [_integers(column) for column in zip(*rows.values(), strict=True)]
 
 
@@ -91,7 +91,7 @@ def _roll(node: Node, operands: Values) -> ir.OpView:
         return stablehlo.slice(operands[0], starts, limits, [1] * len(starts))
 
     (axis,) = node.axes
-    parts = [part(node.detail, node.shape[axis]), part(0, node.detail)]
+    parts = [part(node.index, node.shape[axis]), part(0, node.index)]
     return _create("stablehlo.concatenate", node, parts, dimension=_integer(axis))
 
 
@@ -118,17 +118,17 @@ def _exchange(node: Node, operands: Values) -> ir.OpView:
     attributes = {
         "split_dimension": _integer(0),
         "concat_dimension": _integer(0),
-        "split_count": _integer(node.detail.peers),
-        "replica_groups": node.detail.attribute(),
-        **node.detail.channel(),
+        "split_count": _integer(node.groups.peers),
+        "replica_groups": node.groups.attribute(),
+        **node.groups.channel(),
     }
     return _create("stablehlo.all_to_all", node, operands, 0, **attributes)
 
 
 def _permute(node: Node, operands: Values) -> ir.OpView:
-    rows = np.array(node.detail.groups.rows, np.int64)
-    pairs = ir.DenseIntElementsAttr.get(np.stack([rows.ravel(), rows[:, node.detail.places].ravel()], 1))
-    channel = node.detail.groups.channel()
+    rows = np.array(node.permutation.groups.rows, np.int64)
+    pairs = ir.DenseIntElementsAttr.get(np.stack([rows.ravel(), rows[:, node.permutation.places].ravel()], 1))
+    channel = node.permutation.groups.channel()
     return _create("stablehlo.collective_permute", node, operands, 0, source_target_pairs=pairs, **channel)
 
 

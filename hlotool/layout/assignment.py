@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hlotool.layout import digits, search
+from hlotool.layout import digits, pbqp
 from hlotool.layout import relation as relations
 from hlotool.layout import view as views
 from hlotool.layout.digits import Order
@@ -31,7 +31,7 @@ STREAMED_BYTES = 512  # shorter runs of memory waste cache lines and defeat pref
 
 
 @dataclass(eq=False)
-class Site:
+class Variable:
     """An op, or a stored value, that takes one order."""
 
     relation: Relation
@@ -67,17 +67,17 @@ class _Port(NamedTuple):
         return digits.view_of(len(self.shape), relations.port_order(self.relation, order, self.number, self.shape))
 
 
-def stored_value(shape: Shape, fixed: bool, tiled_axis: int | None = None) -> Site:
+def stored_value(shape: Shape, fixed: bool, tiled_axis: int | None = None) -> Variable:
     whole = () if tiled_axis is None else (tiled_axis,)
-    return Site(Relation((tuple(range(len(shape))),), whole), (shape,), fixed, tiled_axis=tiled_axis)
+    return Variable(Relation((tuple(range(len(shape))),), whole), (shape,), fixed, tiled_axis=tiled_axis)
 
 
 class Link(NamedTuple):
     """The result of `source` reaches a port of `destination` through reshapes and transposes."""
 
-    source: Site
+    source: Variable
     steps: tuple[Step, ...]
-    destination: Site
+    destination: Variable
     port: int
     bytes: float
 
@@ -85,7 +85,7 @@ class Link(NamedTuple):
 class Tiles(NamedTuple):
     """A loop reads or writes `site` in tiles that take `length` indices of its tiled axis."""
 
-    site: Site
+    site: Variable
     length: int
     element_bytes: int
     bytes: float
@@ -94,8 +94,8 @@ class Tiles(NamedTuple):
 class Reuse(NamedTuple):
     """A loop can write its tiles over those it read, if both lie at the same addresses."""
 
-    read: Site
-    written: Site
+    read: Variable
+    written: Variable
     bytes: float
 
 
@@ -106,7 +106,7 @@ class Problem:
     reuses: list[Reuse] = field(default_factory=list)
 
 
-def assign(sites: list[Site], problem: Problem, cached: bool = False) -> dict[Site, LabelOrder]:
+def assign(sites: list[Variable], problem: Problem, cached: bool = False) -> dict[Variable, LabelOrder]:
     _propagate(problem)
     index = {site: position for position, site in enumerate(sites)}
     single = [DEPARTURE * np.minimum(np.arange(len(site.candidates)), 1.0) for site in sites]
@@ -114,7 +114,7 @@ def assign(sites: list[Site], problem: Problem, cached: bool = False) -> dict[Si
         single[index[tiles.site]] += _tile_costs(tiles)
     pairwise = [(index[link.source], index[link.destination], _copy_costs(link, cached)) for link in problem.links]
     pairwise += [(index[reuse.read], index[reuse.written], _reuse_costs(reuse)) for reuse in problem.reuses]
-    choices = search.cheapest(single, pairwise)
+    choices = pbqp.cheapest(single, pairwise)
     return {site: site.candidates[choice] for site, choice in zip(sites, choices, strict=True)}
 
 
@@ -135,7 +135,7 @@ def _propagate(problem: Problem) -> None:
         _spread(link.source, RESULT, link.steps, link.destination, link.port)
 
 
-def _spread(origin: Site, origin_port: int, steps: tuple[Step, ...], site: Site, port: int) -> None:
+def _spread(origin: Variable, origin_port: int, steps: tuple[Step, ...], site: Variable, port: int) -> None:
     if not site.fixed and len(site.candidates) < MOST_CANDIDATES:
         site.candidates = list(_with_offers(origin.port(origin_port), steps, site.port(port)))
 
@@ -151,7 +151,7 @@ def _adopted(port: _Port, orders: list[Order]) -> tuple[LabelOrder, ...]:
     return tuple(dict.fromkeys([*port.candidates, *offers]))[:MOST_CANDIDATES]
 
 
-def _offer_tile_positions(site: Site) -> None:
+def _offer_tile_positions(site: Variable) -> None:
     written = site.order_at(RESULT, site.candidates[0])
     tiled = [digit for digit in written if digit.axis == site.tiled_axis]
     others = [digit for digit in written if digit.axis != site.tiled_axis]
@@ -159,7 +159,7 @@ def _offer_tile_positions(site: Site) -> None:
     site.candidates = list(_adopted(site.port(RESULT), orders))
 
 
-def _copy_costs(link: Link, cached: bool) -> search.Costs:
+def _copy_costs(link: Link, cached: bool) -> pbqp.Costs:
     source, steps, destination, port, size = link
     if not size:
         return np.zeros((len(source.candidates), len(destination.candidates)))
@@ -167,7 +167,7 @@ def _copy_costs(link: Link, cached: bool) -> search.Costs:
 
 
 @lru_cache(_CACHED)
-def _costs_per_byte(source: _Port, steps: tuple[Step, ...], destination: _Port, cached: bool) -> search.Costs:
+def _costs_per_byte(source: _Port, steps: tuple[Step, ...], destination: _Port, cached: bool) -> pbqp.Costs:
     costs = np.zeros((len(source.candidates), len(destination.candidates)))
     copy = FUSED_COPY if source.fuses or destination.fuses else 1.0
     transposing = NEW_MINOR_AXIS + (NEW_MINOR_AXIS_IN_PACK if destination.relation.first else 0.0)
@@ -192,7 +192,7 @@ def _distance(given: Order, wanted: Order) -> float:
     return DISTANT_MINOR_AXIS * min(1.0, max(0.0, log2(block / NEAR_ELEMENTS) / 8))
 
 
-def _elements_after_tiled_axis(site: Site) -> list[int]:
+def _elements_after_tiled_axis(site: Variable) -> list[int]:
     counts = []
     for candidate in site.candidates:
         order = site.order_at(RESULT, candidate)
@@ -201,11 +201,11 @@ def _elements_after_tiled_axis(site: Site) -> list[int]:
     return counts
 
 
-def _tile_costs(tiles: Tiles) -> search.Costs:
+def _tile_costs(tiles: Tiles) -> pbqp.Costs:
     runs = (count * tiles.length * tiles.element_bytes for count in _elements_after_tiled_axis(tiles.site))
     return tiles.bytes * np.array([short_run_penalty(run) for run in runs])
 
 
-def _reuse_costs(reuse: Reuse) -> search.Costs:
+def _reuse_costs(reuse: Reuse) -> pbqp.Costs:
     read, written = _elements_after_tiled_axis(reuse.read), _elements_after_tiled_axis(reuse.written)
     return SECOND_BUFFER * reuse.bytes * np.not_equal.outer(read, written)

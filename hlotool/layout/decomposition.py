@@ -24,7 +24,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Problem:
+class ShardedFft:
     before: Shape
     after: Shape
     axes: tuple[int, ...]
@@ -42,7 +42,7 @@ class Problem:
         return (self.after if axis in done else self.before)[axis]
 
 
-def plan_mirrored(problem: Problem) -> list[Stage] | None:
+def plan_mirrored(problem: ShardedFft) -> list[Stage] | None:
     """The opposite transform's plan, backwards: its first exchanges undo that plan's last ones."""
     opposite = replace(
         problem,
@@ -57,7 +57,7 @@ def plan_mirrored(problem: Problem) -> list[Stage] | None:
     return stages and stages[::-1]
 
 
-def plan(problem: Problem) -> list[Stage] | None:
+def plan(problem: ShardedFft) -> list[Stage] | None:
     """None when no sequence of exchanges does it, as for an array with a single axis."""
     shards = map(problem.shards, problem.source)
     padded = tuple(_round_up(length, n) if n > 1 else 0 for length, n in zip(problem.before, shards, strict=True))
@@ -82,7 +82,7 @@ def plan(problem: Problem) -> list[Stage] | None:
     return None
 
 
-def _arrive(problem: Problem, stage: Stage, done: frozenset[int]) -> Stage:
+def _arrive(problem: ShardedFft, stage: Stage, done: frozenset[int]) -> Stage:
     """Transforms every axis that can be transformed here."""
     pending = [axis for axis in problem.axes if axis not in done]
     ready = [axis for axis in pending if not stage.spec[axis]]
@@ -94,7 +94,7 @@ def _arrive(problem: Problem, stage: Stage, done: frozenset[int]) -> Stage:
     return replace(stage, transformed=tuple(ready))
 
 
-def _exchanges(problem: Problem, stage: Stage, done: frozenset[int]) -> Iterator[Stage]:
+def _exchanges(problem: ShardedFft, stage: Stage, done: frozenset[int]) -> Iterator[Stage]:
     """Each moves the minor mesh axes of one array axis to the minor end of another."""
     for gathered, split in permutations(range(len(stage.spec)), 2):
         for kept in range(len(stage.spec[gathered])):

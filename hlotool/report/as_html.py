@@ -11,8 +11,8 @@ import jinja2
 from markupsafe import Markup
 
 import hlotool
-from hlotool.diff.rows import Diff
 from hlotool.report import tables
+from hlotool.report.diff.rows import Diff
 from hlotool.report.model import Details, Findings, Step
 from hlotool.units import format_bytes
 

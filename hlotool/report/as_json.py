@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 import hlotool
-from hlotool.diff.rows import Diff
+from hlotool.report.diff.rows import Diff
 from hlotool.report.model import Details, Findings
 
 SCHEMA = 1  # rises when a key goes or changes its meaning, and not when one is added

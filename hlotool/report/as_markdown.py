@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from hlotool.diff.rows import Diff
 from hlotool.report import tables
+from hlotool.report.diff.rows import Diff
 from hlotool.report.model import Details, Findings
 from hlotool.report.tables import Table, printable
 

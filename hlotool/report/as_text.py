@@ -8,8 +8,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
-from hlotool.diff.rows import Diff
 from hlotool.report import tables
+from hlotool.report.diff.rows import Diff
 from hlotool.report.model import Details, Findings
 from hlotool.report.tables import Table, printable
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import jax
 
-from hlotool.xla import hlo, traffic
-from hlotool.xla.hlo import Computation, Instruction, Module
-from hlotool.xla.traffic import Launch, Traffic
+from hlotool.xla.hlo import parser, traffic
+from hlotool.xla.hlo.parser import Computation, Instruction, Module
+from hlotool.xla.hlo.traffic import Launch, Traffic
 
 COLLECTIVES = (
     "all-gather",
@@ -58,11 +58,11 @@ def counts(compiled: Any) -> Counts:
     text = compiled.as_text()
     shardings = jax.tree.leaves((compiled.input_shardings, compiled.output_shardings))
     platform = next(iter(shardings[0].device_set)).platform if shardings else platform_of(text)
-    return Program.of_text(text, "gpu" if platform == "cuda" else platform, compiled.memory_analysis()).counts
+    return CountedHlo.of_text(text, "gpu" if platform == "cuda" else platform, compiled.memory_analysis()).counts
 
 
 @dataclass(frozen=True)
-class Program:
+class CountedHlo:
     """Optimized HLO, read once."""
 
     text: str
@@ -71,8 +71,8 @@ class Program:
     has_scratch: bool = True
 
     @classmethod
-    def of_text(cls, text: str, platform: str, sizes: Any = None) -> "Program":
-        module = hlo.parse(text)
+    def of_text(cls, text: str, platform: str, sizes: Any = None) -> "CountedHlo":
+        module = parser.parse(text)
         counted = traffic.count(module, sizes or _Sizes(*map(sum, _signature(module))), platform)
         return cls(text, module, counted, sizes is not None)
 
@@ -129,12 +129,12 @@ class _Sizes:
     temp_size_in_bytes: int = 0
 
 
-def _signature(module: hlo.Module) -> tuple[list[int], list[int]]:
+def _signature(module: parser.Module) -> tuple[list[int], list[int]]:
     body = module.computations[module.entry]
-    return [size for op in body.values() if op.opcode == "parameter" for size in op.buffers], hlo.root(body).buffers
+    return [size for op in body.values() if op.opcode == "parameter" for size in op.buffers], parser.root(body).buffers
 
 
-def _reorders(op: Instruction, body: hlo.Computation) -> bool:
+def _reorders(op: Instruction, body: parser.Computation) -> bool:
     """A transpose whose layout undoes it moves nothing, and a copy to another layout is a transpose."""
     if op.opcode not in ("copy", "transpose") or not op.operands:
         return False

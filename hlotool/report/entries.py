@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING
 from jaxlib.mlir import ir
 
 from hlotool.ir import query
-from hlotool.report.listing import Entry
+from hlotool.report.listing import Compilation
 from hlotool.xla import frames
 from hlotool.xla.request import Request
 
 if TYPE_CHECKING:
-    from hlotool.pipeline import Outcome
+    from hlotool.driver.pipeline import Outcome
 
 _MOST_TYPES = 3
 
 
-def entry_of(request: Request, outcome: "Outcome | None", why_untried: str, seconds: float) -> Entry:
+def entry_of(request: Request, outcome: "Outcome | None", why_untried: str, seconds: float) -> Compilation:
     name = query.module_name(request.module).removeprefix("jit_")
-    entry = Entry(name, _arguments(request.module), request.target.description, frames.users_line(), seconds)
+    entry = Compilation(name, _arguments(request.module), request.target.description, frames.users_line(), seconds)
     if outcome is None:
         entry.why_untried = why_untried
     else:

@@ -3,19 +3,19 @@
 import re
 from dataclasses import replace
 
-from hlotool.report.counting import Program
+from hlotool.report.counting import CountedHlo
 from hlotool.report.hints import MOVES
 from hlotool.report.model import Step
-from hlotool.xla import hlo, spelling, traffic
-from hlotool.xla.hlo import Instruction
-from hlotool.xla.sources import Sources
+from hlotool.xla.hlo import parser, spelling, traffic
+from hlotool.xla.hlo.parser import Instruction
+from hlotool.xla.hlo.sources import Sources
 
 MOST_STEPS = 200
 _PLUMBING = ("broadcast", "concatenate", "convert", "iota", "reshape", "slice")  # named last
 _ARRAY = re.compile(r"[a-z]\w*\[[\d,<=]*\](?:\{[\d,]*)?")
 
 
-def steps_of(program: Program) -> list[Step]:
+def steps_of(program: CountedHlo) -> list[Step]:
     """A long program keeps its largest arrays. Arrows then lead through the steps that are left out."""
     ops = {id(x.op): x.op for x in program.traffic.launches if x.op}.values()
     sizes = sorted((op.bytes for op in ops), reverse=True)
@@ -24,14 +24,14 @@ def steps_of(program: Program) -> list[Step]:
     tracer = _Tracer(program, smallest)
     body = program.hlo.computations[program.hlo.entry]
     made = tracer.trace(body, None, 0)
-    result = hlo.root(body)
+    result = parser.root(body)
     if tracer.unshown:
         tracer.steps.append(Step("control", f"{tracer.unshown:,} smaller or later steps are not drawn", "", 0, ()))
     return [*tracer.steps, Step("edge", "result", _shape(result), result.bytes, tuple(sorted(made)))]
 
 
 class _Tracer:
-    def __init__(self, program: Program, smallest: int) -> None:
+    def __init__(self, program: CountedHlo, smallest: int) -> None:
         self._program, self._smallest = program, smallest
         self._sources = Sources(program.text)
         self._launches = {id(launch.op): launch for launch in reversed(program.traffic.launches)}
@@ -39,7 +39,7 @@ class _Tracer:
         self.steps: list[Step] = []
         self.unshown = 0
 
-    def trace(self, body: hlo.Computation, caller: frozenset[int] | None, depth: int) -> frozenset[int]:
+    def trace(self, body: parser.Computation, caller: frozenset[int] | None, depth: int) -> frozenset[int]:
         """Returns the steps that make the body's result."""
         made_by: dict[str, frozenset[int]] = {}
         for op in body.values():
@@ -51,7 +51,7 @@ class _Tracer:
             elif launch := self._launches.get(id(op)):
                 inputs = self._add(*self._described(op, launch), op, inputs, depth)
             made_by[op.name] = inputs
-        return made_by[hlo.root(body).name]
+        return made_by[parser.root(body).name]
 
     def _trace_callees(self, op: Instruction, callees: list[str], inputs: frozenset[int], depth: int) -> frozenset[int]:
         if op.opcode in ("while", "conditional") and len(self.steps) < MOST_STEPS:

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from hlotool import writing
 from hlotool.errors import HlotoolError
-from hlotool.files import writing
 
 SUFFIXES = (".html", ".md", ".json")
 

@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from hlotool.report.counting import Program
+from hlotool.report.counting import CountedHlo
 from hlotool.report.model import Remark
 from hlotool.units import format_bytes
-from hlotool.xla import hlo, spelling, traffic
-from hlotool.xla.sources import Sources
-from hlotool.xla.traffic import Launch
+from hlotool.xla.hlo import parser, spelling, traffic
+from hlotool.xla.hlo.sources import Sources
+from hlotool.xla.hlo.traffic import Launch
 
 MOVES = frozenset(
     ["concatenate", "copy", "dynamic-slice", "dynamic-update-slice", "pad", "reshape", "reverse", "slice", "transpose"]
@@ -21,13 +21,13 @@ _MANY = 8
 _NOTABLE_SHARE = 0.1
 
 
-def hints(program: Program) -> list[Remark]:
+def hints(program: CountedHlo) -> list[Remark]:
     sources = Sources(program.text)
     found = Counter(hint for rule in _RULES for hint in rule(program, sources))
     return [Remark(hint.subject, hint.text, hint.source, times) for hint, times in found.items()]
 
 
-def _gathers(program: Program, sources: Sources) -> Iterator[Remark]:
+def _gathers(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
     for launch in program.traffic.launches:
         if launch.opcode == "all-gather" and launch.op and (launch.wire or 0) >= _WORTH_NAMING:
             groups = spelling.groups_in(launch.op.attributes)
@@ -41,7 +41,7 @@ def _gathers(program: Program, sources: Sources) -> Iterator[Remark]:
             yield Remark("gather", f"{what}. {advice}", sources.of(launch.op))
 
 
-def _large_sums(program: Program, sources: Sources) -> Iterator[Remark]:
+def _large_sums(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
     for launch in program.traffic.launches:
         if launch.opcode == "all-reduce" and launch.op and (launch.wire or 0) >= _LARGE:
             size = format_bytes(launch.wire or 0)
@@ -49,14 +49,14 @@ def _large_sums(program: Program, sources: Sources) -> Iterator[Remark]:
             yield Remark("large all-reduce", text, sources.of(launch.op))
 
 
-def _small_messages(program: Program, sources: Sources) -> Iterator[Remark]:
+def _small_messages(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
     small = [x for x in program.traffic.launches if x.wire is not None and x.wire < _SMALL_MESSAGE]
     if len(small) >= _MANY and small[0].op:
         text = f"{len(small)} collectives each send under {format_bytes(_SMALL_MESSAGE)}. Stack their operands"
         yield Remark("small messages", text, sources.of(small[0].op))
 
 
-def _pure_moves(program: Program, sources: Sources) -> Iterator[Remark]:
+def _pure_moves(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
     moves = [x for x in program.traffic.launches if x.op and x.touches and set(program.opcodes_in(x.op)) <= MOVES]
     if share := _share(program, moves):
         largest = max(moves, key=_bytes).op
@@ -67,18 +67,18 @@ def _pure_moves(program: Program, sources: Sources) -> Iterator[Remark]:
         yield Remark("data movement", text, sources.of(largest) if largest else "")
 
 
-def _scaling(program: Program, sources: Sources) -> Iterator[Remark]:
+def _scaling(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
     passes = [launch for launch in program.traffic.launches if launch.opcode == "fft-scaling"]
     if (share := _share(program, passes)) and passes[0].op:
         text = f"the pass that scales each inverse FFT, which HLO does not show, makes {share:.0%} of the memory bytes"
         yield Remark("FFT scaling", text, sources.of(passes[0].op))
 
 
-def _undonated(program: Program, sources: Sources) -> Iterator[Remark]:
+def _undonated(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
     if re.search("input_output_alias|buffer_donor", program.hlo.header):
         return
     body = program.hlo.computations[program.hlo.entry]
-    outputs = hlo.root(body).shape
+    outputs = parser.root(body).shape
     fitting = [op for op in body.values() if op.opcode == "parameter" and op.bytes >= _LARGE and op.shape in outputs]
     if fitting:
         op = max(fitting, key=lambda op: op.bytes)
@@ -89,7 +89,7 @@ def _undonated(program: Program, sources: Sources) -> Iterator[Remark]:
         yield Remark("donation", text)
 
 
-def _open_loops(program: Program, sources: Sources) -> Iterator[Remark]:
+def _open_loops(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
     for body in program.hlo.computations.values():
         for op in body.values():
             if op.opcode == "while" and traffic.trip_count(op) is None:
@@ -101,7 +101,7 @@ def _bytes(launch: Launch) -> int:
     return launch.repeats * sum(touch.bytes for touch in launch.touches)
 
 
-def _share(program: Program, launches: list[Launch]) -> float:
+def _share(program: CountedHlo, launches: list[Launch]) -> float:
     """Zero unless it is worth a hint."""
     moved = sum(map(_bytes, launches))
     return moved / program.traffic.memory if moved >= max(_LARGE, _NOTABLE_SHARE * program.traffic.memory) else 0

@@ -6,13 +6,12 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hlotool import fallback
+from hlotool import fallback, writing
 from hlotool.errors import HlotoolError
-from hlotool.files import writing
 
 if TYPE_CHECKING:
-    from hlotool.pipeline import Outcome
-    from hlotool.report.listing import Entry
+    from hlotool.driver.pipeline import Outcome
+    from hlotool.report.listing import Compilation
     from hlotool.xla.request import Request
 
 _open: list["Journal"] = []
@@ -26,7 +25,7 @@ class Journal:
         self._begin(is_child)
         _open.append(self)
 
-    def add(self, entry: "Entry") -> None:
+    def add(self, entry: "Compilation") -> None:
         """A job may be killed, so the file is also written after each program that was worth trying."""
         self._entries.append(entry)
         if entry.findings or self._is_child:  # the workers of a pool end without running exit handlers
@@ -41,7 +40,7 @@ class Journal:
     def _begin(self, is_child: bool) -> None:
         self._is_child, self._has_warned = is_child, False
         self._path = self._asked.with_stem(f"{self._asked.stem}.{os.getpid()}") if is_child else self._asked
-        self._entries: list[Entry] = []
+        self._entries: list[Compilation] = []
         self._lock = threading.Lock()
 
     def _write(self) -> None:
@@ -50,8 +49,7 @@ class Journal:
 
             with self._lock:
                 text = listing.render(list(self._entries), self._path.suffix.lower())
-                with writing.replacing(self._path) as file:
-                    file.write(text.encode(errors="replace"))
+                writing.write_text(self._path, text)
         except HlotoolError as error:
             if not self._has_warned:
                 self._has_warned = True

@@ -24,7 +24,7 @@ _NOTE = "Compile times include loading from a cache. Savings are counted from th
 
 
 @dataclass
-class Entry:
+class Compilation:
     name: str
     arguments: str
     target: str
@@ -48,11 +48,11 @@ class Entry:
         return as_html.render(self.findings, self.details) if self.findings and self.details.diffs else ""
 
 
-def render(entries: Sequence[Entry], suffix: str) -> str:
+def render(entries: Sequence[Compilation], suffix: str) -> str:
     return {".html": _as_html, ".md": _as_markdown, ".json": _as_json}[suffix](entries)
 
 
-def _summary(entries: Sequence[Entry]) -> str:
+def _summary(entries: Sequence[Compilation]) -> str:
     if not entries:
         return "No program was compiled through hlotool."
     rewritten = sum(entry.status == "rewritten" for entry in entries)
@@ -60,7 +60,7 @@ def _summary(entries: Sequence[Entry]) -> str:
     return f"{rewritten:,} of {total} {'was' if rewritten == 1 else 'were'} rewritten."
 
 
-def _overview(entries: Sequence[Entry]) -> list[Table]:
+def _overview(entries: Sequence[Compilation]) -> list[Table]:
     def rows(status: str) -> list[tuple[str, ...]]:
         return [
             (str(number), x.name, x.arguments, _result(x), x.source, format_seconds(x.seconds))
@@ -73,25 +73,25 @@ def _overview(entries: Sequence[Entry]) -> list[Table]:
     return [table for table in found if table.rows]
 
 
-def _result(entry: Entry) -> str:
+def _result(entry: Compilation) -> str:
     return entry.findings.verdict if entry.findings else f"{entry.why_untried[:1].upper()}{entry.why_untried[1:]}."
 
 
-def _explained(entries: Sequence[Entry]) -> Iterator[tuple[int, Entry, list[Table], list[Table]]]:
+def _explained(entries: Sequence[Compilation]) -> Iterator[tuple[int, Compilation, list[Table], list[Table]]]:
     """Those of which there is more to say than their row: their figures, and their remarks."""
     for number, entry in sorted(enumerate(entries, 1), key=lambda pair: pair[1].status != "rewritten"):
         if entry.findings and (remarks := tables.remarks(entry.findings, entry.details.savings)):
             yield number, entry, tables.figures(entry.findings) if entry.status == "rewritten" else [], remarks
 
 
-def _as_html(entries: Sequence[Entry]) -> str:
+def _as_html(entries: Sequence[Compilation]) -> str:
     explained = list(_explained(entries))
     linked = {str(number) for number, *_ in explained}
     fields = {"summary": _summary(entries), "overview": _overview(entries), "explained": explained, "linked": linked}
     return as_html.page("run.html", title=_TITLE, note=_NOTE, **fields)
 
 
-def _as_markdown(entries: Sequence[Entry]) -> str:
+def _as_markdown(entries: Sequence[Compilation]) -> str:
     blocks = [f"# {_TITLE}", f"**{_summary(entries)}**", _NOTE]
     for table in _overview(entries):
         blocks += as_markdown.table_blocks(table, "##")
@@ -102,8 +102,8 @@ def _as_markdown(entries: Sequence[Entry]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _as_json(entries: Sequence[Entry]) -> str:
-    def program(entry: Entry) -> dict[str, Any]:
+def _as_json(entries: Sequence[Compilation]) -> str:
+    def program(entry: Compilation) -> dict[str, Any]:
         fields = {key: getattr(entry, key) for key in ("name", "arguments", "target", "source", "status", "verdict")}
         report = entry.findings and as_json.document_of(entry.findings, entry.details)
         return {**fields, "compile_seconds": entry.seconds, "report": report}

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 
 from jaxlib.mlir import ir
 
-from hlotool.diff import from_hlo, from_mlir, rows
-from hlotool.pipeline import Outcome
+from hlotool.driver.cost import Candidate, Ranking
+from hlotool.driver.pipeline import Outcome
 from hlotool.report import flow
-from hlotool.report.counting import Program
+from hlotool.report.counting import CountedHlo
+from hlotool.report.diff import from_hlo, from_mlir, rows
 from hlotool.report.hints import hints
 from hlotool.report.model import COUNTED, TIMED, Details, Figure, Findings, Remark, Saving, Tactics, figures_of
 from hlotool.report.report import Report
 from hlotool.report.savings import savings
-from hlotool.rewrite.log import Event
-from hlotool.rewrite.plan import Options
-from hlotool.tuning import Candidate, Ranking
+from hlotool.rewrite.common.log import Event
+from hlotool.settings import Settings
 from hlotool.xla.compiler import Compiler
-from hlotool.xla.sources import Sources
+from hlotool.xla.hlo.sources import Sources
 
 _HEADLINE = ("cost", "memory_bytes", "wire_bytes", "scratch_bytes", "collectives", "kernels")
 _CPU_NOTE = "Tiles make more kernels and touch more bytes, but in cache. The modelled cost weighs that."
@@ -30,19 +30,19 @@ class Side:
 
     name: str
     module: ir.Module | None
-    program: Program | None
+    program: CountedHlo | None
     why_uncompiled: str = ""
 
     @classmethod
     def of(cls, name: str, candidate: Candidate) -> "Side":
-        return cls(name, candidate.module, Program(candidate.text, candidate.hlo, candidate.traffic))
+        return cls(name, candidate.module, CountedHlo(candidate.text, candidate.hlo, candidate.traffic))
 
 
-def of_outcome(outcome: Outcome, name: str, compiler: Compiler, options: Options) -> Report:
+def of_outcome(outcome: Outcome, name: str, compiler: Compiler, settings: Settings) -> Report:
     """Compiles nothing until the report is shown in full, with what each rewrite saved."""
     before, after = Side.of(name, outcome.original), Side.of(name, outcome.chosen)
     return Report(
-        _findings(outcome, before, after), lambda: _details(before, after, savings(outcome, compiler, options))
+        _findings(outcome, before, after), lambda: _details(before, after, savings(outcome, compiler, settings))
     )
 
 
@@ -63,7 +63,7 @@ def _findings(outcome: Outcome, before: Side, after: Side) -> Findings:
     else:
         verdict = f"Left as it is for {target}: no rewrite applies."
     notes = [f"{outcome.failure[0].upper()}{outcome.failure[1:]}."] if outcome.failure else []
-    if chosen.traffic.kernels > original.traffic.kernels and chosen.target.platform == "cpu":
+    if chosen.traffic.kernels > original.traffic.kernels and chosen.target.has_cache:
         notes.append(_CPU_NOTE)
     notes += _guesses(before, after)
     return Findings(

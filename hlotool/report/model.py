@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from hlotool.diff.rows import Diff
+from hlotool.report.diff.rows import Diff
 
 if TYPE_CHECKING:  # the report of a run may be written at exit, when JAX can no longer be imported
     from hlotool.report.counting import Counts

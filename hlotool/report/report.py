@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from hlotool.files import writing
+from hlotool import writing
 from hlotool.report import as_html, as_json, as_markdown, as_text
 from hlotool.report.formats import check_destination
 from hlotool.report.model import Details, Findings
@@ -38,8 +38,7 @@ class Report:
         path = Path(path)
         check_destination(path)
         text = _FORMATS[path.suffix.lower()](self._findings, self._details())
-        with writing.replacing(path) as file:
-            file.write(text.encode(errors="replace"))
+        writing.write_text(path, text)
 
     def __str__(self) -> str:
         text = io.StringIO()

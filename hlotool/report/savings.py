@@ -3,19 +3,18 @@
 from collections.abc import Callable
 from functools import cache, partial
 
-from hlotool.pipeline import Outcome, Workbench
+from hlotool.driver.cost import Candidate
+from hlotool.driver.pipeline import Outcome, Workbench
 from hlotool.report.model import Saving
-from hlotool.rewrite.log import LEAVE
-from hlotool.rewrite.plan import Options
-from hlotool.tuning import Candidate
+from hlotool.settings import LEAVE, Settings
 from hlotool.xla.compiler import Compiler
 
 
-def savings(outcome: Outcome, compiler: Compiler, options: Options) -> list[Saving]:
+def savings(outcome: Outcome, compiler: Compiler, settings: Settings) -> list[Saving]:
     names = _rewrites(outcome.chosen)
     if len(names) == 1:
         return [_saving(names[0], outcome.original, outcome.chosen, "against the original")]
-    bench = cache(partial(Workbench, outcome.original.module, compiler, options, outcome.cache_bytes))
+    bench = cache(partial(Workbench, outcome.original.module, compiler, settings, outcome.cache_bytes))
     return [_without(name, outcome, bench) for name in names]
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
+from hlotool.target import Target
 from hlotool.xla import private
 from hlotool.xla.executable import Executable, shardings_of
 from hlotool.xla.seams import Seam
-from hlotool.xla.targets import Target
 
 SEAM = Seam(
     "compiling modules directly",

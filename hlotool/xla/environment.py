@@ -15,9 +15,9 @@ import jax.extend
 import jaxlib
 import numpy as np
 
+from hlotool.target import Target
 from hlotool.xla import private
 from hlotool.xla.seams import Seam
-from hlotool.xla.targets import Target
 
 _AUTOTUNE_FOLDER = "xla_gpu_per_fusion_autotune_cache_dir"
 _WITHOUT_EFFECT = ("--xla_dump", "--xla_force_host_platform_device_count", "--xla_gpu_cuda_data_dir")

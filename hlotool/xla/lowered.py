@@ -8,10 +8,10 @@ from typing import Any
 import jax
 from jaxlib.mlir import ir
 
+from hlotool.target import Target
 from hlotool.xla import hook
 from hlotool.xla.executable import interface_of
 from hlotool.xla.request import Request
-from hlotool.xla.targets import Target
 
 
 @dataclass(frozen=True)

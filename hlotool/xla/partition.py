@@ -12,13 +12,14 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from hlotool.errors import Declined
-from hlotool.xla import compiler, hlo, replica_groups, wire
+from hlotool.target import Target
+from hlotool.xla import compiler
 from hlotool.xla.compiler import ModuleCompiler
 from hlotool.xla.executable import hlo_sharding
-from hlotool.xla.importing import COMPUTATIONS, MODULE
-from hlotool.xla.replica_groups import Rows
-from hlotool.xla.targets import Target
-from hlotool.xla.wire import Field
+from hlotool.xla.hlo import parser, protobuf, replica_groups
+from hlotool.xla.hlo.importing import COMPUTATIONS, MODULE
+from hlotool.xla.hlo.protobuf import Field
+from hlotool.xla.hlo.replica_groups import Rows
 
 # Field numbers in xla/service/hlo.proto and xla/xla_data.proto.
 _INSTRUCTIONS, _NAME, _REPLICA_IDS = 2, 1, 1
@@ -72,8 +73,8 @@ def partition(module: ir.Module, target: Target, options: Mapping[str, Any]) -> 
     for mark, feature in _LOST_ON_IMPORT.items():
         if mark.encode() in text:
             raise Declined(f"its {feature} would not survive the import")
-    groups, kinds = _groups_by_instruction(hlo.parse(text.decode(errors="replace")))
-    listed = _with_listed_groups(wire.first(proto, MODULE), groups)
+    groups, kinds = _groups_by_instruction(parser.parse(text.decode(errors="replace")))
+    listed = _with_listed_groups(protobuf.first(proto, MODULE), groups)
     count = len(target.devices)
     return Partitioned(
         ir.Module.parse(jax.extend.mlir.hlo_to_stablehlo(listed), module.context),
@@ -100,7 +101,7 @@ def _dump(folder: Path, suffix: str) -> bytes:
 
 
 def _groups_by_instruction(
-    module: hlo.Module,
+    module: parser.Module,
 ) -> tuple[dict[tuple[str, str], Rows], frozenset[tuple[str, Rows]]]:
     groups, kinds = {}, set()
     for computation, body in module.computations.items():
@@ -117,23 +118,23 @@ def _with_listed_groups(module: bytes, groups: dict[tuple[str, str], Rows]) -> b
     """Some importers drop the device order of groups that are given by mesh axes. None can misread a list."""
 
     def instruction(message: bytes, computation: str) -> bytes:
-        rows = groups.get((computation, wire.first(message, _NAME).decode()))
+        rows = groups.get((computation, protobuf.first(message, _NAME).decode()))
         if rows is None:
             return message
-        kept = [field for field in wire.split(message) if field.number not in _ANY_GROUPS]
-        listed = (wire.join([Field(_REPLICA_IDS, b"".join(map(wire.varint, row)))]) for row in rows)
-        return wire.join([*kept, *(Field(_LISTED_GROUPS, row) for row in listed)])
+        kept = [field for field in protobuf.split(message) if field.number not in _ANY_GROUPS]
+        listed = (protobuf.join([Field(_REPLICA_IDS, b"".join(map(protobuf.varint, row)))]) for row in rows)
+        return protobuf.join([*kept, *(Field(_LISTED_GROUPS, row) for row in listed)])
 
     def computation(message: bytes) -> bytes:
-        name = wire.first(message, _NAME).decode()
-        return wire.join(
+        name = protobuf.first(message, _NAME).decode()
+        return protobuf.join(
             Field(field.number, instruction(field.payload, name)) if field.number == _INSTRUCTIONS else field
-            for field in wire.split(message)
+            for field in protobuf.split(message)
         )
 
-    return wire.join(
+    return protobuf.join(
         Field(field.number, computation(field.payload)) if field.number == COMPUTATIONS else field
-        for field in wire.split(module)
+        for field in protobuf.split(module)
     )
 
 

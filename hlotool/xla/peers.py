@@ -11,9 +11,9 @@ from typing import Any
 import jax
 
 from hlotool.errors import CacheWarning, HlotoolError
-from hlotool.xla import private
+from hlotool.target import Target
+from hlotool.xla import private, targets
 from hlotool.xla.seams import Seam
-from hlotool.xla.targets import Target
 
 _PATIENCE_SECONDS = 1800  # for a step that cannot go on without the others
 _LOADING_PATIENCE_SECONDS = 60
@@ -41,7 +41,7 @@ class Peers:
     @staticmethod
     def of(target: Target, topic: str) -> "Peers":
         processes = tuple(sorted({device.process_index for device in target.devices}))
-        in_job = target.spans_hosts and target.is_attached and _client() is not None
+        in_job = target.spans_hosts and targets.is_attached(target) and _client() is not None
         ids = "-".join(map(str, processes))
         return Peers(f"hlotool/{topic}/{ids}", processes if in_job else (0,))
 

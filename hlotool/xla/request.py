@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from hlotool.target import Target
 from hlotool.xla import frames, private
 from hlotool.xla.executable import Executable, interface_of
-from hlotool.xla.targets import Target
 
 if TYPE_CHECKING:
     from jaxlib.mlir import ir
@@ -30,7 +30,7 @@ class Request:
 
     @property
     def target(self) -> Target:
-        return Target(tuple(self._bound.arguments["executable_devices"]))
+        return Target.of(self._bound.arguments["executable_devices"])
 
     @property
     def compile_options(self) -> Any:

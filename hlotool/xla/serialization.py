@@ -10,11 +10,11 @@ import numpy as np
 from jax.experimental.layout import Layout
 
 from hlotool.errors import Unstorable, first_line
+from hlotool.target import Target
 from hlotool.xla import dispatch, private
 from hlotool.xla.describe import describe
 from hlotool.xla.executable import Executable
 from hlotool.xla.seams import Seam
-from hlotool.xla.targets import Target
 
 SEAM = Seam(
     "warm starts",

@@ -13,9 +13,9 @@ from jax.extend.sharding import GSPMDSharding
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
-from hlotool.donation import donated_arguments
+from hlotool.ir.query import donated_arguments
+from hlotool.target import Target
 from hlotool.xla.executable import Executable
-from hlotool.xla.targets import Target
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def _enable() -> None:
         return  # another Python, which may have no hlotool
     sys.path.append(os.path.normpath(os.path.join(_FOLDER, "../../..")))  # in case it is not installed
     try:
-        from hlotool import enabling
+        from hlotool.api import enabling
     finally:
         sys.path.pop()
     is_child = os.name == "posix" and os.getpid() != request["process"]

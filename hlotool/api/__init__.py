@@ -1,0 +1,1 @@
+"""`jit`, `enable` and `export`, and how their compilations reach the driver."""

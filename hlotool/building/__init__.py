@@ -1,1 +1,0 @@
-"""Builds a program through the cache and the tactic file."""

@@ -1,0 +1,104 @@
+"""Builds the executable that JAX asks for through the cache: first its plan is looked up, then its executable."""
+
+from dataclasses import dataclass
+
+import jax
+
+from hlotool.cache import plans
+from hlotool.cache.fingerprint import Fingerprint
+from hlotool.cache.plans import StoredPlan
+from hlotool.cache.store import Store, log
+from hlotool.driver.pipeline import Outcome
+from hlotool.errors import Unstorable, first_line
+from hlotool.target import Target
+from hlotool.tune.program import Program, all_load, record_of
+from hlotool.tune.record import Record
+from hlotool.xla import compiler, serialization, targets
+from hlotool.xla.calls import Call
+from hlotool.xla.executable import Executable
+from hlotool.xla.request import Request
+
+
+@dataclass(frozen=True)
+class Build:
+    executable: Executable
+    record: Record
+    stored_as: str = ""  # the digest of its executable's entry
+    outcome: Outcome | None = None  # unless it was loaded
+
+
+def load_executable(store: Store, digest: str, target: Target) -> Executable | None:
+    if (payload := store.get(digest)) is None:
+        return None
+    try:
+        return serialization.load_executable(payload, target)
+    except Exception as error:
+        store.reject(digest, f"cannot be loaded: {first_line(error)}")
+        return None
+
+
+def build(program: Program, call: Call | None = None, afresh: bool = False) -> Build:
+    """Tuning times the `call`, and `verify` checks it. A build `afresh` is not loaded, so it has an outcome."""
+    verified = call if program.settings.verify else None
+    afresh = afresh or verified is not None
+
+    def settle(stored: Record | None) -> Outcome:
+        outcome = program.settle(stored, call)
+        if verified:
+            from hlotool.driver.verification.first_call import verify_call  # few builds need it
+
+            verify_call(outcome, verified, program.name, program.peers)
+        return outcome
+
+    store, fingerprint = plans.store_of(program.settings), Fingerprint(program)
+    key = fingerprint.plan_if_storable() if store else None
+    slot = _slot(program, fingerprint) if key else ""
+    assert isinstance(program.plain_compiler, Request)
+    # XLA cannot serialize an executable that JAX's cache has loaded, and hosts must all load or all compile.
+    if (slot or program.target.spans_hosts) and compiler.SEAM.fault is None:
+        program.plain_compiler = program.plain_compiler.past_jax_cache()
+    if store is None or key is None:
+        outcome = settle(None)
+        return Build(outcome.chosen.executable, record_of(outcome), outcome=outcome)
+
+    plan = plans.load(store, key, program.settings)
+    known = plan.executables if plan else {}
+    executable = load_executable(store, known[slot], program.target) if slot in known and not afresh else None
+    if plan and executable and all_load(program.peers, plan.record):
+        log.debug("%s is loaded from the cache", program.name)
+        program.file(plan.record)
+        return Build(executable, plan.record, known[slot])
+    outcome = settle(plan.record if plan and (program.settings.tune or not afresh) else None)
+    record, stored_as = record_of(outcome), ""
+    if program.is_repeatable(outcome):
+        stored_as = _store_executable(store, fingerprint, outcome, record.name) if slot else ""
+        known = known if plan and plan.record.builds_like(record) else {}
+        if program.settings.tune and program.settings.tactics:
+            program.reread_file()  # tuning has added the program, and the next process will follow that entry
+        plans.save(store, fingerprint.plan(), StoredPlan(record, {**known, slot: stored_as} if stored_as else known))
+    return Build(outcome.chosen.executable, record, stored_as, outcome)
+
+
+def _slot(program: Program, fingerprint: Fingerprint) -> str:
+    """Names the untouched program with its build options. Empty if its executable cannot be stored."""
+    assert isinstance(program.plain_compiler, Request)
+    try:
+        if not targets.is_attached(program.target):
+            raise Unstorable("its devices only compile")
+        if compiler.SEAM.fault and jax.config.jax_compilation_cache_dir:
+            raise Unstorable("JAX's own cache may have loaded it")
+        if program.plain_compiler.calls_python:
+            raise Unstorable("it calls back into Python")
+        return fingerprint.executable(program.module).digest
+    except Unstorable as reason:
+        log.info("the executable of %s is not cached: %s", program.name, reason)
+        return ""
+
+
+def _store_executable(store: Store, fingerprint: Fingerprint, outcome: Outcome, name: str) -> str:
+    try:
+        key = fingerprint.executable(outcome.chosen.module)
+        return key.digest if store.put(key, name, serialization.dump_executable(outcome.chosen.executable)) else ""
+    except Unstorable as reason:
+        log.info("the executable of %s is not cached: %s", name, reason)
+        return ""

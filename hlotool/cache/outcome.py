@@ -1,0 +1,120 @@
+"""Builds a before and after through the cache, for a program that is to be shown or saved and not run."""
+
+import io
+import json
+from dataclasses import asdict, dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from jaxlib.mlir import ir
+
+from hlotool.cache import digests, plans, sources
+from hlotool.cache.fingerprint import Fingerprint
+from hlotool.cache.key import Key
+from hlotool.cache.plans import StoredPlan
+from hlotool.cache.store import Store
+from hlotool.driver.cost import Candidate, Ranking
+from hlotool.driver.pipeline import Outcome
+from hlotool.rewrite.common.log import Event, Log, Site
+from hlotool.tune.program import Program, record_of
+
+_LARGEST_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class _Described:
+    """Stands for an executable that is only counted."""
+
+    text: str
+    sizes: dict[str, int]
+
+    def as_text(self) -> str:
+        return self.text
+
+    def memory_analysis(self) -> Any:
+        return SimpleNamespace(**self.sizes)
+
+
+def build(program: Program) -> Outcome:
+    fingerprint = Fingerprint(program)
+    if not program.target.spans_hosts and (found := stored(program, fingerprint)):  # hosts must compile alike
+        program.file(record_of(found))
+        return found
+    store, plan_key = _place(program, fingerprint)
+    plan = plans.load(store, plan_key, program.settings) if store and plan_key else None
+    outcome = program.settle(plan.record if plan and program.settings.tune else None)
+    if store and plan_key and plan is None and program.is_repeatable(outcome):
+        plans.save(store, plan_key, StoredPlan(record_of(outcome), {}))
+    save(program, fingerprint, outcome)
+    return outcome
+
+
+def stored(program: Program, fingerprint: Fingerprint) -> Outcome | None:
+    store, plan_key = _place(program, fingerprint)
+    payload = store.get(_key(program, plan_key)) if store and plan_key else None
+    return _restored(payload, program) if payload else None
+
+
+def save(program: Program, fingerprint: Fingerprint, outcome: Outcome) -> None:
+    store, plan_key = _place(program, fingerprint)
+    if store and plan_key and program.is_repeatable(outcome) and (payload := _dumped(outcome)):
+        store.put(_key(program, plan_key), program.name, payload)
+
+
+def _place(program: Program, fingerprint: Fingerprint) -> tuple[Store | None, Key | None]:
+    store = plans.store_of(program.settings)
+    return store, fingerprint.plan_if_storable() if store else None
+
+
+def _key(program: Program, plan_key: Key) -> Key:
+    """A plan serves the program wherever it lies, but the module and its messages name source lines."""
+    own = {"source locations": digests.located_digest(program.module), "hlotool": sources.own_digest()}
+    return Key("outcome", {**plan_key.parts, **own})
+
+
+class _Bounded(io.BytesIO):
+    """Stops growing where a copy of a module's constants would strain the memory."""
+
+    overflowed = False
+
+    def write(self, content: Any, /) -> int:
+        self.overflowed |= self.tell() + len(content) > _LARGEST_BYTES
+        return len(content) if self.overflowed else super().write(content)
+
+
+def _dumped(outcome: Outcome) -> bytes | None:
+    def described(candidate: Candidate) -> list[Any]:
+        sizes = candidate.executable.memory_analysis()
+        return [candidate.text, {name: getattr(sizes, name) for name in dir(sizes) if name.endswith("_in_bytes")}]
+
+    fields = {
+        "executables": [described(outcome.original), outcome.is_rewritten and described(outcome.chosen)],
+        "fired": [asdict(event) for event in outcome.chosen.log.fired],
+        "declined": [asdict(event) for event in outcome.declined],
+        "lost": outcome.lost,
+        "sites": [asdict(ranking) for ranking in outcome.sites],
+        "cache_bytes": outcome.cache_bytes,
+    }
+    file = _Bounded()
+    file.write(json.dumps(fields).encode() + b"\n")
+    if outcome.is_rewritten:
+        outcome.chosen.module.operation.write_bytecode(file)
+    return None if file.overflowed else file.getvalue()
+
+
+def _restored(payload: bytes, program: Program) -> Outcome:
+    header, _, bytecode = payload.partition(b"\n")
+    fields = json.loads(header)
+    rankings = [
+        Ranking(Site(**{**entry["site"], "tactics": tuple(entry["site"]["tactics"])}), entry["costs"], entry["timed"])
+        for entry in fields["sites"]
+    ]
+    before, after = fields["executables"]
+    chosen = original = Candidate(program.module, _Described(*before), program.target)
+    if after:
+        sites = {ranking.site.key: ranking.site for ranking in rankings[1:]}
+        fired = Log(fired=[Event(**event) for event in fields["fired"]], sites=sites)
+        chosen = Candidate(ir.Module.parse(bytecode, program.module.context), _Described(*after), program.target, fired)
+    lost = [(name, reason) for name, reason in fields["lost"]]
+    declined = [Event(**event) for event in fields["declined"]]
+    return Outcome(original, chosen, lost, declined, None, rankings, fields["cache_bytes"])

@@ -1,0 +1,140 @@
+"""`version=`: serves each signature of a function by a warm start, or traces it in a way that allows the next one."""
+
+import itertools
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.extend
+
+from hlotool import fallback
+from hlotool.cache import plans, sources
+from hlotool.cache.store import log
+from hlotool.cache.warm_start import WarmStart
+from hlotool.errors import HlotoolError, Unstorable
+from hlotool.settings import Settings, is_set
+from hlotool.xla import dispatch, frames, hook, serialization
+from hlotool.xla.calls import Call
+from hlotool.xla.private import Moved
+from hlotool.xla.serialization import Calling
+from hlotool.xla.signature import Arguments, OwnContext, Signature, fresh_context
+
+frames.hide(__file__)
+
+MOST_SIGNATURES = 256  # for each function
+_traces = itertools.count()
+
+
+@dataclass
+class _Served:
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    is_settled: bool = False
+    warm: dispatch.Miss | None = None
+    context: OwnContext | None = None  # that it was traced in, under which JAX has its executable
+
+
+class Versioned:
+    def __init__(self, plain: Any, ticketed: Any, version: str, settings: Settings) -> None:
+        """`plain` is the function under `jax.jit`, and `ticketed` the one that compiles through hlotool."""
+        self._plain, self._ticketed, self._version, self._settings = plain, ticketed, version, settings
+        self._arguments = Arguments(plain)
+        self._served: OrderedDict[Signature, _Served] = OrderedDict()
+        self._lock = threading.Lock()
+        fresh_context()
+        jax.extend.backend.register_backend_cache(self, "hlotool.jit")
+
+    def cache_clear(self) -> None:
+        """`jax.clear_caches()` calls this too."""
+        with self._lock:
+            self._served.clear()
+
+    def cache_info(self) -> None:
+        return None
+
+    def may_serve(self) -> bool:
+        return serialization.SEAM.works()
+
+    def serve(self, call: Call, by_jax: dispatch.Miss) -> tuple[Any, Any, bool]:
+        served = self._settled(call)
+        if served.warm:
+            args, kwargs = self._arguments.dynamic(call.args, call.kwargs)
+            try:
+                return served.warm(*args, **kwargs)
+            except (AttributeError, TypeError, ValueError) as error:
+                fault = error
+            results = by_jax(*call.args, **call.kwargs)  # if the fault is the caller's, JAX names it
+            served.warm = None
+            serialization.SEAM.lose(fault)
+            return results
+        with fresh_context()(served.context or OwnContext()):
+            return by_jax(*call.args, **call.kwargs)
+
+    def _settled(self, call: Call) -> _Served:
+        try:
+            signature = self._arguments.signature(call.args, call.kwargs)
+        except Exception:
+            return _Served()  # JAX will say what is wrong with the call
+        with self._lock:
+            served = self._served.setdefault(signature, _Served())
+            self._served.move_to_end(signature)
+            if len(self._served) > MOST_SIGNATURES:
+                self._served.popitem(last=False)
+        with served.lock:
+            if not served.is_settled and (store := plans.store_of(self._settings)):
+                self._start(served, call, WarmStart(self._plain, signature, self._version, self._settings, store))
+            served.is_settled = True
+        return served
+
+    def _start(self, served: _Served, call: Call, warm: WarmStart) -> None:
+        checks = is_set("HLOTOOL_CHECK_VERSION")
+        with self._optional() as looking:
+            served.warm = None if checks or self._settings.verify else warm.load()
+        if served.warm:
+            log.debug('a warm start for version="%s"', self._version)
+        if served.warm or looking.failed or jax.config.jax_no_tracing or not hook.is_ready():
+            return
+
+        served.context = OwnContext(next(_traces))
+        with fresh_context()(served.context):
+            with sources.recording() as files:
+                traced = self._ticketed.trace(*call.args, **call.kwargs)
+                try:
+                    lowered = traced.lower()
+                except Exception:
+                    return  # a call words its errors differently
+            compiled = lowered.compile()
+        with self._optional():
+            if call.built is None:
+                raise Unstorable("hlotool did not build it")
+            built, calling = call.built(), Calling.of(compiled)
+            if checks:
+                warm.check(built, calling)
+            warm.save(built, calling, files)
+
+    def _optional(self) -> "_Optional":
+        return _Optional(f'version="{self._version}" gives {self._plain.__name__} no warm start')
+
+
+@dataclass
+class _Optional:
+    """Around a step without which the function still runs."""
+
+    consequence: str
+    failed: bool = False
+
+    def __enter__(self) -> "_Optional":
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
+        if isinstance(error, Unstorable):
+            log.warning("hlotool: %s: %s", self.consequence, error)
+        elif isinstance(error, Moved):
+            serialization.SEAM.lose(error)
+        elif isinstance(error, Exception) and not isinstance(error, HlotoolError | Warning):
+            fallback.tell(fallback.reason_for("a warm start", error), error, "The function is traced.")
+        else:
+            return False
+        self.failed = True
+        return True

@@ -1,0 +1,165 @@
+"""The checks of `hlotool doctor`. Each must survive what it looks for, a JAX that cannot be imported included."""
+
+import importlib
+import os
+import platform
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from unittest import mock
+
+import hlotool
+from hlotool.cache.store import Store
+from hlotool.errors import HlotoolError, first_line
+from hlotool.settings import is_set
+from hlotool.target import cores
+from hlotool.units import format_bytes
+from hlotool.xla import plugin
+
+FINE, NOTE, BROKEN = "ok", "note", "BROKEN"
+OLDEST_JAX, NEWEST_JAX = "0.10.2", "0.12.2"  # that the tests have passed on
+
+_WITH_SEAMS = (
+    "hook",
+    "dispatch",
+    "calls",
+    "compiler",
+    "environment",
+    "peers",
+    "serialization",
+    "frames",
+    "hlo.importing",
+)
+
+_traces: list[int] = []  # a global, because a closure is part of the key of a warm start
+
+
+@dataclass(frozen=True)
+class Check:
+    status: str
+    text: str
+    remedy: str = ""
+
+
+def sections() -> Iterator[tuple[str, list[Check]]]:
+    yield "Versions", _guarded(_versions)
+    yield "Devices", (devices := _guarded(_devices))
+    if devices[0].status != BROKEN:
+        yield "Seams into JAX", _guarded(_seams)
+        yield "A trial", _guarded(_trial)
+    yield "Cache", _guarded(_cache)
+
+
+def _guarded(checks: Callable[[], Iterator[Check]]) -> list[Check]:
+    found: list[Check] = []
+    try:
+        found.extend(checks())
+    except Exception as error:
+        remedy = "Run: pip install --upgrade jax" if isinstance(error, ImportError) else ""
+        found.append(Check(BROKEN, f"{type(error).__name__}: {first_line(error)}", remedy))
+    return found
+
+
+def _versions() -> Iterator[Check]:
+    yield Check(FINE, f"hlotool {hlotool.__version__}, Python {platform.python_version()}, {platform.platform()}")
+    jax, jaxlib = metadata.version("jax"), metadata.version("jaxlib")
+    text = f"jax {jax}, jaxlib {jaxlib}, numpy {metadata.version('numpy')}"
+    if _release(jax) < _release(OLDEST_JAX):
+        yield Check(BROKEN, f"{text}: hlotool needs jax {OLDEST_JAX} or later", "Run: pip install --upgrade jax")
+    elif _release(jax) > _release(NEWEST_JAX):
+        yield Check(NOTE, f"{text}: newer than {NEWEST_JAX}, the last that hlotool was tested on")
+    else:
+        yield Check(FINE, text)
+    if fault := plugin.mismatch(jaxlib):
+        yield Check(BROKEN, fault, f"Run: {plugin.install_command(runs_on_gpu=plugin.sees_gpu())}")
+    elif packages := plugin.versions():
+        yield Check(FINE, ", ".join(f"{name} {version}" for name, version in packages.items()))
+    if is_set("HLOTOOL_DISABLE"):
+        yield Check(NOTE, "HLOTOOL_DISABLE is set, so no program is rewritten")
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def _devices() -> Iterator[Check]:
+    import jax
+
+    from hlotool.xla import gpus, targets
+
+    kinds = Counter(device.device_kind for device in dict.fromkeys([*jax.devices(), *targets.attached("cpu")]))
+    yield Check(FINE, ", ".join(f"{count} × {kind}" for kind, count in kinds.items()) + f"; {cores()} cores")
+    if plugin.sees_gpu() and not targets.attached("gpu"):
+        if chosen := os.environ.get("JAX_PLATFORMS"):
+            yield Check(NOTE, f"an NVIDIA GPU is present, but JAX_PLATFORMS is {chosen}")
+        else:
+            yield Check(
+                BROKEN, "an NVIDIA GPU is present, but JAX cannot use it", f"Run: {plugin.install_command(True)}"
+            )
+    if not plugin.installed():
+        remedy = (
+            f"To get them, run: {plugin.install_command(runs_on_gpu=False)}" if platform.system() == "Linux" else ""
+        )
+        yield Check(NOTE, "the targets h100 and a100 need JAX's CUDA plugin, which is not installed", remedy)
+    elif not plugin.mismatch(metadata.version("jaxlib")):
+        try:
+            place = jax.sharding.make_single_device_sharding(gpus.compile_only_devices("h100", 1)[0])
+            jax.jit(jax.numpy.sin).lower(jax.ShapeDtypeStruct((8,), "float32", sharding=place)).compile()
+        except (HlotoolError, RuntimeError) as error:
+            remedy = f"Run: {plugin.install_command(runs_on_gpu=False)}"
+            yield Check(BROKEN, f"XLA cannot compile for h100: {first_line(error)}", remedy)
+        else:
+            yield Check(FINE, "XLA compiles for the targets h100 and a100")
+
+
+def _seams() -> Iterator[Check]:
+    remedy = f'Upgrade hlotool, or run: pip install "jax<={NEWEST_JAX}"'
+    for seam in (importlib.import_module(f"hlotool.xla.{name}").SEAM for name in _WITH_SEAMS):
+        if seam.fault is None:
+            yield Check(FINE, seam.name)
+        else:
+            yield Check(BROKEN, f"{seam.name}: {first_line(seam.fault)}. {seam.loss}", remedy)
+
+
+def _trial() -> Iterator[Check]:
+    """Probes are quick, so they miss what this finds."""
+    import jax.numpy as jnp
+    import numpy as np
+
+    from hlotool.xla import dispatch
+
+    def by_axis(x: jnp.ndarray) -> jnp.ndarray:
+        _traces.append(1)
+        return jnp.fft.ifft(jnp.fft.ifft(x, axis=0), axis=1)
+
+    if is_set("HLOTOOL_DISABLE") or dispatch.debugging_mode():
+        yield Check(NOTE, f"skipped, because {dispatch.debugging_mode() or 'HLOTOOL_DISABLE'} is set")
+        return
+    x = np.random.default_rng(0).random((600, 500)).astype("complex64")
+    _traces.clear()
+    strictly = mock.patch.dict(os.environ, HLOTOOL_STRICT="1", HLOTOOL_CACHE="1", HLOTOOL_CHECK_VERSION="0")
+    with strictly, tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
+        for _ in range(2):  # the second is a warm start
+            function = hlotool.jit(by_axis, cache_dir=folder, version="1")
+            np.testing.assert_allclose(function(x), np.fft.ifft2(x), atol=1e-5)
+        is_warm = len(_traces) == 1
+        ffts = hlotool.counts(function.lower(x).compile()).ffts
+    yield Check(FINE if ffts == 1 else BROKEN, f"two FFTs were compiled as {ffts}, and gave NumPy's result")
+    yield Check(FINE, "a second start needed no trace") if is_warm else Check(BROKEN, "version= gave no warm start")
+
+
+def _cache() -> Iterator[Check]:
+    store = Store.at(None)
+    if not is_set("HLOTOOL_CACHE", default=True):
+        yield Check(NOTE, f"{store.folder} is not used, because HLOTOOL_CACHE is off")
+        return
+    nearest = next(folder for folder in (store.folder, *store.folder.parents) if os.path.exists(folder))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        yield Check(BROKEN, f"{store.folder} cannot be written", "Set HLOTOOL_CACHE_DIR to a folder that can.")
+        return
+    files = store.files()
+    size = f"{format_bytes(sum(file.size for file in files))} of {format_bytes(store.cap)}"
+    yield Check(FINE, f"{store.folder}: {len(files)} {'entry' if len(files) == 1 else 'entries'}, {size}")

@@ -1,0 +1,1 @@
+"""Partitions, rewrites and compiles a program's candidates, and chooses one."""

@@ -1,0 +1,129 @@
+"""Ranks compiled programs by a cost that is counted from their optimized HLO. Its unit is a byte of memory."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from jaxlib.mlir import ir
+
+from hlotool.ir import table
+from hlotool.ir.graph import Graph, Kind
+from hlotool.rewrite.collectives import overlap
+from hlotool.rewrite.common.log import Log, Site
+from hlotool.rewrite.fft import unscale
+from hlotool.rewrite.loops.trips import count_of
+from hlotool.target import Target
+from hlotool.xla.compiler import Compiler
+from hlotool.xla.hlo import defects, parser, traffic
+from hlotool.xla.hlo.traffic import Traffic
+
+TIE = 0.02  # a smaller share is below what the model can tell
+
+_OUTER_CACHE = 4  # times the cache that tiles aim for
+
+
+@dataclass
+class Candidate:
+    """A module that XLA has compiled."""
+
+    module: ir.Module
+    executable: Any
+    target: Target
+    log: Log = field(default_factory=Log)
+    extra_flops: float = 0  # that the rewrites repeat. Arithmetic that they save shows as bytes saved
+
+    @property
+    def name(self) -> str:
+        return " + ".join(dict.fromkeys(event.rewrite for event in self.log.fired)) or "the original"
+
+    @cached_property
+    def text(self) -> str:
+        return self.executable.as_text()
+
+    @cached_property
+    def hlo(self) -> parser.Module:
+        return parser.parse(self.text)
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        return traffic.count(self.hlo, self.executable.memory_analysis(), self.target.platform)
+
+    @cached_property
+    def cost(self) -> float:
+        return _cost(self.traffic, self.target) + self.target.costs.flop * self.extra_flops
+
+    @property
+    def runs(self) -> bool:
+        return not (self.target.has_known_miscompiles and defects.has_unrunnable_fft(self.hlo))
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The tactics of one site, with the cost of the whole program under each that was tried."""
+
+    site: Site
+    costs: dict[str, float]  # seconds if timed, else the counted cost
+    timed: bool
+
+
+def why_unsafe(candidate: Candidate, original: Candidate, compiler: Compiler) -> str | None:
+    if compiler.interface(candidate.executable) != compiler.interface(original.executable):
+        return "XLA gave it other shardings or layouts"
+    if candidate.target.has_known_miscompiles:
+        overwriting = defects.self_overwriting_fusions
+        if not candidate.runs or overwriting(candidate.hlo) > overwriting(original.hlo):
+            return "XLA would miscompile it"
+    return None
+
+
+def needs_more_scratch(candidate: Candidate, *others: Candidate) -> bool:
+    """On a GPU, a program that fitted must still fit."""
+    needed, *allowed = (each.traffic.scratch + each.traffic.fft_scratch for each in (candidate, *others))
+    return (slack := candidate.target.scratch_slack) is not None and needed > max(allowed) + slack
+
+
+def why_it_loses(candidate: Candidate, best: Candidate, original: Candidate, compiler: Compiler) -> str | None:
+    """None if the candidate should replace the best one so far."""
+    if reason := why_unsafe(candidate, original, compiler):
+        return reason
+    if not best.runs or (candidate.log.has(overlap.PASS.name) and best is original):
+        return None  # the user asked for overlap, whose gain no count shows
+    if needs_more_scratch(candidate, original, best):
+        return "it needs more scratch memory"
+    if candidate.log.has(unscale.PASS.name) and candidate.traffic.kernels > best.traffic.kernels:
+        return "it adds a kernel"
+    if candidate.cost >= best.cost * (1 - TIE):
+        return f"it costs {candidate.cost / max(best.cost, 1):.2f} times {best.name}"
+    return None
+
+
+def flops(graph: Graph) -> float:
+    """Of the ops that XLA cannot fuse. Fused arithmetic is taken to hide behind its kernel's memory traffic."""
+    total = 0.0
+    for node in graph.nodes:
+        entry = table.entry_of(node)
+        total += entry.flops(node) if entry.fusion is table.Fusion.NONE else 0
+        if inside := sum(map(flops, node.regions)):
+            count = node.tiling or (count_of(node) if node.kind is Kind.WHILE else None)
+            total += inside * (count.trips if count else 1)
+    return total
+
+
+def _cost(traffic: Traffic, target: Target) -> float:
+    costs, cache_bytes = target.costs, target.cache_bytes or 0
+
+    def per_byte(buffer: int) -> float:
+        if buffer <= cache_bytes:
+            return costs.cached_byte
+        return (1 + costs.cached_byte) / 2 if buffer <= _OUTER_CACHE * cache_bytes else 1.0
+
+    total = costs.scratch_byte * traffic.scratch
+    for launch in traffic.launches:
+        if launch.wire is None:
+            once = costs.kernel + sum(touch.bytes * per_byte(touch.buffer) for touch in launch.touches)
+        else:
+            moved = 2 * launch.kept + costs.wire_byte * (launch.wire - launch.kept)
+            once = costs.collective + moved * per_byte(launch.wire)
+            total -= (costs.collective - costs.first_collective) * min(launch.repeats, 1)
+        total += launch.repeats * once
+    return total

@@ -1,0 +1,207 @@
+"""Partition, propose plans, rewrite, compile, choose."""
+
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from jaxlib.mlir import ir
+
+from hlotool.driver import cost, reproducer, source
+from hlotool.driver.cost import Candidate, Ranking
+from hlotool.driver.reproducer import Fault
+from hlotool.errors import Declined, FallbackWarning, HlotoolError, TacticError, first_line
+from hlotool.ir import query
+from hlotool.ir.emit import emit
+from hlotool.ir.lift import lift
+from hlotool.rewrite.common.context import Plan
+from hlotool.rewrite.common.log import Event, Site
+from hlotool.rewrite.fft import merge_ffts
+from hlotool.rewrite.passes import apply_plan, plans_for
+from hlotool.settings import LEAVE, PROGRAM, Settings, is_set
+from hlotool.xla.compiler import Compiler
+
+REWRITE = "rewrite"
+
+
+@dataclass
+class Outcome:
+    original: Candidate
+    chosen: Candidate
+    lost: list[tuple[str, str]] = field(default_factory=list)  # a candidate's name, and why
+    declined: list[Event] = field(default_factory=list)
+    failure: str | None = None  # the first one
+    sites: list[Ranking] = field(default_factory=list)
+    cache_bytes: int | None = None  # that tiles were cut for
+
+    @property
+    def is_rewritten(self) -> bool:
+        return self.chosen is not self.original
+
+
+def optimize(module: ir.Module, compiler: Compiler, settings: Settings) -> Outcome:
+    """Chooses by counts, and caches nothing."""
+    bench = Workbench(module, compiler, settings, compiler.target.cache_bytes)
+    return bench.outcome(bench.choose())
+
+
+class Workbench:
+    """Builds the candidates of one program.
+
+    An error in compiling the untouched module is the caller's. A failure of hlotool's own is a warning, or an
+    error under HLOTOOL_STRICT=1.
+    """
+
+    def __init__(
+        self,
+        module: ir.Module,
+        compiler: Compiler,
+        settings: Settings,
+        cache_bytes: int | None,
+        pins: Mapping[str, str] | None = None,
+        partitioned: ir.Module | None = None,
+    ) -> None:
+        self.name, self.compiler, self.pins = query.module_name(module), compiler, pins or {}
+        if self.pins.get(PROGRAM, LEAVE) not in (LEAVE, REWRITE):
+            choices = f"Choose from: {LEAVE}, {REWRITE}"
+            raise TacticError(f'{PROGRAM} = "{self.pins[PROGRAM]}" is no tactic of that site. {choices}')
+        self.original = Candidate(module, compiler.compile(module), compiler.target)
+        self._settings, self._partitioned = settings, partitioned
+        self._plans = plans_for(replace(compiler.target, cache_bytes=cache_bytes), settings)
+        self._outcome = Outcome(self.original, self.original, cache_bytes=cache_bytes)
+        self._executables: dict[Hashable, Candidate] = {(): self.original}
+        self._fault: Fault | None = None  # the first one
+
+    def choose(self) -> Candidate:
+        """The cheapest of the original and each plan."""
+        best = self.original
+        for candidate in self.defaults():
+            with self._fallback("counting"):
+                if reason := cost.why_it_loses(candidate, best, self.original, self.compiler):
+                    self._outcome.lost.append((candidate.name, reason))
+                else:
+                    best = candidate
+        return best
+
+    def follow_pins(self, binding: bool) -> Candidate:
+        """What the pins ask for, whatever it costs."""
+        candidate = None if self.pins.get(PROGRAM) == LEAVE else self.candidate(self.pins, binding=binding)
+        if candidate and (reason := cost.why_unsafe(candidate, self.original, self.compiler)):
+            self.fail(f"the pinned tactics were not used, because {reason}", self.pins)
+            return self.original
+        return candidate or self.original
+
+    def defaults(self) -> list[Candidate]:
+        """One for each plan that gives another program."""
+        return self._defaults
+
+    def candidate(self, pins: Mapping[str, str], plan: Plan | None = None, binding: bool = False) -> Candidate | None:
+        """None if nothing applies, or a rewrite fails. Unpinned sites follow the plan.
+
+        One site's tactic can change what later ones offer, so only a user's pins are `binding`.
+        """
+        if not self._plans or self._source is None:
+            return None
+        start, plan = self._source, plan or self._plans[-1]
+
+        def again(module: ir.Module) -> None:
+            if graph := lift(module):
+                emit(apply_plan(graph, plan, start.log.fork(pins, binding=False)), module)
+
+        with self.original.module.context, self._fallback("a rewrite", module=start.module, pins=pins, again=again):
+            log = start.log.fork(pins, binding)
+            rewritten = apply_plan(start.graph, plan, log)
+            self._outcome.declined = list(dict.fromkeys([*self._outcome.declined, *log.declined]))
+            identity = _identity(Candidate(self.original.module, None, self.original.target, log))
+            if identity not in self._executables:
+                module = start.emit(rewritten)
+                executable, extra = (
+                    self.compiler.compile(module),
+                    max(0, cost.flops(rewritten) - cost.flops(start.graph)),
+                )
+                self._executables[identity] = Candidate(module, executable, self.original.target, log, extra)
+            known = self._executables[identity]
+            return known if known.log.chosen == log.chosen else replace(known, log=log)
+        return None
+
+    def forget(self, candidates: Sequence[Candidate]) -> None:
+        """Frees the executables of those that lost."""
+        for identity in filter(None, map(_identity, candidates)):
+            self._executables.pop(identity, None)
+
+    def fail(self, reason: str, pins: Mapping[str, str]) -> None:
+        self._fault = self._fault or Fault(reason, self.original.module, pins=pins)
+
+    def outcome(
+        self, chosen: Candidate, rank: Callable[[Site], Ranking] | None = None, runner_up: Candidate | None = None
+    ) -> Outcome:
+        """If the original won, the sites are those of the `runner_up`, so that a user can still turn it on."""
+        with_sites = (
+            chosen if chosen is not self.original else runner_up or [chosen, *self.__dict__.get("_defaults", ())][-1]
+        )
+        chosen = chosen if chosen.log.fired else self.original
+        tactic = LEAVE if chosen is self.original else REWRITE
+        sites = [Site(PROGRAM, "the whole program", "", (LEAVE, REWRITE), tactic), *with_sites.log.sites.values()]
+        rankings = [rank(site) if rank else Ranking(site, {}, timed=False) for site in sites]
+        if not rank and with_sites.log.fired:
+            rankings[0] = Ranking(sites[0], {LEAVE: self.original.cost, REWRITE: with_sites.cost}, timed=False)
+        if self._fault:
+            self._tell(self._fault, "the original program" if chosen is self.original else "the other rewrites")
+        failure = self._fault.reason if self._fault else None
+        return replace(self._outcome, chosen=chosen, sites=rankings, failure=failure)
+
+    def _tell(self, fault: Fault, kept: str) -> None:
+        folder = reproducer.save(fault, self.original.target, self._settings)
+        saved = f" A reproducer is in {folder}" if folder else ""
+        if is_set("HLOTOOL_STRICT"):
+            raise HlotoolError(f"{fault.reason}. HLOTOOL_STRICT allows no fallback.{saved}") from fault.error
+        warnings.warn(f"hlotool: {fault.reason}. Using {kept}.{saved}", FallbackWarning, stacklevel=3)
+
+    @cached_property
+    def _source(self) -> source.Source | None:
+        found = None
+        with self.original.module.context, self._fallback("reading the module"):
+            if found := source.as_written(self.original):
+                with self._fallback("partition first"):
+                    found = source.partitioned(found, self.original, self.compiler, self._plans[-1], self._partitioned)
+        return found
+
+    @cached_property
+    def _defaults(self) -> list[Candidate]:
+        found: dict[Hashable, Candidate] = {}
+        for plan, following in zip(self._plans, [*self._plans[1:], None], strict=False):
+            if candidate := self._within_scratch(plan):
+                found.setdefault(_identity(candidate), candidate)
+                woken = plan.idle - following.idle if following else frozenset()
+                if not any(site.rewrite in woken for site in candidate.log.sites.values()):
+                    break
+        return [candidate for candidate in found.values() if candidate.log.fired]
+
+    def _within_scratch(self, plan: Plan) -> Candidate | None:
+        """A merged FFT can need one more whole array, which should not cost the program its other rewrites."""
+        candidate, merge = self.candidate(self.pins, plan), merge_ffts.MERGE.name
+        if candidate and candidate.log.has(merge) and cost.needs_more_scratch(candidate, self.original):
+            apart = {key: LEAVE for key, site in candidate.log.sites.items() if site.rewrite == merge}
+            return self.candidate({**apart, **self.pins}, plan)
+        return candidate
+
+    @contextmanager
+    def _fallback(self, stage: str, **circumstances: Any) -> Iterator[None]:
+        """`circumstances` are fields of the `Fault` that an error becomes."""
+        try:
+            yield
+        except Declined as declined:
+            self._outcome.declined.append(Event(stage, str(declined), ""))
+        except TacticError:
+            raise
+        except Exception as error:
+            reason = f"{stage} failed with {type(error).__name__}: {first_line(error)}"
+            self._fault = self._fault or replace(Fault(reason, self.original.module, error), **circumstances)
+
+
+def _identity(candidate: Candidate) -> Hashable:
+    """Equal for candidates that are the same program."""
+    taken = tuple(pin for pin in candidate.log.chosen.items() if pin[1] != LEAVE)
+    return (taken, tuple(candidate.log.fired)) if candidate.log.fired else ()

@@ -1,0 +1,113 @@
+"""Tells from one look at a module's ops and sizes whether rewriting it could pay, before anything is compiled.
+
+JAX compiles hundreds of tiny programs, and trying the rewrites on one takes longer than it will ever run.
+The answer depends on the module alone, so all hosts reach the same one.
+"""
+
+from math import prod
+
+from jaxlib.mlir import ir
+
+from hlotool.ir import names, query, table
+from hlotool.ir.graph import Kind
+from hlotool.target import Target
+
+SMALLEST_WORK = 256 << 10  # bytes that ops which some rewrite acts on touch in one call, on all devices together
+SMALL = f"its FFTs, exchanges and loops work on less than {SMALLEST_WORK >> 10} KiB"
+NO_ANCHOR = "it has no FFT, exchange, loop or complex sum"
+
+_UNKNOWN_TRIPS = 32
+# With these and pointwise ops alone, the partitioner adds an exchange only where shardings differ.
+_LOCAL = names.GENERATORS | {"func.return", "stablehlo.return", "sdy.return"}
+
+
+def why_nothing_to_gain(module: ir.Module, target: Target) -> str | None:
+    if not target.is_known:
+        return f"hlotool has no rewrites for {target.platform}"
+    work = _Survey(module, target).of_main()
+    return None if work >= SMALLEST_WORK else SMALL if work else NO_ANCHOR
+
+
+class _Survey:
+    def __init__(self, module: ir.Module, target: Target) -> None:
+        self._functions = query.symbols(module, "func.func")
+        self._fuses_sums, self._devices = target.smallest_fused_sum is not None, len(target.devices)
+        self._known: dict[str, int] = {}
+        self._has_complex = False
+
+    def of_main(self) -> int:
+        main = self._functions["main"]
+        arguments = main.regions[0].blocks[0].arguments
+        resharded = _largest(arguments) if self._devices > 1 and len(_shardings(main)) > 1 else 0
+        return resharded + self._of_function("main")
+
+    def _of_function(self, name: str) -> int:
+        if name not in self._known:
+            self._known[name] = 0  # what a recursive call finds
+            self._known[name] = self._inside(self._functions[name])
+        return self._known[name]
+
+    def _inside(self, parent: ir.OpView) -> int:
+        work = 0
+        for region in parent.regions:
+            for block in region.blocks:
+                for operation in block.operations:
+                    if (work := work + self._of(operation)) >= SMALLEST_WORK:
+                        return work
+        return work
+
+    def _of(self, operation: ir.OpView) -> int:
+        name = query.name_of(operation)
+        if name in _LOCAL or table.kind_of(name) is Kind.POINTWISE:
+            self._has_complex = self._has_complex or any(map(_is_complex, operation.operands))
+            return 0
+        if name == "func.call":
+            return self._of_function(operation.attributes["callee"].value)
+        if name == "sdy.manual_computation":
+            return self._inside(operation)
+        is_sum = name == "stablehlo.reduce" and self._fuses_sums and self._has_complex
+        is_loop = name == "stablehlo.while"
+        work = self._inside(operation)
+        if name in table.ANCHOR_NAMES:
+            # In a manual region this is one device's block. Outside, XLA would give every device the whole array.
+            work += _largest([*operation.operands, *operation.results]) * self._devices
+        elif is_sum or is_loop or self._devices > 1:  # the partitioner may add an exchange for any such op
+            work += _largest([*operation.operands, *operation.results])
+        return work * _trips(operation) if is_loop else work
+
+
+def _shardings(function: ir.OpView) -> set[str]:
+    sides = (function.attributes[side] for side in ("arg_attrs", "res_attrs") if side in function.attributes)
+    found = (str(note.attr) for side in sides for notes in side for note in notes if note.name.endswith(".sharding"))
+    return {sharding for sharding in found if '"' in sharding}  # one that names no axis is replicated
+
+
+def _trips(loop: ir.OpView) -> int:
+    """An estimate: the constant that its condition compares with."""
+    *_, end = loop.regions[0].blocks[0].operations
+    test = end.operands[0].owner
+    if isinstance(test, ir.OpView) and query.name_of(test) == "stablehlo.compare":
+        bound = test.operands[1].owner
+        if isinstance(bound, ir.OpView) and query.is_constant(bound) and _is_integer(bound.results[0]):
+            return max(bound.attributes["value"].get_splat_value().value, 1)
+    return _UNKNOWN_TRIPS
+
+
+def _largest(values: "list[ir.Value] | ir.BlockArgumentList") -> int:
+    types = (value.type for value in values)
+    return max((_bytes(type_) for type_ in types if isinstance(type_, ir.RankedTensorType)), default=0)
+
+
+def _bytes(tensor: ir.RankedTensorType) -> int:
+    element, parts = tensor.element_type, 1
+    if isinstance(element, ir.ComplexType):
+        element, parts = element.element_type, 2
+    return prod(tensor.shape) * parts * getattr(element, "width", 8) // 8 if tensor.has_static_shape else 0
+
+
+def _is_complex(value: ir.Value) -> bool:
+    return isinstance(getattr(value.type, "element_type", None), ir.ComplexType)
+
+
+def _is_integer(value: ir.Value) -> bool:
+    return isinstance(value.type.element_type, ir.IntegerType)

@@ -1,0 +1,1 @@
+"""Runs two programs on the same inputs, and compares their results."""

@@ -1,0 +1,1 @@
+"""Passes that cancel, move, merge and lay out exchanges."""

@@ -1,0 +1,75 @@
+"""Keeps the padding that an uneven exchange needs on the array until the next one, so that the two can cancel.
+
+pad(f(slice(x))) becomes f(x) with its padding masked, where f is pointwise.
+"""
+
+from collections.abc import Callable
+
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.effects import Spans
+from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.layout import digits
+from hlotool.layout.digits import Digit
+from hlotool.rewrite.common.context import Context
+from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pushing import Push
+from hlotool.rewrite.common.views import seen_through
+
+_MOST_OPS = 120
+
+
+def keep_padding(graph: Graph, context: Context) -> Graph:
+    spans = Spans(graph)
+    sent = {seen_through(node.operands[0])[0] for node in graph.nodes if node.kind is Kind.EXCHANGE}
+
+    def keep(build: Builder, pad: Node, new: Callable[[Node], Node]) -> Node | None:
+        if pad.kind is not Kind.PAD or pad not in sent or len(pad.axes) != 1:
+            return None
+        (axis,), ((low, high, interior),), (x, value) = pad.axes, pad.windows.values(), pad.operands
+        if low or interior or high < 0 or x.shape[axis] == 1:
+            return None
+        length = pad.shape[axis]
+        received: list[Node] = []
+
+        def passes(node: Node) -> bool:
+            return (node.is_view or node.kind in (Kind.POINTWISE, Kind.BROADCAST)) and spans.together(node, pad)
+
+        def undo_slice(node: Node, digit: Digit) -> Node | None:
+            if not (spans.together(node, pad) and _drops_received_padding(node, digit, length)):
+                return None
+            received.append(node)
+            return new(node.operands[0])
+
+        def widen(node: Node, digit: Digit) -> Node:
+            parts = build.digit_first(new(node), digit)
+            padded = build.pad(parts, build.scalar(0, node.type.element), {0: (0, high, 0)})
+            return build.digit_back(padded, digits.resized(node.shape, digit, length), digit._replace(size=length))
+
+        wide = Push(build, new, passes, undo_slice, widen, _MOST_OPS, length)(x, digits.whole_axis(x.shape, axis))
+        if not received:
+            return None
+        index = build.iota(length, "i32")
+        inside = build.is_less(index, build.full(x.shape[axis], index.type))
+        context.fire(f"an axis of {x.shape[axis]} stays padded to {length} between exchanges", pad)
+        mask, filler = build.broadcast(inside, pad.shape, (axis,)), build.broadcast(new(value), pad.shape, ())
+        return build.pointwise("select", mask, wide, filler)
+
+    return rebuild(graph, keep)
+
+
+def _drops_received_padding(node: Node, digit: Digit, length: int) -> bool:
+    return (
+        node.kind is Kind.SLICE
+        and node.windows == {digit.axis: (0, digit.size, 1)}
+        and node.operands[0].shape[digit.axis] == length
+        and seen_through(node.operands[0])[0].kind is Kind.EXCHANGE
+    )
+
+
+PASS = Pass(
+    "keep padding",
+    "Keeps an uneven axis padded between two exchanges, so that they can cancel",
+    keep_padding,
+    exact=True,
+    needs=(Kind.PAD,),
+)

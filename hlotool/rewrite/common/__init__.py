@@ -1,0 +1,1 @@
+"""The pass type, and the analyses and helpers that passes of several subjects use."""

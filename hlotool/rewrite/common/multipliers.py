@@ -1,0 +1,73 @@
+"""Multipliers that are constant along the axes of an FFT, and so can be applied on either side of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hlotool.ir.axes import backward
+from hlotool.ir.builder import Builder
+from hlotool.ir.graph import Kind, Node
+from hlotool.layout import digits
+from hlotool.layout.digits import Digit
+from hlotool.layout.view import inverse_permutation
+from hlotool.rewrite.common.chains import digit_after
+from hlotool.rewrite.common.scaling import Product
+
+_UNKNOWN: list[Digit | None] = [None]
+
+
+@dataclass(frozen=True)
+class Multiplier:
+    """A product that comes after an FFT and these views."""
+
+    product: Product
+    views: tuple[Node, ...]
+
+    def may_precede(self, fft: Node) -> bool:
+        if fft.kind is not Kind.FFT or fft.type != fft.operands[0].type or not all(v.is_view for v in self.views):
+            return False
+        places = (digit_after(self.views, digits.whole_axis(fft.shape, axis)) for axis in fft.axes)
+        return all(is_constant_along(self.product.factor, digit) for digit in places)
+
+    def apply(self, build: Builder, x: Node, new: Callable[[Node], Node]) -> Node:
+        """To the FFT's operand."""
+        factor = new(self.product.factor)
+        for view in reversed(self.views):
+            if view.kind is Kind.RESHAPE:
+                factor = build.reshape(factor, view.operands[0].shape)
+            else:
+                factor = build.transpose(factor, inverse_permutation(view.axes))
+        return build.product(self.product.op, x, factor)
+
+
+def digits_before(views: list[Node], after: list[Digit]) -> list[Digit] | None:
+    """The digits of a chain's operand that become these digits of its result."""
+    for view in reversed(views):
+        before: list[Digit] = []
+        for digit in after:
+            if view.kind is Kind.TRANSPOSE:
+                before.append(digit.on(view.axes[digit.axis]))
+            elif (parts := digits.split_by_reshape(digit, view.shape, view.operands[0].shape)) is not None:
+                before += parts
+            else:
+                return None
+        after = before
+    return after
+
+
+def is_constant_along(generated: Node, digit: Digit | None) -> bool:
+    pending, seen = [(generated, digit)], set()
+    while pending:
+        node, digit = cut = pending.pop()
+        if digit is None:
+            return False
+        if cut in seen:
+            continue
+        seen.add(cut)
+        if node.is_view:
+            pending += [(node.operands[0], part) for part in digits_before([node], [digit]) or _UNKNOWN]
+        elif node.kind in (Kind.POINTWISE, Kind.BROADCAST):
+            cuts = zip(node.operands, backward(node, digit) or (), strict=True)
+            pending += [(operand, part) for operand, part in cuts if part]
+        else:
+            return False
+    return True

@@ -1,0 +1,74 @@
+"""Small questions about nodes that several passes ask."""
+
+from collections.abc import Hashable
+
+from hlotool.ir import table
+from hlotool.ir.axes import backward
+from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.layout import digits
+from hlotool.layout.digits import Digit
+
+Cut = tuple[Node, Digit]
+"""A value, and where a digit that is being followed lies in it."""
+
+
+def is_op(node: Node, *ops: str) -> bool:
+    return node.kind is Kind.POINTWISE and not node.attributes and node.name.partition(".")[2] in ops
+
+
+def is_linear(node: Node) -> bool:
+    return table.entry_of(node).linear
+
+
+def is_own_kernel(node: Node) -> bool:
+    entry = table.entry_of(node)
+    return not table.is_wall(node) and (entry.sums or entry.fusion is table.Fusion.NONE)
+
+
+def is_wide(node: Node) -> bool:
+    """Whether it has the range and precision for its arithmetic to be regrouped."""
+    return node.type.real_element in ("f32", "f64")
+
+
+def scalar_of(node: Node) -> Node | None:
+    """The scalar that an array repeats."""
+    scalar = None if node.shape else node
+    while node.is_view or node.kind is Kind.BROADCAST:
+        node = node.operands[0]
+        scalar = scalar if node.shape else node
+    return scalar
+
+
+def is_zero(node: Node) -> bool:
+    scalar = scalar_of(node)
+    while scalar is not None and is_op(scalar, "convert"):
+        scalar = scalar.operands[0]
+    return scalar is not None and scalar.value == 0
+
+
+def signature(ops: tuple[Node, ...]) -> Hashable:
+    """Equal for chains that do the same thing."""
+    return tuple((op.kind, op.axes, op.payload, op.name, op.operands[0].type, op.type) for op in ops)
+
+
+def peer_digit(exchange: Node) -> Digit:
+    return digits.whole_axis(exchange.shape, 0)
+
+
+def operand_cuts(node: Node, digit: Digit) -> list[Cut]:
+    cuts = zip(node.operands, backward(node, digit) or (), strict=True)
+    return [(operand, digit) for operand, digit in cuts if digit]
+
+
+def generated_values(graph: Graph) -> set[Node]:
+    """Arrays computed elementwise from broadcasts, which XLA never needs to store."""
+    generated: set[Node] = set()
+    for node in graph.nodes:
+        derived = (node.is_view or node.kind is Kind.POINTWISE) and generated.issuperset(node.operands)
+        if derived or node.kind is Kind.BROADCAST:
+            generated.add(node)
+    return generated
+
+
+def is_additive(node: Node) -> bool:
+    return table.entry_of(node).additive and not node.attributes

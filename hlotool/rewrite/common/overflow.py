@@ -1,0 +1,233 @@
+"""Stops the folds of XLA's algebraic simplifier that a rewrite has exposed, where they could overflow.
+
+XLA folds (x / a) / b into x / (a * b), and (x * a) * b into x * (a * b) for constants. Removing a loop, an FFT or an
+exchange can line up dozens of such ops, whose product leaves the range of the type. So this runs after all rewrites,
+and puts a barrier wherever the program as written would not have folded alike.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from math import inf, log2
+
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.constants import value_of
+from hlotool.ir.graph import Graph, Kind, Node, with_regions
+from hlotool.ir.table import entry_of
+from hlotool.rewrite.common.chains import chain_before
+from hlotool.rewrite.common.ops import is_op, is_zero, scalar_of
+from hlotool.rewrite.common.pass_type import helper
+from hlotool.rewrite.common.scaling import MODERATE, Product, products
+from hlotool.rewrite.loops.trips import invariants
+
+_OCTAVES = {"f64": 1000, "f32": 120, "bf16": 120, "f16": 14}  # on either side of 1
+_QUOTIENT, _TABLE = "quotient", "product with an unknown constant"
+
+Known = Mapping[Node, Node]  # parameters whose value an enclosing block gives
+Edge = tuple[Node, Node]  # an op, and its operand
+
+
+@dataclass(frozen=True)
+class _Constants:
+    known: Known
+    fixed: frozenset[Node]  # values that XLA can compute while it compiles
+    tables: frozenset[Node]  # those of them that it stores as arrays
+
+
+@dataclass(frozen=True)
+class _Source:
+    """A value that XLA may see as the result of an op that folds."""
+
+    past: frozenset[str] = frozenset()  # the kinds of move since that op
+    octaves: float = 0  # of the constant scalars since. They stand in the way unless they come to 1
+
+
+def note_written_folds(graph: Graph, outer: _Constants | None = None) -> Graph:
+    """Runs before all rewrites. `jax.jit` makes these folds too, so they need no barrier."""
+    scope = _scope_of(graph, outer)
+    found: dict[Node, list[tuple[int, str, frozenset[str]]]] = {}
+    for node, port, fold, past in _folds(graph, scope):
+        found.setdefault(node, []).append((port, fold, past))
+
+    def note(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        regions = tuple(note_written_folds(region, _scope_in(node, region, scope)) for region in node.regions)
+        if node not in found and regions == node.regions:
+            return None
+        operands = tuple(map(new, node.operands))
+        return build.add(replace(node, operands=operands, regions=regions, written_folds=tuple(found.get(node, ()))))
+
+    return rebuild(graph, note)
+
+
+def keep_factors_apart(graph: Graph, outer: _Constants | None = None) -> Graph:
+    scope = _scope_of(graph, outer)
+    inner = {op: tuple(keep_factors_apart(r, _scope_in(op, r, scope)) for r in op.regions) for op in graph.nodes}
+    if changed := {op: regions for op, regions in inner.items() if regions != op.regions}:
+        scope = _scope_of(graph := with_regions(graph, changed), outer)
+    apart = {*_exposed_folds(graph, scope), *_extreme_scales(graph, scope.known), *_extreme_offsets(graph, scope.known)}
+
+    def separate(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        if not any((node, operand) in apart for operand in node.operands):
+            return None
+        return build.copy(node, [build.barrier(new(x)) if (node, x) in apart else new(x) for x in node.operands])
+
+    return rebuild(graph, separate) if apart else graph
+
+
+def _exposed_folds(graph: Graph, scope: _Constants) -> Iterator[Edge]:
+    """Those that the program as written lacked, or in whose way it had a move that is now gone."""
+    for node, port, fold, past in _folds(graph, scope):
+        if not any(written[:2] == (port, fold) and written[2] <= past for written in node.written_folds):
+            yield node, node.operands[port]
+
+
+def _folds(graph: Graph, scope: _Constants) -> Iterator[tuple[Node, int, str, frozenset[str]]]:
+    """Each op that XLA might fold with an operand whose magnitude is unknown, with the port and the kind of fold."""
+    sources: dict[str, dict[Node, _Source]] = {_QUOTIENT: {}, _TABLE: {}}
+    for node in graph.nodes:
+        ways = products(node)
+        tabled = [way for way in ways if _is_unknown_constant(way.factor, scope) and way.value not in scope.fixed]
+        divides = bool(ways) and ways[0].op == "divide" and not _is_literal(ways[0].factor)
+        joins_tables = len(ways) == 2 and all(operand in sources[_TABLE] for operand in node.operands)
+        for fold, folds, starts in ((_QUOTIENT, divides, divides), (_TABLE, tabled or joins_tables, tabled)):
+            for port, operand in enumerate(node.operands if folds else ()):
+                if (source := sources[fold].get(operand)) and abs(source.octaves) < 1e-3:
+                    yield node, port, fold, source.past
+            if source := _Source() if starts else _carried(node, sources[fold], scope.known):
+                sources[fold][node] = source
+
+
+def _carried(node: Node, sources: dict[Node, _Source], known: Known) -> _Source | None:
+    """Through an op that XLA may move aside or remove."""
+    if not (reached := [sources[operand] for operand in node.operands if operand in sources]):
+        return None
+    past = frozenset.intersection(*(source.past for source in reached))
+    octaves = min((source.octaves for source in reached), key=abs)
+    if entry_of(node).copies:
+        return _Source(past | {"view" if node.is_view else node.kind}, octaves)
+    if (
+        _is_passed(node)
+        or is_op(node, "convert")
+        or (is_op(node, "add", "subtract") and any(map(is_zero, node.operands)))
+    ):
+        return _Source(past, octaves)
+    scaled = (way for way in products(node) if way.value in sources and _constant(way.factor, known))
+    if way := next(scaled, None):
+        return _Source(past, octaves + (_octaves(way, known) or 0))
+    return None
+
+
+def _extreme_scales(graph: Graph, known: Known) -> Iterator[Edge]:
+    # For a value just multiplied by constants, the least and the most octaves that the last few of them add up to.
+    reach: dict[Node, tuple[float, float]] = {}
+    for node in graph.nodes:
+        for way in products(node):
+            # XLA moves a constant onto a broadcast factor, whose magnitude is unknown.
+            is_broadcast = way.factor.kind is Kind.BROADCAST and _constant(way.factor, known) is None
+            if is_broadcast and max(map(abs, reach.get(way.value, (0,)))) > log2(MODERATE):
+                yield node, way.value
+        if scaled := _scaled(node, known):
+            value, octaves = scaled
+            low, high = reach.get(value, (0, 0))
+            low, high = min(low, 0) + octaves, max(high, 0) + octaves
+            if octaves and value in reach and max(-low, high) > _OCTAVES.get(node.type.real_element, inf):
+                yield node, value
+                low, high = octaves, octaves
+            if octaves or value in reach:
+                reach[node] = low, high
+        elif _is_passed(node) and (reached := [reach[operand] for operand in node.operands if operand in reach]):
+            reach[node] = min(low for low, _ in reached), max(high for _, high in reached)
+
+
+def _extreme_offsets(graph: Graph, known: Known) -> Iterator[Edge]:
+    """XLA also folds (x + a) + b into x + (a + b) for constants."""
+    added: dict[Node, float] = {}
+    for node in graph.nodes:
+        if is_op(node, "add", "subtract") and node.type.is_inexact:
+            for value, offset in (node.operands, node.operands[::-1]):
+                if size := abs(_constant(offset, known) or 0):
+                    added[node] = added.get(value, 0) + size
+                    if value in added and log2(added[node]) > _OCTAVES.get(node.type.real_element, inf):
+                        yield node, value
+                        added[node] = size
+        elif _is_passed(node) and (reached := [added[operand] for operand in node.operands if operand in added]):
+            added[node] = max(reached)
+
+
+def _is_passed(node: Node) -> bool:
+    return entry_of(node).copies or is_op(node, "negate", "real", "imag", "complex")
+
+
+def _is_unknown_constant(factor: Node, scope: _Constants) -> bool:
+    """XLA knows its values and hlotool does not: an array, or a scalar that cannot be read or evaluated here."""
+    if factor not in scope.fixed:
+        return False
+    is_scalar = scalar_of(scope.known.get(factor, factor)) is not None
+    return _constant(factor, scope.known) is None if is_scalar else factor in scope.tables
+
+
+def _is_literal(divisor: Node) -> bool:
+    """XLA multiplies by the reciprocal of such a divisor."""
+    return chain_before(divisor, lambda node: node.kind is Kind.BROADCAST)[0].kind is Kind.CONSTANT
+
+
+def _scope_of(graph: Graph, outer: _Constants | None) -> _Constants:
+    known = outer.known if outer else {}
+    fixed = {inner for inner in graph.parameters if outer and inner in outer.fixed}
+    tables = {inner for inner in graph.parameters if outer and inner in outer.tables}
+    for node in graph.nodes:
+        if node.kind is Kind.CONSTANT or (node.operands and not node.regions and fixed.issuperset(node.operands)):
+            fixed.add(node)
+            is_stored = node.kind is Kind.CONSTANT or not tables.isdisjoint(node.operands)
+            if is_stored and node.shape and node.kind is not Kind.BROADCAST:
+                tables.add(node)
+    return _Constants(known, frozenset(fixed), frozenset(tables))
+
+
+def _scope_in(op: Node, region: Graph, scope: _Constants) -> _Constants:
+    """XLA sinks constants into the loops, branches and manual regions that read them."""
+    passed = len(region.parameters) if op.name == "sdy.manual_computation" else region.captures
+    captured = dict(zip(region.parameters[::-1][:passed], op.operands[::-1], strict=False))
+    given = invariants(op, region) if op.kind is Kind.WHILE else captured
+    return _Constants(
+        {**scope.known, **{inner: scope.known.get(outer, outer) for inner, outer in given.items()}},
+        frozenset(inner for inner, outer in given.items() if outer in scope.fixed),
+        frozenset(inner for inner, outer in given.items() if outer in scope.tables),
+    )
+
+
+def _scaled(node: Node, known: Known) -> tuple[Node, float] | None:
+    """The array that a scalar multiplies, and by how many octaves. An unknown scalar counts for none."""
+    ways = [(way.value, octaves) for way in products(node) if (octaves := _octaves(way, known)) is not None]
+    return max(ways, key=lambda way: abs(way[1]), default=None)
+
+
+def _octaves(product: Product, known: Known) -> float | None:
+    if scalar_of(known.get(product.factor, product.factor)) is None:
+        return None
+    size = abs(_constant(product.factor, known) or 1)
+    return (log2(size) if size < inf else 0) * (-1 if product.op == "divide" else 1)
+
+
+def _constant(node: Node, known: Known) -> complex | None:
+    """The number that an array repeats, if it is known."""
+    if (scalar := scalar_of(known.get(node, node))) is None:
+        return None
+    while is_op(scalar := known.get(scalar, scalar), "convert"):
+        scalar = scalar.operands[0]
+    return value_of(scalar, known)
+
+
+NOTE_FOLDS = helper(
+    "note written folds",
+    "Records which factors XLA would fold in the program as written",
+    lambda graph, context: note_written_folds(graph),
+    whole=True,
+)
+
+
+GUARD = helper(
+    "keep factors apart",
+    "Stops XLA from folding factors whose product could overflow",
+    lambda graph, context: keep_factors_apart(graph),
+    whole=True,
+)

@@ -1,0 +1,51 @@
+"""Collapses each chain of reshapes and transposes into at most a reshape, a transpose and a reshape."""
+
+from collections.abc import Callable
+
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.effects import Spans
+from hlotool.ir.graph import Graph, Kind, Node, in_every_block
+from hlotool.layout import view as views
+from hlotool.layout.view import Reshape, Step, Transpose, View
+
+
+def step_of(node: Node) -> Step:
+    return Transpose(node.axes) if node.kind is Kind.TRANSPOSE else Reshape(node.operands[0].shape, node.shape)
+
+
+def seen_through(node: Node) -> tuple[Node, View]:
+    """The value as a view over the earliest buffer that has one."""
+    buffer, view = node, views.dense(node.shape)
+    steps: list[Step] = []
+    while buffer.is_view:
+        steps.insert(0, step_of(buffer))
+        longer = views.apply(views.dense(buffer.operands[0].shape), steps)
+        if longer is None:
+            break
+        buffer, view = buffer.operands[0], longer
+    return buffer, view
+
+
+def collapse_views(graph: Graph) -> Graph:
+    return in_every_block(graph, _collapse_block)
+
+
+def _collapse_block(graph: Graph) -> Graph:
+    spans = Spans(graph)
+    collapsed: dict[Node, tuple[Node, View]] = {}
+
+    def collapse(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        if not node.is_view:
+            return None
+        (operand,) = node.operands
+        view = None
+        if operand in collapsed and spans.together(operand, node):
+            buffer, earlier = collapsed[operand]
+            view = views.apply(earlier, [step_of(node)])
+        if view is None:
+            buffer, view = operand, views.apply(views.dense(operand.shape), [step_of(node)])
+        assert view is not None
+        collapsed[node] = buffer, view
+        return build.view(new(buffer), view)
+
+    return rebuild(graph, collapse)

@@ -1,0 +1,1 @@
+"""Passes that cancel, merge, share and halve FFTs."""

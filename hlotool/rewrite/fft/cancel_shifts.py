@@ -1,0 +1,66 @@
+"""Cancels a roll against its inverse across pointwise ops, as in ifftshift(kernel * fftshift(x))."""
+
+from collections.abc import Callable
+
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.effects import Spans
+from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.layout import digits
+from hlotool.layout.digits import Digit
+from hlotool.rewrite.common.context import Context
+from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pushing import Push
+
+_MOST_OPS = 100
+_PASSED = (Kind.RESHAPE, Kind.TRANSPOSE, Kind.POINTWISE, Kind.BROADCAST, Kind.ROLL)
+
+
+def cancel_rolls(graph: Graph, context: Context) -> Graph:
+    if sum(node.kind is Kind.ROLL for node in graph.nodes) < 2:
+        return graph
+    spans, users = Spans(graph), graph.users()
+    changed: set[Node] = set()  # overlapping moves wait for the next sweep
+
+    def cancel(build: Builder, roll: Node, new: Callable[[Node], Node]) -> Node | None:
+        if roll.kind is not Kind.ROLL:
+            return None
+        cancelled: list[Node] = []
+        added: list[Node] = []
+
+        def passes(node: Node) -> bool:
+            return node.kind in _PASSED and spans.together(node, roll)
+
+        def join(node: Node, digit: Digit) -> Node | None:
+            if not (node.kind is Kind.ROLL and passes(node) and digit == digits.whole_axis(node.shape, node.axes[0])):
+                return None
+            cancelled.append(node)
+            if (node.index + roll.index) % digit.size:
+                added.append(node)
+            return build.roll(new(node.operands[0]), digit.axis, node.index + roll.index)
+
+        def shift(node: Node, digit: Digit) -> Node:
+            added.append(node)
+            split, axis = digits.isolated(node.shape, digit)
+            return build.reshape(build.roll(build.reshape(new(node), split), axis, roll.index), node.shape)
+
+        push = Push(build, new, passes, join, shift, _MOST_OPS)
+        result = push(roll.operands[0], digits.whole_axis(roll.shape, roll.axes[0]))
+        involved = {roll, *(node for node, _ in push.visited)}
+        dropped = [node for node in cancelled if involved.issuperset(users[node])]
+        saved = sum(node.type.bytes for node in (roll, *dropped)) - sum(node.type.bytes for node in added)
+        if not cancelled or saved <= 0 or not changed.isdisjoint(involved):
+            return None
+        changed.add(roll)
+        context.fire("it meets an earlier shift of the same axis", roll)
+        return result
+
+    return rebuild(graph, cancel)
+
+
+PASS = Pass(
+    "cancel shifts",
+    "Removes a roll or fftshift and the one that undoes it",
+    cancel_rolls,
+    exact=True,
+    needs=(Kind.ROLL,),
+)

@@ -1,0 +1,46 @@
+"""Makes the first and the middle frequency real before each 1-D inverse real FFT that a rewrite made.
+
+NumPy and XLA's CPU ignore their imaginary parts, and rewrites count on that: a spectral derivative puts large values
+there. cuFFT does not define its result for such input.
+"""
+
+from collections.abc import Callable
+
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.graph import Graph, Kind, Node, in_every_block
+from hlotool.rewrite.common.context import Context
+from hlotool.rewrite.common.pass_type import helper
+
+
+def make_edges_real(graph: Graph, context: Context) -> Graph:
+    # Those that the user wrote get what they get under `jax.jit`.
+    written = {node.transform.origin for node in context.written.walk() if _is_1d_irfft(node)}
+
+    def clean(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        if not _is_1d_irfft(node) or node.transform.origin in written:
+            return None
+        spectrum = new(node.operands[0])
+        bins, shape, real = spectrum.shape[-1], spectrum.shape, spectrum.type.real_element
+        index = build.iota(bins, "i32")
+        above = build.is_less(build.full(0, index.type), index)
+        below = build.is_less(index, build.full((node.shape[-1] + 1) // 2, index.type))
+        is_inner = build.broadcast(build.pointwise("and", above, below), shape, (len(shape) - 1,))
+        imaginary = build.pointwise("imag", spectrum, element=real)
+        kept = build.pointwise("select", is_inner, imaginary, build.full(0, imaginary.type))
+        return build.copy(node, [build.pointwise("complex", build.real(spectrum), kept, element=spectrum.type.element)])
+
+    return in_every_block(graph, lambda block: rebuild(block, clean))
+
+
+def _is_1d_irfft(node: Node) -> bool:
+    return node.kind is Kind.FFT and node.transform.type == "IRFFT" and len(node.axes) == 1
+
+
+PASS = helper(
+    "make edge bins real",
+    "Gives each new inverse real FFT only input that cuFFT defines",
+    make_edges_real,
+    needs=(Kind.FFT,),
+    suits=lambda target: target.reads_edge_bins,
+    whole=True,
+)

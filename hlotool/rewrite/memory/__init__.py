@@ -1,0 +1,1 @@
+"""Passes that cut memory traffic: axis order, tiling, fusion and pruning."""

@@ -1,0 +1,148 @@
+"""Stores every value of a block in the axis order that makes the copies around FFTs and exchanges cheapest."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from hlotool.ir.axes import stored_in
+from hlotool.ir.builder import Builder, parameter
+from hlotool.ir.effects import Spans
+from hlotool.ir.graph import Graph, Kind, Node, with_regions
+from hlotool.ir.table import ANCHORS
+from hlotool.layout import assignment, digits
+from hlotool.layout import view as views
+from hlotool.layout.assignment import Variable
+from hlotool.layout.digits import Order
+from hlotool.layout.relation import RESULT
+from hlotool.layout.view import View
+from hlotool.rewrite.common.context import Context
+from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.views import step_of
+from hlotool.rewrite.memory.order_problem import OrderProblem
+
+
+def choose_axis_orders(graph: Graph, context: Context) -> Graph:
+    def order(block: Graph) -> Graph:
+        if not _has_anchor(block):
+            return block
+        return _Rebuilder(OrderProblem(block, reorder_sums=not context.exact), context).block(block, [])
+
+    return order(_order_other_regions(graph, order))
+
+
+def _order_other_regions(graph: Graph, order: Callable[[Graph], Graph]) -> Graph:
+    """A loop shares its orders with the block around it. Any other region is a problem of its own."""
+    changed = {}
+    for node in graph.nodes:
+        regions = [_order_other_regions(region, order) for region in node.regions]
+        if node.kind is not Kind.WHILE:
+            regions = list(map(order, regions))
+        if tuple(regions) != node.regions:
+            changed[node] = tuple(regions)
+    return with_regions(graph, changed)
+
+
+def _has_anchor(graph: Graph) -> bool:
+    return any(
+        node.kind in ANCHORS or (node.kind is Kind.WHILE and _has_anchor(node.regions[1])) for node in graph.nodes
+    )
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """A value of the old graph, as a view over a node of the new one. Nothing is copied until it is needed."""
+
+    buffer: Node
+    view: View
+
+    @staticmethod
+    def as_written(node: Node) -> "_Stored":
+        return _Stored(node, views.dense(node.shape if node.type.is_plain else ()))
+
+    def written_order(self, build: Builder) -> Node:
+        return build.view(self.buffer, self.view) if self.buffer.type.is_plain else self.buffer
+
+    def in_order(self, build: Builder, order: Order) -> Node:
+        if not self.buffer.type.is_plain:
+            return self.buffer
+        if (view := digits.reordered(self.view, order)) is None:
+            return _Stored.as_written(self.written_order(build)).in_order(build, order)
+        return build.view(self.buffer, view)
+
+    def seen_as(self, build: Builder, node: Node) -> "_Stored":
+        if (view := views.apply(self.view, [step_of(node)])) is None:
+            return _Stored.as_written(self.written_order(build)).seen_as(build, node)
+        return _Stored(self.buffer, view)
+
+
+class _Rebuilder:
+    def __init__(self, stated: OrderProblem, context: Context) -> None:
+        self._stated = stated
+        # Copies that rely on a cache are slow between axes that lie far apart.
+        self._chosen = assignment.assign(stated.sites, stated.problem, context.target.has_cache)
+        self._context = context
+
+    def block(self, graph: Graph, carries: list[Variable], returns_carries: bool = False) -> Graph:
+        build, spans = Builder(), Spans(graph)
+        stored = {node: _Stored.as_written(node) for node in graph.parameters}
+        for node, site in zip(graph.parameters, carries, strict=False):
+            if node.type.is_plain:
+                shape = digits.stored_shape(self._order(site, RESULT))
+                stored[node] = self._result(site, parameter(node.type.reshaped(shape), node.overwritable))
+        parameters = [stored[node].buffer for node in graph.parameters]
+
+        for node in graph.nodes:
+            build.location = node.location
+            stored[node] = self._node(build, node, [stored[operand] for operand in node.operands])
+            if spans.outlives_span(node):
+                stored[node] = _Stored.as_written(stored[node].written_order(build))
+        results = self._ports(build, [stored[node] for node in graph.results], carries if returns_carries else [])
+        return build.finish(parameters, results, graph)
+
+    def _node(self, build: Builder, node: Node, operands: list[_Stored]) -> _Stored:
+        if node.is_view:
+            return operands[0].seen_as(build, node)
+        if node in self._stated.reordered:
+            site = self._stated.site_of[node]
+            inputs = tuple(value.in_order(build, self._order(site, port)) for port, value in enumerate(operands))
+            if node.kind is Kind.EXCHANGE:
+                self._context.fire(f"each of {node.groups.peers} peers is sent one contiguous block", node)
+            elif node.kind is Kind.FFT and self._chosen[site] != site.candidates[0]:
+                self._context.fire("the axes that this FFT leaves alone are stored in another order", node)
+            return self._result(site, build.add(stored_in(node, self._chosen[site], inputs, self._order(site, RESULT))))
+        if node.kind is Kind.WHILE:
+            return _Stored.as_written(self._loop(build, node, operands))
+        if node.kind is Kind.RESULT and node.operands[0].kind is Kind.WHILE:
+            return self._result(self._stated.site_of[node], build.result(operands[0].buffer, node.index))
+        return _Stored.as_written(build.copy(node, self._ports(build, operands, [])))
+
+    def _loop(self, build: Builder, loop: Node, operands: list[_Stored]) -> Node:
+        carries = self._stated.carries[loop]
+        inputs = tuple(self._ports(build, operands, carries))
+        condition, body = loop.regions
+        regions = (self.block(condition, carries), self.block(body, carries, returns_carries=True))
+        result_types = tuple(value.type for value in inputs[: len(carries)])
+        return build.add(replace(loop, operands=inputs, regions=regions, result_types=result_types))
+
+    def _ports(self, build: Builder, values: list[_Stored], carries: list[Variable]) -> list[Node]:
+        return [
+            value.in_order(build, self._order(carries[index], RESULT))
+            if index < len(carries)
+            else value.written_order(build)
+            for index, value in enumerate(values)
+        ]
+
+    def _order(self, site: Variable, port: int) -> Order:
+        return site.order_at(port, self._chosen[site])
+
+    def _result(self, site: Variable, buffer: Node) -> _Stored:
+        return _Stored(buffer, site.view_at(RESULT, self._chosen[site]))
+
+
+PASS = Pass(
+    "axis order",
+    "Stores arrays in the axis order that needs the fewest copies",
+    choose_axis_orders,
+    exact=True,
+    whole=True,
+    adds_views=True,
+)

@@ -1,0 +1,102 @@
+"""Lets the CPU make one kernel of shifts and reflections along several axes.
+
+Each is a concatenation of pieces of one array. XLA stores an array that several pieces read, so every axis would
+cost a pass over memory. A gather reads its operand once, and takes in what comes before it.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.effects import Spans
+from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.rewrite.common.chains import chain_before
+from hlotool.rewrite.common.context import Context
+from hlotool.rewrite.common.pass_type import Pass
+
+_LONGEST_AXIS = 1 << 16  # its indices become a constant
+
+
+class _Selection(NamedTuple):
+    source: Node
+    indices: np.ndarray  # along the node's one axis
+    ops: frozenset[Node]
+
+
+def gather_shifts(graph: Graph, context: Context) -> Graph:
+    cache_bytes = context.target.cache_bytes or 0
+    large = (node for node in graph.nodes if node.type.bytes > cache_bytes)  # timed: in a cache, copies are faster
+    selections = {node: selection for node in large if (selection := _as_selection(node))}
+    if len(selections) < 2:
+        return graph
+    spans, users = Spans(graph), graph.users()
+    whole = {node: found for node, found in selections.items() if all(spans.together(op, node) for op in found.ops)}
+    following = {
+        node
+        for node, (source, _, ops) in whole.items()
+        if source in whole and ops.issuperset(users[source]) and spans.together(source, node)
+    }
+    leading = {whole[node].source for node in following}
+
+    def gather(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        if node not in following and node not in leading:
+            return None
+        if node not in leading:
+            context.fire("shifts or reflections along several axes take one pass", node)
+        return _taken(build, new(whole[node].source), whole[node].indices, node)
+
+    return rebuild(graph, gather)
+
+
+def _as_selection(node: Node) -> _Selection | None:
+    if node.kind not in (Kind.ROLL, Kind.CONCATENATE):
+        return None
+    (axis,) = node.axes
+    pieces = [_piece(operand, axis) for operand in node.operands] if node.kind is Kind.CONCATENATE else []
+    source = pieces[0][0] if pieces else node.operands[0]
+    if any(other is not source for other, _ in pieces) or max(source.shape[axis], node.shape[axis]) > _LONGEST_AXIS:
+        return None
+    every = np.arange(source.shape[axis], dtype=np.int32)
+    indices = np.concatenate([_applied(ops, every) for _, ops in pieces]) if pieces else np.roll(every, -node.index)
+    return _Selection(source, indices, frozenset([node, *(op for _, ops in pieces for op in ops)]))
+
+
+def _piece(node: Node, axis: int) -> tuple[Node, list[Node]]:
+    """An array, and the slices and reversals along the axis that make the node of it."""
+    return chain_before(node, lambda op: op.kind in (Kind.SLICE, Kind.REVERSE) and op.axes == (axis,))
+
+
+def _applied(ops: list[Node], indices: np.ndarray) -> np.ndarray:
+    for op in ops:
+        indices = indices[slice(*op.windows[op.axes[0]])] if op.kind is Kind.SLICE else indices[::-1]
+    return indices
+
+
+def _taken(build: Builder, x: Node, indices: np.ndarray, like: Node) -> Node:
+    (axis,) = like.axes
+    numbers = stablehlo.GatherDimensionNumbers.get(
+        offset_dims=[other for other in range(len(x.shape)) if other != axis],
+        collapsed_slice_dims=[axis],
+        operand_batching_dims=[],
+        start_indices_batching_dims=[],
+        start_index_map=[axis],
+        index_vector_dim=1,
+    )
+    sizes = ir.DenseI64ArrayAttr.get([*x.shape[:axis], 1, *x.shape[axis + 1 :]])
+    attributes = (("dimension_numbers", numbers), ("slice_sizes", sizes))
+    operands = (x, build.integers(indices.reshape(-1, 1)))
+    return build.add(Node(Kind.OPAQUE, operands, like.type, name="stablehlo.gather", attributes=attributes))
+
+
+PASS = Pass(
+    "fuse shifts",
+    "Shifts or reflects several axes in one pass over memory",
+    gather_shifts,
+    exact=True,
+    needs=(Kind.ROLL, Kind.CONCATENATE),
+    suits=lambda target: target.has_cache,
+)

@@ -1,0 +1,76 @@
+"""Makes one CPU kernel of a sum and the complex pointwise chain before it.
+
+XLA hands a plain sum to a library that knows no complex numbers, or cuts it into a tree, and stores the whole
+summand first. A reduction of two arrays at once gets neither treatment, so it takes its producers in.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from jaxlib.mlir import ir
+
+from hlotool.ir.builder import Builder, parameter, rebuild
+from hlotool.ir.effects import Spans
+from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.ir.types import ValueType
+from hlotool.rewrite.common.context import Context
+from hlotool.rewrite.common.ops import is_wide, is_zero
+from hlotool.rewrite.common.pass_type import Pass
+
+_ROWS = range(512, 15, -1)  # lengths. A row is summed in sequence, so longer ones would round worse
+
+
+def fuse_reductions(graph: Graph, context: Context) -> Graph:
+    smallest = context.target.smallest_fused_sum or 0
+    spans, users = Spans(graph), graph.users()
+    from_complex: set[Node] = set()
+    for node in graph.nodes:
+        if node.kind is Kind.POINTWISE and any(x.type.is_complex or x in from_complex for x in node.operands):
+            from_complex.add(node)
+
+    def fuse(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        if node.kind is not Kind.REDUCE or node.name != "stablehlo.add":
+            return None
+        summand, initial = node.operands
+        if not (is_wide(node) and summand in from_complex and is_zero(initial)) or summand.type.bytes < smallest:
+            return None
+        *outer, length = summand.shape
+        row = next((size for size in _ROWS if length % size == 0), None)
+        if len(users[summand]) > 1 or not spans.together(summand, node):
+            return None
+        if len(outer) not in node.axes or row is None:
+            context.decline("it does not sum rows of the last axis", node)
+            return None
+        context.fire("the array that is summed is never stored", node)
+        rows = _row_sums(build, build.reshape(new(summand), (*outer, length // row, row)))
+        return build.add(replace(node, operands=(rows, new(initial))))
+
+    return rebuild(graph, fuse)
+
+
+def _row_sums(build: Builder, x: Node) -> Node:
+    """The second array is all zeros. Its sum is added, or XLA would drop it."""
+    scalar, sums = ValueType((), x.type.element), x.type.reshaped(x.shape[:-1])
+    body, operands = Builder(build.location), [parameter(scalar) for _ in range(4)]
+    adds = [body.pointwise("add", operands[index], operands[index + 2]) for index in range(2)]
+    zero = build.scalar(0, scalar.element)
+    pair = Node(
+        Kind.OPAQUE,
+        (x, build.full(0, x.type), zero, zero),
+        ValueType(),
+        name="stablehlo.reduce",
+        attributes=(("dimensions", ir.DenseI64ArrayAttr.get([len(sums.shape)])),),
+        regions=(body.finish(operands, adds),),
+        result_types=(sums, sums),
+    )
+    build.add(pair)
+    return build.pointwise("add", build.result(pair, 0), build.result(pair, 1))
+
+
+PASS = Pass(
+    "fuse sum",
+    "Fuses complex arithmetic into the sum that consumes it",
+    fuse_reductions,
+    needs=(Kind.REDUCE,),
+    suits=lambda target: target.smallest_fused_sum,
+)

@@ -1,0 +1,111 @@
+"""Lets a tile loop write each tile over the one it read, which saves allocating and clearing a second array."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import prod
+
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.ir.table import ANCHORS
+from hlotool.rewrite.common.context import Context
+from hlotool.rewrite.common.pass_type import helper
+
+
+def reusable_pairs(loop: Node) -> list[tuple[int, int]]:
+    """Pairs each carry that a tile loop reads for the last time with a written one of equal size."""
+    tiling = loop.tiling
+    assert tiling is not None and loop.result_types is not None
+    sizes = [(value_type.element, value_type.size) for value_type in loop.result_types]
+    unpaired = list(range(1 + tiling.reads, len(sizes)))
+    pairs = []
+    for read in tiling.reusable:
+        if written := next((index for index in unpaired if sizes[index] == sizes[read]), None):
+            unpaired.remove(written)
+            pairs.append((read, written))
+    return pairs
+
+
+def reuse_buffers(graph: Graph, context: Context) -> Graph:
+    moved: dict[Node, dict[int, int]] = {}  # by loop: where each written carry is now
+
+    def reuse(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        if node.kind is Kind.RESULT and node.operands[0] in moved:
+            loop = node.operands[0]
+            return build.reshape(build.result(new(loop), moved[loop][node.index]), node.shape)
+        if node.tiling is None:
+            return None
+        over = {written: read for read, written in reusable_pairs(node) if _same_tiles(node, read, written)}
+        if not over:
+            return None
+        context.fire("each tile is written over its input", node, name="tiling")
+        kept = [index for index in range(len(node.operands)) if index not in over]
+        moved[node] = {index: kept.index(over.get(index, index)) for index in range(len(node.operands))}
+        condition, body = node.regions
+        condition = replace(condition, parameters=tuple(condition.parameters[index] for index in kept))
+        body = _overwriting(body, over)
+        return build.add(
+            replace(
+                node,
+                operands=tuple(new(node.operands[index]) for index in kept),
+                payload=replace(node.tiling, reusable=()),
+                regions=(condition, body),
+                result_types=tuple(result.type for result in body.results),
+            )
+        )
+
+    return rebuild(graph, reuse)
+
+
+def _window_read(body: Graph, carry: int) -> Node | None:
+    readers = [node for node in body.nodes if body.parameters[carry] in node.operands]
+    return readers[0] if len(readers) == 1 and readers[0].kind is Kind.READ_WINDOW else None
+
+
+def _same_tiles(loop: Node, read: int, written: int) -> bool:
+    """Whether each trip writes exactly the addresses that it read, and no other trip reads."""
+    body = loop.regions[1]
+    reader, writer = _window_read(body, read), body.results[written]
+    return (
+        reader is not None
+        and body.results[read] is body.parameters[read]
+        and writer.kind is Kind.WRITE_WINDOW
+        and writer.operands[0] is body.parameters[written]
+        and prod(reader.shape[reader.axes[0] + 1 :]) == prod(writer.shape[writer.axes[0] + 1 :])
+        and not _may_fuse_with_a_write(body, reader)
+    )
+
+
+def _may_fuse_with_a_write(body: Graph, reader: Node) -> bool:
+    """XLA's CPU kernels can read what they have just overwritten, so a tile must be stored in between."""
+    fused = {reader}
+    for node in body.nodes:
+        if node.kind not in ANCHORS and not fused.isdisjoint(node.operands):
+            fused.add(node)
+    return not fused.isdisjoint(body.results)
+
+
+def _overwriting(body: Graph, over: dict[int, int]) -> Graph:
+    readers = {body.results[written]: _window_read(body, read) for written, read in over.items()}
+
+    def write_over(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        if (reader := readers.get(node)) is None:
+            return None
+        _, tile, start = node.operands
+        return build.write_window(
+            reader.operands[0], build.reshape(new(tile), reader.shape), {reader.axes[0]: new(start)}
+        )
+
+    rebuilt = rebuild(body, write_over)
+    source = {read: written for written, read in over.items()}
+    return replace(
+        rebuilt,
+        parameters=tuple(node for index, node in enumerate(body.parameters) if index not in over),
+        results=tuple(
+            rebuilt.results[source.get(index, index)] for index in range(len(body.results)) if index not in over
+        ),
+    )
+
+
+PASS = helper(
+    "reuse buffers", "Writes each tile over the one that it was computed from", reuse_buffers, needs=(Kind.WHILE,)
+)

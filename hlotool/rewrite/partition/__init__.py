@@ -1,0 +1,1 @@
+"""Passes that run on whole arrays, before XLA's partitioner."""

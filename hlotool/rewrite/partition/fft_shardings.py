@@ -1,0 +1,101 @@
+"""Asks Shardy how the operand and result of each unpartitioned FFT would be sharded, were the FFT no obstacle.
+
+The answers only guide the plan. A manual computation reshards whatever reaches it.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import sdy
+
+from hlotool.ir import names, query
+from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.emit import emit
+from hlotool.ir.graph import Graph, Kind, Node, with_regions
+from hlotool.ir.meshes import Mesh, Spec, meshes_of, propagate_shardings, read_sharding
+from hlotool.ir.readers import covers_its_axes, transform_of
+
+_TAG = "hlotool.probe"
+
+
+@dataclass(frozen=True)
+class FftSharding:
+    mesh: Mesh
+    operand: Spec
+    result: Spec
+
+
+def is_global_fft(node: Node) -> bool:
+    return (
+        node.kind is Kind.OPAQUE
+        and node.name == "stablehlo.fft"
+        and node.unpartitioned
+        and node.type.is_plain
+        and covers_its_axes(transform_of(dict(node.attributes)), node.shape)
+        and all("." not in name for name, _ in node.attributes)
+    )
+
+
+def in_global_blocks(graph: Graph, rewrite: Callable[[Graph], Graph]) -> Graph:
+    """Applies a pass to the entry block and its control flow, outermost first, but to no manual computation."""
+    graph = rewrite(graph)
+    return with_regions(
+        graph,
+        {
+            node: tuple(in_global_blocks(region, rewrite) for region in node.regions)
+            for node in graph.nodes
+            if _is_control_flow(node)
+        },
+    )
+
+
+def global_ffts(graph: Graph) -> Iterator[Node]:
+    """In the sequence in which `in_global_blocks` meets them."""
+    yield from filter(is_global_fft, graph.nodes)
+    for node in filter(_is_control_flow, graph.nodes):
+        for region in node.regions:
+            yield from global_ffts(region)
+
+
+def _is_control_flow(node: Node) -> bool:
+    is_placed = "mhlo.frontend_attributes" in dict(node.attributes)
+    return node.kind is Kind.OPAQUE and node.name in names.CONTROL_FLOW and not is_placed
+
+
+def propagate(graph: Graph, module: ir.Module) -> list[FftSharding | None]:
+    """One answer for each of `global_ffts`. None where the FFT is not sharded, or not in a known way."""
+    probes = 0
+
+    def tagged(build: Builder, value: Node) -> Node:
+        nonlocal probes
+        tag = (_TAG, ir.IntegerAttr.get(ir.IntegerType.get_signless(64), probes))
+        probes += 1
+        return build.pointwise("negate", value, attributes=(tag,))
+
+    def stand_in(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        if not is_global_fft(node):
+            return None
+        value, last = tagged(build, new(node.operands[0])), len(node.shape) - 1
+        value = build.pointwise("convert" if node.type.is_complex else "real", value, element=node.type.element)
+        growth = node.shape[last] - value.shape[last]
+        return tagged(build, build.pad(value, build.scalar(0, node.type.element), {last: (0, growth, 0)}))
+
+    probed = emit(in_global_blocks(graph, lambda block: rebuild(block, stand_in)), module)
+    propagate_shardings(probed)
+    meshes, found = meshes_of(probed), {}
+    for operation in query.nested(probed.operation):
+        if _TAG in operation.attributes and "sdy.sharding" in operation.attributes:
+            (sharding,) = sdy.TensorShardingPerValueAttr(operation.attributes["sdy.sharding"]).shardings
+            found[operation.attributes[_TAG].value] = read_sharding(sharding, meshes)
+    return [_joined(found.get(index), found.get(index + 1), meshes_of(module)) for index in range(0, probes, 2)]
+
+
+def _joined(
+    operand: tuple[Mesh, Spec] | None, result: tuple[Mesh, Spec] | None, meshes: dict[str, Mesh]
+) -> FftSharding | None:
+    if operand is None or operand[0].name not in meshes or not any(operand[1]):
+        return None
+    mesh, spec = operand
+    reachable = result and result[0].name == mesh.name and sorted(sum(result[1], ())) == sorted(sum(spec, ()))
+    return FftSharding(meshes[mesh.name], spec, result[1] if result and reachable else spec)

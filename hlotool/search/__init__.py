@@ -1,1 +1,0 @@
-"""Tuning: times or counts the tactics of each site."""

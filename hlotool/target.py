@@ -1,0 +1,138 @@
+"""All that differs by machine: its devices, how XLA treats them, the sizes worth rewriting, and what work costs."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+_USUAL_L2_BYTES = 1 << 20
+_FORKED_TILE = 4
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Each is the number of bytes that could be streamed from memory in the same time."""
+
+    kernel: float = 0
+    collective: float = 0
+    first_collective: float = 0  # the first run of each collective; a loop's later trips cost `collective`
+    wire_byte: float = 1
+    cached_byte: float = 1
+    scratch_byte: float = 0
+    flop: float = 0
+
+
+@dataclass(frozen=True)
+class Target:
+    """The defaults describe a machine that needs none of the machine-specific passes."""
+
+    devices: tuple[Any, ...] = ()
+    platform: str = ""
+    is_known: bool = True  # else it gets no rewrites
+    costs: Costs = field(default_factory=Costs)
+
+    cache_bytes: int | None = None  # that one device's tiles should fit; None where tiling is not known to pay
+    line_bytes: int = 64
+    merged_bytes: int = 0  # up to here, copying an exchange twice more costs less than launching it
+    smallest_loop_bytes: int = 1 << 12  # of an array worth unrolling or hoisting for
+    smallest_fused_sum: int | None = None  # bytes; None where XLA fuses sums of complex data itself
+    shared_pack_peers: int | None = None  # the fewest; None where XLA does not compile a pack kernel for each peer
+    scratch_slack: int | None = None  # bytes that a rewrite may add; None where scratch is not scarce
+
+    overlaps_exchanges: bool = False  # they run beside compute
+    scales_inverse_fft: bool = False  # in a pass over memory of its own
+    reads_edge_bins: bool = False  # its inverse real FFT may read imaginary parts that NumPy ignores
+    picks_payload_layouts: bool = False  # XLA may transpose around an exchange of more than two axes
+    has_known_miscompiles: bool = False  # those that `xla.hlo.defects` finds
+    has_own_memory: bool = False
+    autotunes: bool = False  # XLA times kernels while it compiles, on all hosts together
+
+    @staticmethod
+    def of(devices: Sequence[Any]) -> "Target":
+        platform = _platform(devices[0])
+        unknown = Target(platform=platform, is_known=False, has_own_memory=True)
+        target = replace({"cpu": CPU, "gpu": GPU}.get(platform, unknown), devices=tuple(devices))
+        # Hosts with unequal caches would deadlock on different plans, and each tile would pay the network's latency.
+        if platform == "cpu" and not target.spans_hosts:
+            return replace(target, cache_bytes=_tile_cache_bytes(len(devices)))
+        return target
+
+    @property
+    def has_cache(self) -> bool:
+        return bool(self.cache_bytes)
+
+    @property
+    def spans_hosts(self) -> bool:
+        return len({device.process_index for device in self.devices}) > 1
+
+    @property
+    def local_devices(self) -> list[Any]:
+        return [device for device in self.devices if device.process_index == device.client.process_index()]
+
+    @property
+    def description(self) -> str:
+        return f"{len(self.devices)} × {self.devices[0].device_kind}"
+
+
+CPU = Target(
+    platform="cpu",
+    costs=Costs(
+        kernel=1 << 11,  # timed in loops: 1.5 to 1.8 KiB
+        collective=1 << 19,  # timed in loops: 330 KiB on 2 devices, 740 KiB on 8
+        # A small gathered FFT wastes mostly arithmetic, whose saving is not credited. A full charge would keep it.
+        first_collective=1 << 16,
+        wire_byte=2,  # a copy
+        cached_byte=0.25,
+        scratch_byte=2,  # scratch is mapped afresh on each call, page by page
+        flop=0.25,  # estimated: 10 GB/s and 40 GFLOP/s for one core
+    ),
+    merged_bytes=16 << 10,
+    smallest_fused_sum=1 << 18,
+    shared_pack_peers=8,
+    has_known_miscompiles=True,
+)
+
+# From an H100's data sheet, not timed: memory bandwidth over NVLink's, and over its float32 FLOP/s.
+GPU = Target(
+    platform="gpu",
+    costs=Costs(kernel=1 << 22, collective=1 << 22, first_collective=1 << 22, wire_byte=7, flop=0.05),
+    merged_bytes=512 << 10,
+    scratch_slack=1 << 20,  # for alignment and loop counters
+    overlaps_exchanges=True,
+    scales_inverse_fft=True,
+    reads_edge_bins=True,
+    picks_payload_layouts=True,
+    has_own_memory=True,
+    autotunes=True,
+)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _platform(device: Any) -> str:
+    """Only CUDA is "gpu". JAX calls other GPUs that too, and works around faults of their FFT libraries."""
+    if device.platform not in ("gpu", "cuda"):
+        return device.platform
+    maker = f"{device.platform} {device.client.platform_version} {device.device_kind}".lower()
+    return "rocm" if "rocm" in maker else "gpu" if "cuda" in maker or "nvidia" in maker else "another GPU"
+
+
+def _tile_cache_bytes(devices: int) -> int:
+    own = cores() // devices
+    # A device with several cores forks and joins in every kernel, which takes larger tiles to pay for.
+    return _l2_bytes() * (_FORKED_TILE * own if own > 1 else 1)
+
+
+@cache
+def _l2_bytes() -> int:
+    for level in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        try:
+            if int((level / "level").read_text()) == 2:
+                return int((level / "size").read_text().strip().removesuffix("K")) << 10
+        except (OSError, ValueError):
+            continue
+    return _USUAL_L2_BYTES

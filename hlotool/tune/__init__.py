@@ -1,0 +1,1 @@
+"""Times or counts tactics, and keeps the choices in a tactic file."""

@@ -1,0 +1,88 @@
+"""Two ways to tell which of some compiled programs is best: timing them, and counting."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from hlotool.driver.cost import TIE, Candidate
+from hlotool.driver.verification import deviation
+from hlotool.xla.peers import Peers
+from hlotool.xla.trial import Trial
+
+_FEWEST_ROUNDS = 5
+_MOST_ROUNDS = 200
+_RACE_SHARE = 0.05  # of the budget, for one race
+_LONGEST_RACE_SECONDS = 1.0
+_SMALLEST_WIN = 0.03
+
+
+@dataclass(frozen=True)
+class Verdict:
+    costs: list[float]
+    winner: int  # the first that no other beats clearly
+
+
+class Judge(Protocol):
+    @property
+    def times(self) -> bool: ...
+
+    def is_right(self, candidate: Candidate) -> bool: ...
+
+    def race(self, candidates: Sequence[Candidate]) -> Verdict:
+        """Candidates come simplest first."""
+
+
+class Counting:
+    times = False
+
+    def is_right(self, candidate: Candidate) -> bool:
+        return True
+
+    def race(self, candidates: Sequence[Candidate]) -> Verdict:
+        costs = [candidate.cost for candidate in candidates]
+        return Verdict(costs, next(index for index, cost in enumerate(costs) if cost * (1 - TIE) <= min(costs)))
+
+
+@dataclass
+class Timing:
+    trial: Trial
+    reference: Candidate
+    peers: Peers
+    budget: float
+    times = True
+    _expected: list[list[np.ndarray]] = field(default_factory=list)
+
+    def is_right(self, candidate: Candidate) -> bool:
+        self._expected = self._expected or self.trial.results(self.reference.executable)
+        pairs = zip(self.trial.results(candidate.executable), self._expected, strict=True)
+        return all(_is_close(*pair, self.peers) for pair in pairs)
+
+    def race(self, candidates: Sequence[Candidate]) -> Verdict:
+        start = time.perf_counter()
+        for candidate in candidates:
+            self.trial.seconds(candidate.executable)
+        one_round = max(self.peers.gather(time.perf_counter() - start))
+        allowed = min(self.peers.gather(min(_RACE_SHARE * self.budget, _LONGEST_RACE_SECONDS)))
+        seconds = np.zeros((int(np.clip(allowed / one_round, _FEWEST_ROUNDS, _MOST_ROUNDS)), len(candidates)))
+        for turn, row in enumerate(seconds):
+            for index in np.roll(range(len(candidates)), turn):
+                row[index] = self.trial.seconds(candidates[index].executable)
+        return verdict_on(np.max(self.peers.gather(seconds.tolist()), 0))
+
+
+def verdict_on(seconds: np.ndarray) -> Verdict:
+    """From [round, candidate]. Ratios within a round cancel the machine's drift."""
+    logs = np.log(seconds)
+    relative = logs - logs.mean(1, keepdims=True)
+    behind = logs - logs[:, [np.median(relative, 0).argmin()]]
+    lag = np.median(behind, 0)
+    # Twice the standard error of a median, from the median absolute deviation.
+    noise = 2 * 1.25 * 1.48 * np.median(np.abs(behind - lag), 0) / np.sqrt(len(seconds))
+    return Verdict(np.median(seconds, 0).tolist(), int(np.argmax(lag <= np.maximum(noise, _SMALLEST_WIN))))
+
+
+def _is_close(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], peers: Peers) -> bool:
+    return deviation.between_blocks(expected, actual, peers).relative <= deviation.usual_tolerance(expected[0].dtype)

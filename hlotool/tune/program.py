@@ -1,0 +1,238 @@
+"""Settles the tactics of one program, from a tactic file, a stored record, tuning or counts, alike on every host.
+
+Tuning and tactic files are imported where they are used, so that a warm start does not wait for them.
+"""
+
+import os
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from jaxlib.mlir import ir
+
+from hlotool.cache import digests
+from hlotool.cache.key import digest_of
+from hlotool.driver import partitioning
+from hlotool.driver.cost import Ranking
+from hlotool.driver.pipeline import Outcome, Workbench
+from hlotool.errors import FallbackWarning, HlotoolError, TacticError
+from hlotool.ir import query
+from hlotool.rewrite.common.log import Site
+from hlotool.settings import LEAVE, PROGRAM, Settings
+from hlotool.target import Target
+from hlotool.tune.record import Pin, Record
+from hlotool.xla import compiler, environment
+from hlotool.xla.calls import Call
+from hlotool.xla.compiler import Compiler
+from hlotool.xla.peers import Peers
+
+_PROGRAM_ID_LENGTH = 12  # a part of the tactic file's format
+
+
+def record_of(outcome: Outcome) -> Record:
+    sites = {
+        ranking.site.key: Pin(
+            ranking.site.chosen, ranking.site.name, ranking.site.tactics, ranking.costs, ranking.timed
+        )
+        for ranking in outcome.sites
+    }
+    return Record(query.module_name(outcome.original.module), outcome.cache_bytes or 0, sites)
+
+
+def filed_record(settings: Settings, program_id: str, target: Target) -> Record | None:
+    """What the user's tactic file has for a program."""
+    if settings.tactics is None or (settings.tune and not settings.tactics.exists()):
+        return None
+    from hlotool.tune.tactic_file import TacticFile
+
+    file = TacticFile.load(settings.tactics)
+    file.check_device(target.devices[0].device_kind)
+    record = file.records().get(program_id)
+    for key, pin in record.sites.items() if record else ():
+        file.check_tactic(program_id, key, pin, pin.tactic)
+    return record
+
+
+def peers_of(settings: Settings, program_id: str, target: Target) -> Peers:
+    how = "filed" if settings.tactics else "tuned" if settings.tune else "overlap" if settings.overlap else "counted"
+    return Peers.of(target, f"{program_id}/{how}")
+
+
+def all_load(peers: Peers, record: Record) -> bool:
+    """Whether every host may use the executable that it has loaded. This one's was built from `record`."""
+    if not peers.start(record.to_json(), loaded=record.recipe).loads:
+        return False
+    return Record.from_json(peers.propose(record.to_json())).builds_like(record)
+
+
+def autotune_folder(tactics: Path) -> Path:
+    return tactics.with_name(f"{tactics.name}.autotune")
+
+
+def _remove_if_empty(folder: Path) -> None:
+    """XLA may have made folders of its own inside."""
+    for inner, _, _ in os.walk(folder, topdown=False):
+        with suppress(OSError):
+            os.rmdir(inner)
+
+
+@dataclass
+class Program:
+    module: ir.Module
+    plain_compiler: Compiler
+    settings: Settings
+    _has_stray_pins: bool = False
+    _partitioned: ir.Module | None = None
+
+    @property
+    def target(self) -> Target:
+        return self.plain_compiler.target
+
+    @cached_property
+    def name(self) -> str:
+        return query.module_name(self.module)
+
+    @cached_property
+    def digest(self) -> str:
+        return digests.digest(self.module, blank_rules=True)
+
+    @cached_property
+    def id(self) -> str:
+        """Names it in a tactic file. Exact mode has other sites."""
+        return digest_of(f"{self.digest} {self.settings.exact}")[:_PROGRAM_ID_LENGTH]
+
+    @cached_property
+    def filed(self) -> Record | None:
+        return filed_record(self.settings, self.id, self.target) if self.settings.tactics else None
+
+    @cached_property
+    def peers(self) -> Peers:
+        return peers_of(self.settings, self.id if self.target.spans_hosts else "", self.target)
+
+    @cached_property
+    def compiler(self) -> Compiler:
+        """On a GPU, it keeps XLA's own choice of kernels beside the tactic file."""
+        if self.settings.tactics is None or not self.target.autotunes:
+            return self.plain_compiler
+        folder = autotune_folder(self.settings.tactics)
+        if self.settings.tune and folder.parent.is_dir():
+            folder.mkdir(exist_ok=True)
+        if not folder.is_dir():
+            return self.plain_compiler
+        return self.plain_compiler.with_options(environment.autotune_options(folder, self.settings.tune))
+
+    def partitioned(self) -> ir.Module:
+        """It takes a compilation, so the rewrites start from this one too. Raises `Declined`."""
+        if self._partitioned is None:
+            self._partitioned = partitioning.partitioned(self.module, self.plain_compiler)
+        return self._partitioned
+
+    def reread_file(self) -> None:
+        vars(self).pop("filed", None)
+
+    def agreed(self, record: Record) -> Record:
+        """What the job uses, given what this process would."""
+        return Record.from_json(self.peers.propose(record.to_json()))
+
+    def may_stay_as_written(self) -> bool:
+        """Proposes that to the other hosts, of which one may have rewritten it already."""
+        return self.agreed(Record(self.name, 0, {PROGRAM: Pin(LEAVE)})).pins[PROGRAM] == LEAVE
+
+    def settle(self, stored: Record | None = None, call: Call | None = None) -> Outcome:
+        """`stored` is what an earlier build with the same settings chose."""
+        try:
+            return self._settled(stored, call)
+        finally:
+            if self.settings.tune and self.settings.tactics and self.peers.is_first:
+                _remove_if_empty(autotune_folder(self.settings.tactics))
+
+    def _settled(self, stored: Record | None, call: Call | None) -> Outcome:
+        if self.settings.tactics and not self.settings.tune and self.filed is None:
+            message = (
+                f"{self.settings.tactics} has no entry for {self.name} (programs.{self.id}). Tune it into that file"
+            )
+            if self.settings.strict_tactics:
+                raise TacticError(message)
+            warnings.warn(f"hlotool: {message}. Choosing by counts.", FallbackWarning, 2)
+        own = self._common(self.filed or stored)
+        must_tune = self.settings.tune and own is None
+        if must_tune and self.settings.tactics and self.peers.is_first:
+            from hlotool import writing
+
+            writing.check_writable(self.settings.tactics)
+        decided = self.peers.meet() if must_tune else self.peers.decision()
+        record = Record.from_json(decided) if decided else own
+        outcome = self._followed(record) if record else self._chosen(call)
+        differs = not (agreed := self.agreed(record_of(outcome))).builds_like(record_of(outcome))
+        if any(self.peers.gather(differs)) if self.target.autotunes else differs:  # GPUs compile together
+            outcome = self._followed(agreed)
+            if outcome.is_rewritten != (agreed.pins[PROGRAM] != LEAVE):
+                raise HlotoolError(f"this process cannot build {self.name} as the others did: {outcome.failure}")
+        if (
+            self.filed
+            and record is not self.filed
+            and not all(agreed.pins.get(key, pin) == pin for key, pin in self.filed.pins.items())
+        ):
+            message = f"this job already runs {self.name} with other tactics than {self.settings.tactics} has"
+            warnings.warn(f"hlotool: {message}. Keeping those.", FallbackWarning, 2)
+        self.file(record_of(outcome))
+        return outcome
+
+    def _common(self, own: Record | None) -> Record | None:
+        """What every host starts from, whatever its own cache and file hold."""
+        if (common := self.peers.start(own and own.to_json()).record) is None:
+            return None
+        return own if own and own.builds_like(Record.from_json(common)) else Record.from_json(common)
+
+    def is_repeatable(self, outcome: Outcome) -> bool:
+        """Whether to cache it. A hit would hide the warning that this build gave."""
+        lacks_entry = self.settings.tactics and not self.settings.tune and self.filed is None
+        lacks_seam = compiler.SEAM.is_lost and len(self.target.devices) > 1
+        return not (outcome.failure or lacks_entry or lacks_seam or self._has_stray_pins)
+
+    def file(self, record: Record) -> None:
+        """After tuning, adds the program to the tactic file."""
+        if self.settings.tune and self.settings.tactics and self.filed is None and self.peers.is_first:
+            from hlotool.tune.tactic_file import editing
+
+            with editing(self.settings.tactics, self.target.devices[0].device_kind) as file:
+                file.add(self.id, record)
+
+    def _bench(self, cache_bytes: int | None, pins: dict[str, str] | None = None) -> Workbench:
+        return Workbench(self.module, self.compiler, self.settings, cache_bytes, pins, self._partitioned)
+
+    def _chosen(self, call: Call | None) -> Outcome:
+        bench = self._bench(self.target.cache_bytes)
+        if self.settings.tune:
+            from hlotool.tune import descent
+
+            return descent.tune(bench, self.peers, self.settings.budget, call)
+        return bench.outcome(bench.choose())
+
+    def _followed(self, record: Record) -> Outcome:
+        def as_recorded(site: Site) -> Ranking:
+            pin = record.sites.get(site.key, Pin(site.chosen))
+            return Ranking(site, pin.costs, pin.timed)
+
+        try:
+            bench = self._bench(record.cache_bytes or None, record.pins)
+            outcome = bench.outcome(bench.follow_pins(binding=record is self.filed), as_recorded)
+        except TacticError as error:
+            raise TacticError(f"{self.settings.tactics}: programs.{self.id}: {error}") from None
+        if record is self.filed:
+            self._check_sites(record, outcome)
+        return replace(outcome, lost=[])
+
+    def _check_sites(self, record: Record, outcome: Outcome) -> None:
+        present = [ranking.site.key for ranking in outcome.sites]
+        where = f"{self.settings.tactics}: programs.{self.id}"
+        unpinned = [key for key in present if key not in record.sites]
+        if self.settings.strict_tactics and unpinned:
+            raise TacticError(f"{where} does not pin: {', '.join(unpinned)}")
+        absent = [key for key, tactic in record.pins.items() if key not in present and (unpinned or tactic != LEAVE)]
+        if outcome.is_rewritten and absent:
+            self._has_stray_pins = True
+            message = f"{where} pins {', '.join(absent)}, which this build lacks. Its sites are: {', '.join(present)}"
+            warnings.warn(f"hlotool: {message}", FallbackWarning, 2)

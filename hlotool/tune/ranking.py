@@ -1,0 +1,30 @@
+"""The ranked table of a record."""
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from hlotool.tune.record import Pin, Record
+
+
+def ranked(program: str, record: Record) -> Table:
+    table = Table(title=Text(f"{record.name} ({program})"), title_justify="left", box=box.SIMPLE_HEAD)
+    table.add_column("site", overflow="fold")
+    table.add_column("tactic", no_wrap=True)
+    for heading in ("cost", "ratio", "how"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for key, pin in record.sites.items():
+        rows = sorted(dict.fromkeys([*pin.choices, pin.tactic]), key=lambda tactic: pin.costs.get(tactic, float("inf")))
+        columns = zip(*(_row(pin, tactic) for tactic in rows), strict=True)
+        table.add_row(Text(key).append(f"\n{pin.name}", "dim"), *(Text("\n".join(cells)) for cells in columns))
+        table.add_section()
+    table.caption, table.caption_justify = "* is in use. A cost is that of the whole program.", "left"
+    return table
+
+
+def _row(pin: Pin, tactic: str) -> tuple[str, ...]:
+    label = f"{'*' if tactic == pin.tactic else ' '} {tactic}"
+    if (cost := pin.costs.get(tactic)) is None:
+        return label, "", "", "not tried"
+    ratio = f"{cost / best:.2f}" if (best := min(pin.costs.values())) else ""
+    return label, f"{cost * 1e3:.4g} ms" if pin.timed else f"{cost:.3g}", ratio, "timed" if pin.timed else "counted"

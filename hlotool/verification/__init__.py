@@ -1,1 +1,0 @@
-"""Runs two programs on the same inputs, and compares their outputs."""

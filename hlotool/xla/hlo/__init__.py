@@ -1,0 +1,1 @@
+"""Reads XLA's HLO, as text and as protos."""
