@@ -15,6 +15,7 @@ from jaxlib.mlir import ir
 from checks.generator.case import Case
 from hlotool.driver import cost, source
 from hlotool.driver.cost import Candidate
+from hlotool.driver.verification.deviation import between
 from hlotool.errors import Declined
 from hlotool.ir.graph import Graph, Node
 from hlotool.ir.verifier import InvalidGraph, verify
@@ -144,7 +145,7 @@ class Trial:
             return WRONG, f"callbacks ran as {calls}, not {wanted_calls}"
         verdict = MATCHES, ""
         for index, (actual, expected) in enumerate(zip(got, wanted, strict=True)):
-            if not (error := _distance(actual, expected)) <= (allowed := _tolerance(expected)):
+            if not (error := between(expected, actual).largest) <= (allowed := _tolerance(expected)):
                 detail = f"value {index} is off by {error:.3g}, where {allowed:.3g} is allowed"
                 if not (allowed and error <= _NOISE_MARGIN * self._noise(index, expected)):
                     return WRONG, detail
@@ -155,7 +156,7 @@ class Trial:
         """How far `jax.jit` itself moves when each input moves by its last bit. A result can be all cancellation."""
         rng, step = np.random.default_rng(0), float(jnp.finfo(self.case.dtype).eps)
         nudged = [(x * (1 + step * rng.choice([-1, 1], x.shape))).astype(x.dtype) for x in self.case.values]
-        return _distance(self._run(self._original, self.case.placed(nudged))[1][index], expected)
+        return between(expected, self._run(self._original, self.case.placed(nudged))[1][index]).largest
 
     def _run(self, candidate: Candidate, arguments: list[Any]) -> tuple[list[Any], list[np.ndarray]]:
         """Who called back, and then the results with what the callbacks were given."""
@@ -191,8 +192,4 @@ def check(seed: int) -> Result:
 def _tolerance(expected: np.ndarray) -> float:
     if not jnp.issubdtype(expected.dtype, jnp.inexact):
         return 0
-    return _TOLERANCES[jnp.finfo(expected.dtype).dtype.name] * _distance(expected, np.zeros_like(expected))
-
-
-def _distance(a: np.ndarray, b: np.ndarray) -> float:
-    return float(np.abs(a.astype(np.complex128) - b.astype(np.complex128)).max())
+    return _TOLERANCES[jnp.finfo(expected.dtype).dtype.name] * between(expected, expected).scale

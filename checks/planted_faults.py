@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+from hlotool.rewrite.common.pass_type import Pass
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -81,7 +83,13 @@ FAULTS = [
 
 
 def function_of(fault: Fault) -> Any:
-    return reduce(getattr, fault.function.split("."), importlib.import_module(f"hlotool.rewrite.{fault.module}"))
+    return _unwrapped(
+        reduce(getattr, fault.function.split("."), importlib.import_module(f"hlotool.rewrite.{fault.module}"))
+    )
+
+
+def _unwrapped(definition: Any) -> Any:
+    return definition.rewrite if isinstance(definition, Pass) else definition
 
 
 @contextmanager
@@ -93,7 +101,7 @@ def planted(fault: Fault) -> Iterator[None]:
         raise LookupError(f"{fault} no longer has exactly one `{fault.right}`")
     names = dict(function.__globals__)
     exec(source.replace(fault.right, fault.wrong), names)
-    own, function.__code__ = function.__code__, names[function.__name__].__code__
+    own, function.__code__ = function.__code__, _unwrapped(names[function.__name__]).__code__
     try:
         yield
     finally:

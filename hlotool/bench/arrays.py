@@ -1,4 +1,4 @@
-"""Seeded inputs, and the comparison of results. Both go shard by shard, so no host holds a whole array twice."""
+"""Seeded inputs, and the check of results. Both go shard by shard."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,9 @@ import jax
 import numpy as np
 
 from hlotool.bench.workload import Job
+from hlotool.driver.verification import deviation
 
 _TOLERANCES = {"bfloat16": 2e-2, "float32": 1e-4, "complex64": 1e-4, "float64": 1e-11, "complex128": 1e-11}
-_CHUNK = 1 << 20
 
 
 def random_inputs(job: Job, shapes: Sequence[jax.ShapeDtypeStruct]) -> list[jax.Array]:
@@ -31,16 +31,9 @@ def relative_error(actual: jax.Array, expected: jax.Array) -> float:
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return np.inf
     shards = {shard.device: shard.data for shard in jax.device_put(actual, expected.sharding).addressable_shards}
-    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-    difference = total = 0.0
-    for shard in expected.addressable_shards:
-        got, wanted = np.ravel(np.asarray(shards[shard.device])), np.ravel(np.asarray(shard.data))
-        for start in range(0, wanted.size, _CHUNK):
-            reference = wanted[start : start + _CHUNK].astype(wide)
-            difference += float(np.sum(np.abs(got[start : start + _CHUNK].astype(wide) - reference) ** 2))
-            total += float(np.sum(np.abs(reference) ** 2))
-    error = (difference / (total or 1.0)) ** 0.5
-    return error if np.isfinite(error) else np.inf
+    pairs = [(np.asarray(shard.data), np.asarray(shards[shard.device])) for shard in expected.addressable_shards]
+    found = deviation.between_blocks([wanted for wanted, _ in pairs], [got for _, got in pairs])
+    return found.in_two_norm if found.finite == sum(wanted.size for wanted, _ in pairs) else np.inf
 
 
 def tolerance(expected: jax.Array) -> float:

@@ -8,8 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, Sharding
-from jax.sharding import PartitionSpec as P
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec as P, Sharding
 
 from hlotool.bench.pencils import COLUMNS, ROWS
 from hlotool.errors import HlotoolError

@@ -29,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("run", epilog=launch.EXAMPLES, context_settings=launch.PARSING)(launch.run)
-app.command(epilog=optimize.EXAMPLES)(optimize.optimize)
+app.command(epilog=optimize.EXAMPLES, cls=optimize.Command)(optimize.optimize)
 app.command(epilog=diff.EXAMPLES)(diff.diff)
 app.command(epilog=verify.EXAMPLES)(verify.verify)
 app.command(epilog=bench.EXAMPLES)(bench.bench)

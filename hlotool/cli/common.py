@@ -103,11 +103,11 @@ def save_reports(report: "Report", paths: Sequence[Path] | None) -> None:
             report.save(path)
 
 
-def say_written(console: "Console", paths: Sequence[Path]) -> None:
+def say_written(console: "Console", paths: Sequence[object], ending: str = "") -> None:
     from hlotool.report.tables import printable
 
     if paths:
-        console.print(f"\nWrote {printable(', '.join(map(str, paths)))}", markup=False, emoji=False)
+        console.print(f"Wrote {printable(', '.join(map(str, paths)))}{ending}", markup=False, emoji=False)
 
 
 def fail_check(message: str) -> NoReturn:

@@ -1,9 +1,10 @@
 """`hlotool optimize`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from hlotool.cli import common
 from hlotool.cli.common import EntryOption, ExactOption, OverlapOption, ReportOption, TargetOption
@@ -14,17 +15,24 @@ EXAMPLES = """\b
 Examples:
   hlotool optimize model.mlir
   hlotool optimize model.mlir -o faster.mlir --target h100 --report report.html
+  hlotool optimize model.mlir --only cancel-ffts --dump-passes passes
   python save_model.py | hlotool optimize - > faster.mlir
 """
+
+
+class Command(TyperCommand):
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        from hlotool.rewrite import passes  # it is slow to import, and only this help needs it
+
+        with formatter.section("Rewrites, for --only"):
+            formatter.write_dl([(passes.slug(name), purpose) for name, purpose in passes.purposes().items()])
+        super().format_epilog(ctx, formatter)
 
 
 def optimize(
     model: Annotated[
         Path,
-        typer.Argument(
-            help="StableHLO in any form, a jax.export object, or unoptimized HLO. - is standard input.",
-            readable=False,
-        ),
+        typer.Argument(help="StableHLO, a jax.export object, or unoptimized HLO. - is standard input.", readable=False),
     ],
     output: Annotated[
         Path | None,
@@ -44,17 +52,29 @@ def optimize(
     strict_tactics: common.StrictTacticsOption = False,
     cache_dir: common.CacheDirOption = None,
     no_cache: common.NoCacheOption = False,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Try only this rewrite. May be repeated.")
+    ] = None,
+    dumps: Annotated[
+        Path | None, typer.Option("--dump-passes", metavar="DIR", help="Write the program there after each pass.")
+    ] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every figure, rewrite and tactic.")] = False,
 ) -> None:
     """Rewrite a StableHLO module, and show what that saves."""
     common.configure_jax(target)
     from hlotool import writing
+    from hlotool.driver import dumping
     from hlotool.files import compiling, saving
-    from hlotool.report import making
-    from hlotool.report.report import show, summary_of
+    from hlotool.report import making, summary
+    from hlotool.report.report import findings_of, show, summary_of
+    from hlotool.report.tables import printable
+    from hlotool.rewrite import passes
 
     common.check_strict_tactics(strict_tactics, tactics)
     if tactics and any(common.is_same_file(tactics, path) for path in [*filter(None, [output]), *(reports or [])]):
         raise HlotoolError(f"that would replace the tactic file {tactics}. Write to another path.")
+    if only and tactics:
+        raise HlotoolError("a tactic file already says which rewrites fire. Give --only or --tactics, not both.")
     settings = Settings(
         exact, overlap, tactics=tactics, strict_tactics=strict_tactics, cache=not no_cache, cache_dir=cache_dir
     )
@@ -65,15 +85,17 @@ def optimize(
         if common.is_same_file(model, output) and not saving.can_replace(source):
             raise HlotoolError(f"writing StableHLO over {model} would lose what it holds. Give -o another path.")
         common.check_reports(reports, [model, output])
+        settings = passes.restricted(settings, only, compiler.target) if only else settings
+        if dumps:
+            dumping.prepare(dumps)
 
         outcome = compiling.optimize(source, compiler, settings)
         if isinstance(outcome, compiling.Uncompiled):
-            module, report = (
-                source.module,
-                making.of_uncompiled(source.name, compiler.target.description, outcome.reason),
-            )
+            module, dumped = source.module, 0
+            report = making.of_uncompiled(source.name, compiler.target.description, outcome.reason)
         else:
             module = outcome.chosen.module
+            dumped = dumping.dump_passes(outcome, compiler, settings, dumps) if dumps else 0
             report = making.of_outcome(outcome, source.name, compiler, settings)
     if not reports:
         report = summary_of(report)
@@ -83,5 +105,9 @@ def optimize(
 
     is_piped = output == writing.STANDARD_STREAM
     console = common.console(stderr=is_piped)
-    show(report, console)
-    common.say_written(console, [*([] if is_piped else [output]), *(reports or [])])
+    written = [*([] if is_piped else [output]), *(reports or []), *([f"{dumped} graphs in {dumps}"] if dumps else [])]
+    if verbose:
+        show(report, console)
+    else:
+        console.print("\n".join(map(printable, summary.lines(findings_of(report)))), markup=False, emoji=False)
+    common.say_written(console, written, "" if verbose else ". -v shows more.")

@@ -8,15 +8,16 @@ from jaxlib.mlir import ir
 
 from hlotool.ir import table
 from hlotool.ir.graph import Graph, Kind
-from hlotool.rewrite.collectives import overlap
+from hlotool.rewrite.collectives.overlap import overlap_exchanges
 from hlotool.rewrite.common.log import Log, Site
-from hlotool.rewrite.fft import unscale
+from hlotool.rewrite.fft.unscale import unscale_inverse_ffts
 from hlotool.rewrite.loops.trips import count_of
 from hlotool.target import Target
 from hlotool.xla.compiler import Compiler
 from hlotool.xla.hlo import defects, parser, traffic
 from hlotool.xla.hlo.traffic import Traffic
 
+NO_GAIN = "it costs the same as the original"
 TIE = 0.02  # a smaller share is below what the model can tell
 
 _OUTER_CACHE = 4  # times the cache that tiles aim for
@@ -86,14 +87,15 @@ def why_it_loses(candidate: Candidate, best: Candidate, original: Candidate, com
     """None if the candidate should replace the best one so far."""
     if reason := why_unsafe(candidate, original, compiler):
         return reason
-    if not best.runs or (candidate.log.has(overlap.PASS.name) and best is original):
+    if not best.runs or (candidate.log.has(overlap_exchanges.name) and best is original):
         return None  # the user asked for overlap, whose gain no count shows
     if needs_more_scratch(candidate, original, best):
         return "it needs more scratch memory"
-    if candidate.log.has(unscale.PASS.name) and candidate.traffic.kernels > best.traffic.kernels:
+    if candidate.log.has(unscale_inverse_ffts.name) and candidate.traffic.kernels > best.traffic.kernels:
         return "it adds a kernel"
     if candidate.cost >= best.cost * (1 - TIE):
-        return f"it costs {candidate.cost / max(best.cost, 1):.2f} times {best.name}"
+        ratio = f"{candidate.cost / max(best.cost, 1):.2f}"
+        return NO_GAIN if ratio == "1.00" and best is original else f"it costs {ratio} times {best.name}"
     return None
 
 

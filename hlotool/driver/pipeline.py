@@ -18,7 +18,7 @@ from hlotool.ir.emit import emit
 from hlotool.ir.lift import lift
 from hlotool.rewrite.common.context import Plan
 from hlotool.rewrite.common.log import Event, Site
-from hlotool.rewrite.fft import merge_ffts
+from hlotool.rewrite.fft.merge_ffts import merge_ffts
 from hlotool.rewrite.passes import apply_plan, plans_for
 from hlotool.settings import LEAVE, PROGRAM, Settings, is_set
 from hlotool.xla.compiler import Compiler
@@ -181,7 +181,7 @@ class Workbench:
 
     def _within_scratch(self, plan: Plan) -> Candidate | None:
         """A merged FFT can need one more whole array, which should not cost the program its other rewrites."""
-        candidate, merge = self.candidate(self.pins, plan), merge_ffts.MERGE.name
+        candidate, merge = self.candidate(self.pins, plan), merge_ffts.name
         if candidate and candidate.log.has(merge) and cost.needs_more_scratch(candidate, self.original):
             apart = {key: LEAVE for key, site in candidate.log.sites.items() if site.rewrite == merge}
             return self.candidate({**apart, **self.pins}, plan)

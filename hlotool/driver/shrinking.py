@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from hlotool.ir import effects
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.graph import Graph, Kind, Node, with_regions
 
 
@@ -35,7 +35,7 @@ def _is_filler(node: Node) -> bool:
 def _without(graph: Graph, dropped: set[Node]) -> Graph:
     """An op gives way to an operand of its type, or else to zeros."""
 
-    def drop(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def drop(build: Builder, node: Node, new: New) -> Node | None:
         if node not in dropped:
             return None
         alike = (new(operand) for operand in node.operands if operand.type == node.type and not _is_filler(operand))

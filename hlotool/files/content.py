@@ -1,11 +1,12 @@
 """From a path to a program's own bytes: undoes compression, encodings and Markdown, and tells the form."""
 
-import codecs
 import gzip
 import io
+import json
 import re
 import sys
 import zlib
+from contextlib import nullcontext
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -26,8 +27,8 @@ _HLO = re.compile(_PREAMBLE + rb"(?:HloModule|ENTRY)\s")
 _JAXPR = re.compile(_PREAMBLE + rb"(?:let \S+ = )?\{ *(?:\x1b\[[\d;]*m)*lambda\b")
 _FENCE = re.compile(rb"\n[ >]*(?:```|~~~)")
 _ARTIFACT = re.compile(rb"ML\xefR.StableHLO_v(\d+\.\d+\.\d+)\0", re.DOTALL)
-_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a\x1c-\x1f]")
-_PASTED_SPACE = re.compile(rb'("(?:[^"\\\n]++|\\.)*+"?)|\xc2\xa0')  # a no-break space, outside strings
+_CONTROL = re.compile(r"[\0-\x08\x0e-\x1a\x1c-\x1f]")
+_PASTED_SPACE = re.compile(r'("(?:[^"\\\n]++|\\.)*+"?)|\xa0')  # a no-break space, outside strings
 _ARCHIVES = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz", b"BZh": "bzip2"}
 
 
@@ -60,14 +61,12 @@ def read(path: Path) -> Content:
         return Content(name, Form.ARTIFACT if artifact_version(data) else Form.BYTECODE, data)
     if exported.module_in(data) is not None:
         return Content(name, Form.EXPORTED, data)
-    if encoding := _wide_encoding(data):
-        data = data.decode(encoding, errors="replace").encode()
-    if _CONTROL.search(data[:4096]):
+    encoding = json.detect_encoding(data)
+    if _CONTROL.search(data[:4096].decode(encoding, "replace")):
         return _binary(name, data)
-    if not data.isascii():
-        data = data.decode(errors="replace").encode()  # MLIR's bindings abort on an error that quotes a stray byte
-        data = _PASTED_SPACE.sub(lambda match: match[1] or b" ", data)
-    return _text(name, data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+    text = data.decode(encoding, "replace").replace("\r\n", "\n").replace("\r", "\n")
+    del data  # a file may hold gigabytes
+    return _text(name, (_PASTED_SPACE.sub(lambda match: match[1] or " ", text) if "\xa0" in text else text).encode())
 
 
 def name_of(path: Path) -> str:
@@ -80,14 +79,12 @@ def artifact_version(data: bytes) -> str | None:
 
 
 def _bytes_of(path: Path, name: str) -> bytes:
-    if path == STANDARD_STREAM:
-        return _drained(name, sys.stdin.buffer)
-    with path.open("rb") as file:
-        if not path.is_file():
-            return _drained(name, file)
-        if path.stat().st_size > limits.FILE_BYTES:
-            raise limits.too_large(name, limits.FILE_BYTES)
-        return file.read()
+    if path == STANDARD_STREAM or not path.is_file():
+        with nullcontext(sys.stdin.buffer) if path == STANDARD_STREAM else path.open("rb") as stream:
+            return _drained(name, stream)
+    if path.stat().st_size > limits.FILE_BYTES:
+        raise limits.too_large(name, limits.FILE_BYTES)
+    return path.read_bytes()
 
 
 def _drained(name: str, stream: BinaryIO) -> bytes:
@@ -111,17 +108,6 @@ def _decompressed(name: str, data: bytes) -> bytes:
             return stream.read(size)
     except (EOFError, OSError, zlib.error):
         raise HlotoolError(f"{name} is a truncated or damaged gzip file. Copy or compress it again.") from None
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    for pattern, encoding in ((rb"(?:[\t-~]\0){4}", "utf-16-le"), (rb"(?:\0[\t-~]){4}", "utf-16-be")):
-        if re.match(pattern, data):
-            return encoding
-    return None
 
 
 def _binary(name: str, data: bytes) -> Content:

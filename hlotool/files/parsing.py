@@ -138,11 +138,15 @@ def _module_lines(text: bytes) -> list[int]:
 
 
 def _name_locations(module: ir.Module, name: str) -> None:
-    """Ops with no debug information point at their line in the file, which the parser knows only as "-"."""
+    """Ops with no debug information point at their line in the file, which the parser knows only as "-".
+
+    Each gets a name too, as JAX's do: XLA drops a bare line when it partitions.
+    """
     for op in query.nested(module.operation):
         location = op.location
         if isinstance(location, ir.FileLineColLoc) and location.filename == "-":
-            op.operation.location = ir.Location.file(name, location.start_line, location.start_col, module.context)
+            line = ir.Location.file(name, location.start_line, location.start_col, module.context)
+            op.operation.location = ir.Location.name(query.name_of(op).rpartition(".")[2], line, module.context)
 
 
 def _numbers(version: str) -> list[int]:

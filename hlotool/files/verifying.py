@@ -20,8 +20,6 @@ from hlotool.xla import gpus, running
 from hlotool.xla.compiler import ModuleCompiler
 from hlotool.xla.executable import Executable
 
-_DTYPES = {"i1": "bool", "bf16": "bfloat16", "complex<f32>": "complex64", "complex<f64>": "complex128"}
-_FAMILIES = {"f": "float", "i": "int", "ui": "uint"}
 _INTEGERS_BELOW = 8  # they may be indices or trip counts
 
 
@@ -58,7 +56,7 @@ def verify(before: Loaded, after: Loaded, target_name: str | None, seed: int, to
         programs.append((source.name, executable, compiler))
 
     generator = np.random.default_rng(seed)
-    arguments = [_random(generator, (replicas, *t.shape), _dtype(t)) for t in inputs]
+    arguments = [_random(generator, (replicas, *t.shape), _dtype(t, before)) for t in inputs]
     results = []
     for name, executable, compiler in programs:
         try:
@@ -69,7 +67,7 @@ def verify(before: Loaded, after: Loaded, target_name: str | None, seed: int, to
         Result(
             output,
             deviation.between(*(array if replicas > 1 else array[0, ...] for array in pair)),
-            deviation.usual_tolerance(_dtype(output)) if tolerance is None or not output.is_inexact else tolerance,
+            deviation.usual_tolerance(pair[0].dtype) if tolerance is None or not output.is_inexact else tolerance,
         )
         for output, *pair in zip(outputs, *results, strict=True)
     ]
@@ -108,15 +106,11 @@ def _check_fits(name: str, target: Target, per_device: int, on_host: int) -> Non
         raise HlotoolError(f"verifying {name} {lack}. Save the program at a smaller size, and verify that.")
 
 
-def _dtype(value_type: ValueType) -> np.dtype:
-    parts = re.fullmatch(r"(f|i|ui)(\d+)(\w*)", value_type.element)
-    name = _DTYPES.get(value_type.element)
-    if name is None and parts:
-        name = _FAMILIES[parts[1]] + parts[2] + (f"_{parts[3].lower()}" if parts[3] else "")
-    try:
-        return jnp.dtype(name or value_type.element)
-    except TypeError:
-        raise HlotoolError(f"arrays of {value_type.element} cannot be verified") from None
+def _dtype(value_type: ValueType, source: Loaded) -> np.dtype:
+    with source.module.context, ir.Location.unknown():
+        if (dtype := running.dtype_of(types.to_mlir(value_type))) is None:
+            raise HlotoolError(f"arrays of {value_type.element} cannot be verified")
+    return dtype
 
 
 def _random(generator: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -13,8 +13,7 @@ from hlotool.ir import effects, names
 from hlotool.ir.graph import Attributes, Effect, Graph, Kind, Node, Permutation, Transform, Window
 from hlotool.ir.groups import Groups
 from hlotool.ir.types import ValueType
-from hlotool.layout import digits
-from hlotool.layout import view as views
+from hlotool.layout import digits, view as views
 from hlotool.layout.digits import Digit
 from hlotool.layout.view import Shape, View
 
@@ -239,18 +238,15 @@ def _are_swapped_ends(tail: Node, head: Node, axis: int) -> bool:
     if any(part.kind is not Kind.SLICE or part.axes != (axis,) for part in (tail, head)):
         return False
     cut, length = head.shape[axis], head.operands[0].shape[axis]
-    return tail.operands == head.operands and (head.payload, tail.payload) == (
-        ((0, cut, 1),),
-        ((cut, length, 1),),
-    )
+    return tail.operands == head.operands and (head.payload, tail.payload) == (((0, cut, 1),), ((cut, length, 1),))
 
 
 def parameter(value_type: ValueType, overwritable: bool = False) -> Node:
     return Node(Kind.PARAMETER, (), value_type, payload=overwritable)
 
 
-Rule = Callable[[Builder, Node, Callable[[Node], Node]], Node | None]
-"""Given a node, and the map from earlier nodes to their new versions, builds a replacement or declines."""
+New = Callable[[Node], Node]  # gives the new version of an earlier node
+Rule = Callable[[Builder, Node, New], Node | None]  # builds a node's replacement, or declines
 
 
 def rebuild(graph: Graph, rule: Rule) -> Graph:

@@ -38,10 +38,7 @@ def _write_function(graph: Graph, original: ir.OpView) -> None:
 
 
 def write_region(
-    graph: Graph,
-    region: ir.Region,
-    captured: Sequence[ir.Value],
-    locations: Sequence[ir.Location] | None = None,
+    graph: Graph, region: ir.Region, captured: Sequence[ir.Value], locations: Sequence[ir.Location] | None = None
 ) -> None:
     own = graph.parameters[: len(graph.parameters) - graph.captures]
     block = region.blocks.append(*(to_mlir(node.type) for node in own), arg_locs=locations)

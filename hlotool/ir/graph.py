@@ -247,7 +247,5 @@ def with_regions(graph: Graph, regions: dict[Node, tuple[Graph, ...]]) -> Graph:
         operands = tuple(new[operand] for operand in node.operands)
         new[node] = replace(node, operands=operands, regions=regions.get(node, node.regions))
     return replace(
-        graph,
-        nodes=tuple(new[node] for node in graph.nodes),
-        results=tuple(new[node] for node in graph.results),
+        graph, nodes=tuple(new[node] for node in graph.nodes), results=tuple(new[node] for node in graph.results)
     )

@@ -39,10 +39,7 @@ class Groups:
         grids = [[row_from[device] for device in column] for column in self.rows if row_from.keys() >= set(column)]
         columns = {column for grid in grids for column in zip(*grid, strict=True)}
         rows = {row for grid in grids for row in grid}
-        if self.across_partitions != other.across_partitions or (columns, rows) != (
-            set(self.rows),
-            set(other.rows),
-        ):
+        if self.across_partitions != other.across_partitions or (columns, rows) != (set(self.rows), set(other.rows)):
             return None
         return Groups(tuple(sorted(sum(grid, ()) for grid in grids)), self.across_partitions)
 

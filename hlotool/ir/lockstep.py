@@ -4,9 +4,9 @@ An exchange waits for its own group, but a `collective_permute` can wait for eve
 that is not proved to be the same for all, a permutation is written as an exchange.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.graph import Graph, Kind, Node, in_every_block, with_regions
 from hlotool.ir.variation import is_function_of_operands
 from hlotool.layout.view import inverse_permutation
@@ -72,7 +72,7 @@ def _at(node: Node, region: Graph, ports: set[int]) -> list[Node]:
 
 
 def _with_exchanges(block: Graph) -> Graph:
-    def as_exchange(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def as_exchange(build: Builder, node: Node, new: New) -> Node | None:
         if node.kind is not Kind.PERMUTE or len(node.permutation.groups.rows) == 1:
             return None
         groups, rank = node.permutation.groups, len(node.shape)

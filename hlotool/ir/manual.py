@@ -150,10 +150,7 @@ def _call_with_gspmd(
     outputs: Sequence[Placement],
 ) -> list[ir.Value]:
     def annotate(target: str, value: ir.Value, value_type: ir.Type, sharding: str) -> ir.Value:
-        attributes = {
-            "call_target_name": ir.StringAttr.get(target),
-            "mhlo.sharding": ir.StringAttr.get(sharding),
-        }
+        attributes = {"call_target_name": ir.StringAttr.get(target), "mhlo.sharding": ir.StringAttr.get(sharding)}
         return ir.Operation.create("stablehlo.custom_call", [value_type], [value], attributes).result
 
     blocks = [

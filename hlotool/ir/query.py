@@ -64,10 +64,7 @@ def device_counts(module: ir.Module) -> tuple[int, int]:
     mesh_sizes = [1]
     for mesh in symbols(module, "sdy.mesh").values():
         mesh_sizes.append(mesh_size(mesh))
-    return (
-        1 if replicas is None else replicas.value,
-        max(mesh_sizes) if partitions is None else partitions.value,
-    )
+    return (1 if replicas is None else replicas.value, max(mesh_sizes) if partitions is None else partitions.value)
 
 
 def mesh_axes(mesh: ir.OpView) -> dict[str, int]:

@@ -152,9 +152,7 @@ _READERS: dict[str, Callable[[Builder, SourceOp], Node | None]] = {
     "stablehlo.fft": _fft,
     "stablehlo.iota": _iota,
     "stablehlo.pad": lambda build, op: build.pad(
-        op.operands[0],
-        op.operands[1],
-        op.windows("edge_padding_low", "edge_padding_high", "interior_padding"),
+        op.operands[0], op.operands[1], op.windows("edge_padding_low", "edge_padding_high", "interior_padding")
     ),
     "stablehlo.reduce": _reduce,
     "stablehlo.reshape": lambda build, op: build.reshape(op.operands[0], op.type.shape),

@@ -98,12 +98,7 @@ def _roll(node: Node, operands: Values) -> ir.OpView:
 def _pad(node: Node, operands: Values) -> ir.OpView:
     low, high, interior = _columns(node, [(0, 0, 0)] * len(node.shape))
     return _create(
-        "stablehlo.pad",
-        node,
-        operands,
-        edge_padding_low=low,
-        edge_padding_high=high,
-        interior_padding=interior,
+        "stablehlo.pad", node, operands, edge_padding_low=low, edge_padding_high=high, interior_padding=interior
     )
 
 

@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hlotool.layout import digits, pbqp
-from hlotool.layout import relation as relations
-from hlotool.layout import view as views
+from hlotool.layout import digits, pbqp, relation as relations, view as views
 from hlotool.layout.digits import Order
 from hlotool.layout.relation import RESULT, LabelOrder, Relation
 from hlotool.layout.view import Shape, Step, View

@@ -15,11 +15,7 @@ from hlotool.units import format_seconds
 SCHEMA = 1  # rises when a key goes or changes its meaning, and not when one is added
 
 _TITLE = "Programs of this run"
-_GROUPS = {
-    "rewritten": "Rewritten",
-    "unchanged": "Tried, and left as written",
-    "skipped": "Not tried",
-}
+_GROUPS = {"rewritten": "Rewritten", "unchanged": "Tried, and left as written", "skipped": "Not tried"}
 _NOTE = "Compile times include loading from a cache. Savings are counted from the compiled programs, not timed."
 
 

@@ -16,12 +16,13 @@ from hlotool.report.model import COUNTED, TIMED, Details, Figure, Findings, Rema
 from hlotool.report.report import Report
 from hlotool.report.savings import savings
 from hlotool.rewrite.common.log import Event
+from hlotool.rewrite.memory.tiling import tile
 from hlotool.settings import Settings
 from hlotool.xla.compiler import Compiler
 from hlotool.xla.hlo.sources import Sources
 
 _HEADLINE = ("cost", "memory_bytes", "wire_bytes", "scratch_bytes", "collectives", "kernels")
-_CPU_NOTE = "Tiles make more kernels and touch more bytes, but in cache. The modelled cost weighs that."
+_CPU_NOTE = "Tiling adds kernels and memory traffic, but that traffic stays in the CPU's cache, where it costs less."
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def _findings(outcome: Outcome, before: Side, after: Side) -> Findings:
     else:
         verdict = f"Left as it is for {target}: no rewrite applies."
     notes = [f"{outcome.failure[0].upper()}{outcome.failure[1:]}."] if outcome.failure else []
-    if chosen.traffic.kernels > original.traffic.kernels and chosen.target.has_cache:
+    if chosen.traffic.kernels > original.traffic.kernels and chosen.log.has(tile.name):
         notes.append(_CPU_NOTE)
     notes += _guesses(before, after)
     return Findings(

@@ -43,6 +43,11 @@ class Saving:
     cost_without: float | None = None  # over the chosen program's
     basis: str = COUNTED
 
+    @property
+    def is_nothing(self) -> bool:
+        figures = (self.kernels, self.collectives, self.memory_bytes, self.wire_bytes, self.scratch_bytes)
+        return figures == (0,) * len(figures) and self.cost_without == 1
+
 
 @dataclass(frozen=True)
 class Tactics:

@@ -8,43 +8,50 @@ from jaxlib.mlir import ir
 from hlotool.errors import HlotoolError
 from hlotool.ir.graph import Graph, in_every_block
 from hlotool.ir.table import ANCHORS
-from hlotool.rewrite.collectives import (
-    compose_exchanges,
-    flat_payloads,
-    keep_padding,
-    merge_exchanges,
-    move_exchanges,
-    overlap,
-    schedule,
-    shared_packs,
-    split_axes,
-)
-from hlotool.rewrite.common import overflow, scaling
+from hlotool.rewrite.collectives.compose_exchanges import compose_exchanges
+from hlotool.rewrite.collectives.flat_payloads import flatten_payloads
+from hlotool.rewrite.collectives.keep_padding import keep_padding
+from hlotool.rewrite.collectives.merge_exchanges import merge_exchanges
+from hlotool.rewrite.collectives.move_exchanges import move_exchanges
+from hlotool.rewrite.collectives.overlap import overlap_exchanges
+from hlotool.rewrite.collectives.schedule import hoist_collectives
+from hlotool.rewrite.collectives.shared_packs import share_pack_kernels
+from hlotool.rewrite.collectives.split_axes import split_at_exchanged_axes
 from hlotool.rewrite.common.context import Context, Plan
 from hlotool.rewrite.common.log import Log, slug
+from hlotool.rewrite.common.overflow import keep_factors_apart, note_written_folds
 from hlotool.rewrite.common.pass_type import Pass, helper
+from hlotool.rewrite.common.scaling import drop_added_zeros, join_scalings
 from hlotool.rewrite.common.views import collapse_views
-from hlotool.rewrite.fft import (
-    cancel_ffts,
-    cancel_shifts,
-    fold_into_copies,
-    linearity,
-    merge_ffts,
-    real_edges,
-    real_ffts,
-    shared_stages,
-    unscale,
-)
-from hlotool.rewrite.loops import hoist, unroll
-from hlotool.rewrite.memory import axis_order, blocked_unpack, fuse_shifts, fuse_sum, in_place, prune, tiling
-from hlotool.rewrite.partition import distribute_fft
+from hlotool.rewrite.fft.cancel_ffts import cancel_ffts
+from hlotool.rewrite.fft.cancel_shifts import cancel_rolls
+from hlotool.rewrite.fft.fold_into_copies import fold_into_copies
+from hlotool.rewrite.fft.linearity import merge_linear_terms
+from hlotool.rewrite.fft.merge_ffts import merge_ffts, merge_uncovered_ffts, rejoin_ffts, split_ffts
+from hlotool.rewrite.fft.real_edges import make_edges_real
+from hlotool.rewrite.fft.real_ffts import halve_returned_spectra, halve_spectra
+from hlotool.rewrite.fft.shared_stages import share_stages
+from hlotool.rewrite.fft.unscale import unscale_inverse_ffts
+from hlotool.rewrite.loops.hoist import hoist_invariants
+from hlotool.rewrite.loops.unroll import unroll_loops
+from hlotool.rewrite.memory.axis_order import choose_axis_orders
+from hlotool.rewrite.memory.blocked_unpack import block_unpacks
+from hlotool.rewrite.memory.fuse_shifts import gather_shifts
+from hlotool.rewrite.memory.fuse_sum import fuse_reductions
+from hlotool.rewrite.memory.in_place import reuse_buffers
+from hlotool.rewrite.memory.prune import prune
+from hlotool.rewrite.memory.tiling import tile
+from hlotool.rewrite.partition.distribute_fft import distribute_ffts
 from hlotool.settings import Settings
 from hlotool.target import Target
 
 _MOST_ROUNDS = 100
-_COLLAPSE = helper(
-    "collapse views", "Joins chains of reshapes and transposes", lambda graph, _: collapse_views(graph), whole=True
-)
+
+
+@helper("collapse views", whole=True)
+def _collapse(graph: Graph, context: Context) -> Graph:
+    """Joins chains of reshapes and transposes."""
+    return collapse_views(graph)
 
 
 @dataclass(frozen=True)
@@ -81,60 +88,60 @@ class _Fixpoint:
             results = (rewrite.apply(before, context, in_regions=False) for rewrite in self.rewrites)
             if (changed := next((result for result in results if result is not before), None)) is None:
                 return before
-            graph = _COLLAPSE.apply(changed, context)
+            graph = _collapse.apply(changed, context)
         return graph
 
 
 _Step = Pass | _AroundAnchors | _Fixpoint
 
-BEFORE_PARTITIONING: tuple[_Step, ...] = (distribute_fft.PASS,)
+BEFORE_PARTITIONING: tuple[_Step, ...] = (distribute_ffts,)
 
 PER_DEVICE: tuple[_Step, ...] = (
-    overflow.NOTE_FOLDS,
-    schedule.PASS,
-    _COLLAPSE,
-    unroll.PASS,
+    note_written_folds,
+    hoist_collectives,
+    _collapse,
+    unroll_loops,
     _AroundAnchors(
         (
-            scaling.JOIN,
-            merge_ffts.MERGE,  # gives the axes of all transforms one sequence, however they were written
-            merge_ffts.SEPARATE,
-            scaling.DROP_ZEROS,
+            join_scalings,
+            merge_ffts,  # gives the axes of all transforms one sequence, however they were written
+            split_ffts,
+            drop_added_zeros,
             _Fixpoint(
-                split_axes.PASS,
+                split_at_exchanged_axes,
                 (
-                    real_ffts.BETWEEN_EXCHANGES,
-                    move_exchanges.PASS,
-                    keep_padding.PASS,
-                    cancel_shifts.PASS,
-                    cancel_ffts.PASS,
-                    linearity.PASS,
-                    real_ffts.PASS,
-                    prune.PASS,
-                    shared_stages.PASS,
-                    compose_exchanges.PASS,
+                    halve_returned_spectra,
+                    move_exchanges,
+                    keep_padding,
+                    cancel_rolls,
+                    cancel_ffts,
+                    merge_linear_terms,
+                    halve_spectra,
+                    prune,
+                    share_stages,
+                    compose_exchanges,
                 ),
             ),
-            merge_ffts.REJOIN,
-            merge_ffts.MERGE_UNCOVERED,
-            fold_into_copies.PASS,
+            rejoin_ffts,
+            merge_uncovered_ffts,
+            fold_into_copies,
         )
     ),
-    hoist.PASS,
-    _COLLAPSE,
-    merge_exchanges.PASS,
-    overlap.PASS,
-    tiling.PASS,
-    axis_order.PASS,
-    in_place.PASS,
-    blocked_unpack.PASS,
-    fuse_shifts.PASS,
-    unscale.PASS,
-    fuse_sum.PASS,
-    real_edges.PASS,
-    flat_payloads.PASS,
-    overflow.GUARD,
-    shared_packs.PASS,
+    hoist_invariants,
+    _collapse,
+    merge_exchanges,
+    overlap_exchanges,
+    tile,
+    choose_axis_orders,
+    reuse_buffers,
+    block_unpacks,
+    gather_shifts,
+    unscale_inverse_ffts,
+    fuse_reductions,
+    make_edges_real,
+    flatten_payloads,
+    keep_factors_apart,
+    share_pack_kernels,
 )
 
 
@@ -151,19 +158,29 @@ def purposes() -> dict[str, str]:
     return {name: text for step in registered() if not step.is_helper for name, text in step.purposes.items()}
 
 
-def named(spelling: str) -> Pass:
-    """Case does not matter, and dashes may stand for spaces, as in a tactic file's keys."""
-    for step in registered():
-        if not step.is_helper and slug(spelling.strip()) in map(slug, step.purposes):
-            return step
-    raise HlotoolError(f"there is no rewrite named {spelling!r}. Choose from: {', '.join(map(slug, purposes()))}")
+def restricted(settings: Settings, spellings: Iterable[str], target: Target) -> Settings:
+    """To the rewrites with these names. Case does not matter, and dashes may stand for spaces."""
+    by_key = {slug(name): step for step in registered() if not step.is_helper for name in step.purposes}
+    names: set[str] = set()
+    for spelling in spellings:
+        if (step := by_key.get(slug(spelling.strip()))) is None:
+            raise HlotoolError(f"there is no rewrite named {spelling!r}. Choose from: {', '.join(by_key)}")
+        if not step.is_available(Plan(target, settings.exact)):
+            reason = (
+                "reorders arithmetic, which --exact forbids"
+                if step.is_available(Plan(target))
+                else "is for another --target"
+            )
+            raise HlotoolError(f"{step.name} {reason}.")
+        names.update(step.purposes)
+    return replace(settings, only=frozenset(names), overlap=settings.overlap or overlap_exchanges.name in names)
 
 
 def plans_for(target: Target, settings: Settings) -> list[Plan]:
     """Simplest first. All have the same sites."""
-    idle = frozenset(() if settings.overlap else [overlap.PASS.name])
+    idle = frozenset(() if settings.overlap else [overlap_exchanges.name])
     plan = Plan(target, settings.exact, idle, settings.only)
-    return [replace(plan, idle=idle | {tiling.PASS.name, unscale.PASS.name}), plan] if target.is_known else []
+    return [replace(plan, idle=idle | {tile.name, unscale_inverse_ffts.name}), plan] if target.is_known else []
 
 
 def apply_before_partitioning(graph: Graph, plan: Plan, log: Log, module: ir.Module) -> Graph:

@@ -13,7 +13,7 @@ from hlotool.driver.pipeline import REWRITE, Outcome, Workbench
 from hlotool.driver.verification import memory, repeating
 from hlotool.errors import FallbackWarning, first_line
 from hlotool.ir import query
-from hlotool.rewrite.collectives import overlap
+from hlotool.rewrite.collectives.overlap import overlap_exchanges
 from hlotool.rewrite.common.log import Site
 from hlotool.settings import LEAVE, PROGRAM
 from hlotool.tune.judges import Counting, Judge, Timing
@@ -62,7 +62,9 @@ class _Search:
             best = self._settle(site, best)
 
         # Small losses at each site could add up, so the untuned choice runs again too.
-        finalists = [original] if original.runs and (self.judge.times or not counted.log.has(overlap.PASS.name)) else []
+        finalists = (
+            [original] if original.runs and (self.judge.times or not counted.log.has(overlap_exchanges.name)) else []
+        )
         finalists += [best] + [counted] * (counted is not best and any(counted is other for other in defaults))
         verdict = self.judge.race(finalists)
         self.costs[PROGRAM] = {
@@ -82,7 +84,7 @@ class _Search:
 
     def _can_judge(self, site: Site) -> bool:
         """No count shows what overlap gains, so without timings it stays as the user set it."""
-        return self.judge.times or site.rewrite != overlap.PASS.name
+        return self.judge.times or site.rewrite != overlap_exchanges.name
 
     def _settle(self, site: Site, best: Candidate) -> Candidate:
         rivals: dict[str, Candidate] = {}

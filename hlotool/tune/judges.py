@@ -57,8 +57,7 @@ class Timing:
 
     def is_right(self, candidate: Candidate) -> bool:
         self._expected = self._expected or self.trial.results(self.reference.executable)
-        pairs = zip(self.trial.results(candidate.executable), self._expected, strict=True)
-        return all(_is_close(*pair, self.peers) for pair in pairs)
+        return not deviation.first_mismatch(self._expected, self.trial.results(candidate.executable), self.peers)
 
     def race(self, candidates: Sequence[Candidate]) -> Verdict:
         start = time.perf_counter()
@@ -82,7 +81,3 @@ def verdict_on(seconds: np.ndarray) -> Verdict:
     # Twice the standard error of a median, from the median absolute deviation.
     noise = 2 * 1.25 * 1.48 * np.median(np.abs(behind - lag), 0) / np.sqrt(len(seconds))
     return Verdict(np.median(seconds, 0).tolist(), int(np.argmax(lag <= np.maximum(noise, _SMALLEST_WIN))))
-
-
-def _is_close(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], peers: Peers) -> bool:
-    return deviation.between_blocks(expected, actual, peers).relative <= deviation.usual_tolerance(expected[0].dtype)

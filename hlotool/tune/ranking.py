@@ -5,6 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hlotool.tune.record import Pin, Record
+from hlotool.units import format_bytes
 
 
 def ranked(program: str, record: Record) -> Table:
@@ -18,7 +19,10 @@ def ranked(program: str, record: Record) -> Table:
         columns = zip(*(_row(pin, tactic) for tactic in rows), strict=True)
         table.add_row(Text(key).append(f"\n{pin.name}", "dim"), *(Text("\n".join(cells)) for cells in columns))
         table.add_section()
-    table.caption, table.caption_justify = "* is in use. A cost is that of the whole program.", "left"
+    table.caption, table.caption_justify = (
+        "* is in use. A cost is that of the whole program: a time, or the memory traffic that takes as long.",
+        "left",
+    )
     return table
 
 
@@ -27,4 +31,9 @@ def _row(pin: Pin, tactic: str) -> tuple[str, ...]:
     if (cost := pin.costs.get(tactic)) is None:
         return label, "", "", "not tried"
     ratio = f"{cost / best:.2f}" if (best := min(pin.costs.values())) else ""
-    return label, f"{cost * 1e3:.4g} ms" if pin.timed else f"{cost:.3g}", ratio, "timed" if pin.timed else "counted"
+    return (
+        label,
+        f"{cost * 1e3:.4g} ms" if pin.timed else format_bytes(cost),
+        ratio,
+        "timed" if pin.timed else "counted",
+    )

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -53,8 +54,7 @@ class TacticFile:
                 content = file.read(_LARGEST_BYTES + 1)
             if len(content) > _LARGEST_BYTES:
                 raise TacticError(f"{path} is larger than a tactic file can be")
-            encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-            loaded = TacticFile(path, content.decode(encoding))
+            loaded = TacticFile(path, content.decode(json.detect_encoding(content)))
         except OSError as error:
             raise TacticError(f"cannot read {path}: {error.strerror}") from None
         except UnicodeDecodeError as error:
@@ -118,8 +118,7 @@ class TacticFile:
                 f"{self.path} is laid out in a way that hlotool cannot edit, and is unchanged. "
                 f"Make a copy in the usual layout with: hlotool tactics merge {self.path} -o NEW_FILE"
             )
-        with writing.replacing(self.path) as file:
-            file.write(text.encode())
+        writing.write_text(self.path, text)
 
     def _check_tables(self, fields: Mapping[str, Any], only: str, where: str) -> None:
         """A misspelled table would drop its pins unnoticed."""

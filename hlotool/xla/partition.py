@@ -100,9 +100,7 @@ def _dump(folder: Path, suffix: str) -> bytes:
     return found[0].read_bytes()
 
 
-def _groups_by_instruction(
-    module: parser.Module,
-) -> tuple[dict[tuple[str, str], Rows], frozenset[tuple[str, Rows]]]:
+def _groups_by_instruction(module: parser.Module) -> tuple[dict[tuple[str, str], Rows], frozenset[tuple[str, Rows]]]:
     groups, kinds = {}, set()
     for computation, body in module.computations.items():
         for op in body.values():

@@ -1,12 +1,16 @@
 """Runs a compiled module on whole arrays from the host."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.sharding import GSPMDSharding
+from jax.interpreters import mlir
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxlib.mlir import ir
 
 from hlotool.xla.compiler import ModuleCompiler
 from hlotool.xla.executable import Executable
@@ -46,3 +50,10 @@ def _windows(compiler: ModuleCompiler, shardings: Any, index: int, shape: tuple[
         places = GSPMDSharding(partitions, shardings[index])
         tiles = [places.devices_indices_map(shape)[device] for device in partitions]
     return [(replica, *tile) for replica in range(compiler.replicas) for tile in tiles]
+
+
+def dtype_of(tensor: ir.Type) -> np.dtype | None:
+    names = (name for name in dir(jnp) if re.fullmatch(r"bool|(u?int|b?float|complex)\d\w*", name))
+    with tensor.context:
+        dtypes = (np.dtype(getattr(jnp, name)) for name in names)
+        return next((dtype for dtype in dtypes if mlir.dtype_to_ir_type(dtype) == tensor.element_type), None)

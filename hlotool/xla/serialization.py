@@ -17,9 +17,7 @@ from hlotool.xla.executable import Executable
 from hlotool.xla.seams import Seam
 
 SEAM = Seam(
-    "warm starts",
-    "Functions with version= are traced on each start.",
-    lambda: hash(private.TRACE_CONTEXT.get()()),
+    "warm starts", "Functions with version= are traced on each start.", lambda: hash(private.TRACE_CONTEXT.get()())
 )
 
 

@@ -1,21 +1,19 @@
 """Runs executables of one signature on the same inputs, without consuming those."""
 
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend.sharding import GSPMDSharding
-from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
 from hlotool.ir.query import donated_arguments
 from hlotool.target import Target
 from hlotool.xla.executable import Executable
+from hlotool.xla.running import dtype_of
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,8 @@ def _copy(array: jax.Array) -> jax.Array:
 def _noise(tensor: ir.Type, proto: Any, target: Target, seed: int) -> jax.Array:
     """Floats are positive, so that roots and logarithms stay finite. Integers are valid indices."""
     shape = tuple(tensor.shape)
-    dtype = _dtype_of(tensor)
+    if (dtype := dtype_of(tensor)) is None:
+        raise TypeError(f"JAX has no arrays of {tensor}")
     sharding = GSPMDSharding.get_replicated(target.devices) if proto is None else GSPMDSharding(target.devices, proto)
 
     def block(index: tuple[slice, ...] | None) -> np.ndarray:
@@ -69,9 +68,3 @@ def _noise(tensor: ir.Type, proto: Any, target: Target, seed: int) -> jax.Array:
         return np.asarray(real + 1j * imaginary if dtype.kind == "c" else real).astype(dtype)
 
     return jax.make_array_from_callback(shape, sharding, block)
-
-
-def _dtype_of(tensor: ir.Type) -> np.dtype:
-    scalars = (getattr(jnp, name) for name in dir(jnp) if re.fullmatch(r"bool|(u?int|b?float|complex)\d\w*", name))
-    with tensor.context:
-        return next(dtype for dtype in map(np.dtype, scalars) if mlir.dtype_to_ir_type(dtype) == tensor.element_type)

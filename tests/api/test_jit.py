@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental.layout import Format, Layout
-from jax.sharding import AxisType, NamedSharding
-from jax.sharding import PartitionSpec as P
+from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
 from jit_support import QUICKLY, X, assert_alike, rewrites, same, work  # noqa: F401
 from support import assert_close, grid, noise, placed
 

@@ -10,8 +10,7 @@ import numpy as np
 import processes
 import pytest
 from jax.experimental.custom_partitioning import custom_partitioning
-from jax.sharding import NamedSharding
-from jax.sharding import PartitionSpec as P
+from jax.sharding import NamedSharding, PartitionSpec as P
 from support import assert_close, grid, noise, placed, shaped
 
 import hlotool

@@ -7,8 +7,7 @@ import time
 import warnings
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from mutation import SEEDS, mutated
 from typer.testing import CliRunner
 

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import hlotool
 from hlotool.cli import app
 from hlotool.rewrite import passes
-from hlotool.rewrite.memory import blocked_unpack
+from hlotool.rewrite.memory.blocked_unpack import block_unpacks
 from hlotool.tune.tactic_file import TacticFile
 from hlotool.xla.compiler import ModuleCompiler
 from hlotool.xla.trial import Trial
@@ -47,7 +47,7 @@ def test_a_second_run_compiles_nothing_and_says_the_same(model, tmp_path, monkey
 
 def test_a_tuned_file_serves_the_command_and_the_decorator(model, tmp_path, monkeypatch):
     # Whether it has a site depends on the tiles, which timing chooses.
-    monkeypatch.setattr(passes, "PER_DEVICE", [step for step in passes.PER_DEVICE if step is not blocked_unpack.PASS])
+    monkeypatch.setattr(passes, "PER_DEVICE", [step for step in passes.PER_DEVICE if step is not block_unpacks])
     tactics = model.with_suffix(".tactics.toml")
     assert "timed" in command("tune", model, "--target", "cpu", "--budget", 1)
     (record,) = TacticFile.load(tactics).records().values()

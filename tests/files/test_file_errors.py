@@ -51,10 +51,7 @@ BAD = {
     "empty": (lambda: "", "is empty"),
     "only a mark and comments": (lambda: "\ufeff// nothing\n", "is empty"),
     "truncated text": (lambda: NEGATE[:75], "model.mlir:2: the file is truncated"),
-    "truncated locations": (
-        lambda: round_trip_lowered().as_text(debug_info=True).rpartition(" loc(")[0],
-        "truncated",
-    ),
+    "truncated locations": (lambda: round_trip_lowered().as_text(debug_info=True).rpartition(" loc(")[0], "truncated"),
     "truncated gzip": (lambda: gzip.compress(NEGATE.encode())[:-20], "truncated or damaged gzip"),
     "truncated bytecode": (lambda: bytecode()[:200], "truncated"),
     "truncated artifact": (lambda: artifact()[:80], "truncated"),

@@ -6,8 +6,7 @@ from math import prod
 import jax
 import numpy as np
 from jax import lax
-from jax.sharding import Mesh, NamedSharding
-from jax.sharding import PartitionSpec as P
+from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
 from jaxlib.mlir import ir
 
 from checks.forcing import LAYOUT_REWRITES

@@ -3,8 +3,7 @@ import tracemalloc
 import jax
 import jax.numpy as jnp
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from support import plan_with, rewrite_module
 
 from hlotool.layout.intervals import Intervals

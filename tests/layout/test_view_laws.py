@@ -2,11 +2,9 @@ from itertools import product
 from math import prod
 
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from hlotool.layout import digits, pbqp
-from hlotool.layout import view as views
+from hlotool.layout import digits, pbqp, view as views
 from hlotool.layout.digits import Digit
 from hlotool.layout.view import Reshape, Transpose
 

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 from cli_support import NEGATE, function_text, round_trip_lowered
 
-from checks.modules import __main__ as runner
-from checks.modules import judging, worker
+from checks.modules import __main__ as runner, judging, worker
 from checks.modules.comparisons import mismatch
 from checks.modules.verdict import PLAIN, Status
 from hlotool.driver import pipeline

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cli_support import NEGATE, assert_refused, function_text, hlotool_cli, round_trip_lowered  # noqa: F401
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from jaxlib import xla_client
 from jaxlib.mlir import ir
 

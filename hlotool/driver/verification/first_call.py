@@ -28,15 +28,16 @@ def verify_call(outcome: Outcome, call: Call, name: str, peers: Peers) -> None:
     original, chosen = outcome.original.executable, outcome.chosen.executable
     main = query.entry_function(outcome.original.module)
     trial = Trial.with_inputs(main, call.inputs_of(original))
-    for index, (wanted, got) in enumerate(zip(trial.results(original), trial.results(chosen), strict=True)):
-        found, tolerance = deviation.between_blocks(wanted, got, peers), deviation.usual_tolerance(wanted[0].dtype)
-        if found.relative > tolerance:
-            raise MismatchError(
-                f"the rewritten {name} differs from jax.jit's in output{_path(main, index)}: the largest error "
-                f"is {found.largest:.3g} among values up to {found.scale:.3g}, and {tolerance * found.scale:.3g} is "
-                f"allowed. Rewrites: {outcome.chosen.name}. If this output is sensitive to rounding, pass exact=True. "
-                "Otherwise this is a bug in hlotool, and HLOTOOL_DISABLE=1 avoids it."
-            )
+    expected = trial.results(original)
+    if mismatch := deviation.first_mismatch(expected, trial.results(chosen), peers):
+        index, found = mismatch
+        allowed = deviation.usual_tolerance(expected[index][0].dtype) * found.scale
+        raise MismatchError(
+            f"the rewritten {name} differs from jax.jit's in output{_path(main, index)}: the largest error is "
+            f"{found.largest:.3g} among values up to {found.scale:.3g}, and {allowed:.3g} is allowed. "
+            f"Rewrites: {outcome.chosen.name}. If this output is sensitive to rounding, pass exact=True. "
+            "Otherwise this is a bug in hlotool, and HLOTOOL_DISABLE=1 avoids it."
+        )
 
 
 def _path(main: ir.OpView, index: int) -> str:

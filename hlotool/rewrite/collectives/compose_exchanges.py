@@ -1,22 +1,22 @@
 """Makes one exchange of two that have only views between them."""
 
-from collections.abc import Callable
-
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import digits
 from hlotool.rewrite.common.chains import chain_before, digit_before, replayed
 from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.ops import peer_digit
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 
 
+@rewrite("compose exchanges", exact=True, needs=[Kind.EXCHANGE])
 def compose_exchanges(graph: Graph, context: Context) -> Graph:
+    """Sends data once where two exchanges follow each other."""
     spans, users = Spans(graph), graph.users()
     composed: set[Node] = set()
 
-    def compose(build: Builder, second: Node, new: Callable[[Node], Node]) -> Node | None:
+    def compose(build: Builder, second: Node, new: New) -> Node | None:
         if second.kind is not Kind.EXCHANGE:
             return None
         first, views = chain_before(second.operands[0], lambda node: node.is_view and len(users[node]) == 1)
@@ -41,12 +41,3 @@ def compose_exchanges(graph: Graph, context: Context) -> Graph:
         return replayed(build, views, x, new)
 
     return rebuild(graph, compose)
-
-
-PASS = Pass(
-    "compose exchanges",
-    "Sends data once where two exchanges follow each other",
-    compose_exchanges,
-    exact=True,
-    needs=(Kind.EXCHANGE,),
-)

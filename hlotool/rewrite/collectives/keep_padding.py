@@ -3,26 +3,26 @@
 pad(f(slice(x))) becomes f(x) with its padding masked, where f is pointwise.
 """
 
-from collections.abc import Callable
-
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
 from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.common.pushing import Push
 from hlotool.rewrite.common.views import seen_through
 
 _MOST_OPS = 120
 
 
+@rewrite("keep padding", exact=True, needs=[Kind.PAD])
 def keep_padding(graph: Graph, context: Context) -> Graph:
+    """Keeps an uneven axis padded between two exchanges, so that they can cancel."""
     spans = Spans(graph)
     sent = {seen_through(node.operands[0])[0] for node in graph.nodes if node.kind is Kind.EXCHANGE}
 
-    def keep(build: Builder, pad: Node, new: Callable[[Node], Node]) -> Node | None:
+    def keep(build: Builder, pad: Node, new: New) -> Node | None:
         if pad.kind is not Kind.PAD or pad not in sent or len(pad.axes) != 1:
             return None
         (axis,), ((low, high, interior),), (x, value) = pad.axes, pad.windows.values(), pad.operands
@@ -64,12 +64,3 @@ def _drops_received_padding(node: Node, digit: Digit, length: int) -> bool:
         and node.operands[0].shape[digit.axis] == length
         and seen_through(node.operands[0])[0].kind is Kind.EXCHANGE
     )
-
-
-PASS = Pass(
-    "keep padding",
-    "Keeps an uneven axis padded between two exchanges, so that they can cancel",
-    keep_padding,
-    exact=True,
-    needs=(Kind.PAD,),
-)

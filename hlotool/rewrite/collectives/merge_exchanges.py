@@ -9,12 +9,14 @@ from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.log import described
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.common.replacements import Replacement, replace_together
 from hlotool.settings import LEAVE
 
 
+@rewrite("merge exchanges", ["merge"], exact=True, needs=[Kind.EXCHANGE], suits="merged_bytes", adds_views=True)
 def merge_exchanges(graph: Graph, context: Context) -> Graph:
+    """Sends small, independent exchanges as one."""
     largest_bytes = context.target.merged_bytes
     spans, stage = Spans(graph), graph.stages(Kind.EXCHANGE)
     families: defaultdict[Hashable, list[Node]] = defaultdict(list)
@@ -44,15 +46,3 @@ def _merged(siblings: tuple[Node, ...], context: Context, build: Builder, new: d
         parts.append(build.reshape(build.slice(received, {1: (start, start + row.shape[1], 1)}), node.shape))
         start += row.shape[1]
     return parts
-
-
-PASS = Pass(
-    "merge exchanges",
-    "Sends small, independent exchanges as one",
-    merge_exchanges,
-    ("merge",),
-    exact=True,
-    needs=(Kind.EXCHANGE,),
-    suits=lambda target: target.merged_bytes,
-    adds_views=True,
-)

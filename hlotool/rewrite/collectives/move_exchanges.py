@@ -1,21 +1,24 @@
 """Moves exchanges to where the data is smallest, and cancels those that meet their inverse on the way."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from hlotool.ir.axes import forward
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout.digits import Digit
 from hlotool.rewrite.collectives.transport import Route, Router, Way, send
 from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.ops import is_own_kernel, peer_digit
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 
 EARLIER = "exchange before growing"
 LATER = "exchange after shrinking"
+_MOVES = {EARLIER: "Sends data before the op that enlarges it", LATER: "Sends data after the op that shrinks it"}
 
 
+@rewrite("cancel exchanges", exact=True, needs=[Kind.EXCHANGE], also_reports=_MOVES)
 def move_exchanges(graph: Graph, context: Context) -> Graph:
+    """Removes two exchanges that undo each other."""
     earlier = _Mover(graph, context).earlier()
     return earlier if earlier is not graph else _Mover(graph, context).later()
 
@@ -28,7 +31,7 @@ class _Mover:
         self._replaced: set[Node] = set()  # moves that overlap wait for the next sweep
 
     def earlier(self) -> Graph:
-        def move(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        def move(build: Builder, node: Node, new: New) -> Node | None:
             if node.kind is not Kind.EXCHANGE:
                 return None
             if node.groups.peers == 1:
@@ -48,7 +51,7 @@ class _Mover:
     def later(self) -> Graph:
         arrived: dict[Node, tuple[Node, Digit]] = {}  # from which exchange, and where its peers digit is now
 
-        def move(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        def move(build: Builder, node: Node, new: New) -> Node | None:
             if node.kind is Kind.EXCHANGE:
                 arrived[node] = node, peer_digit(node)
                 return None
@@ -91,16 +94,3 @@ class _Mover:
             if unused.issuperset(self._users[node]):
                 unused.add(node)
         return unused
-
-
-PASS = Pass(
-    "cancel exchanges",
-    "Removes two exchanges that undo each other",
-    move_exchanges,
-    exact=True,
-    needs=(Kind.EXCHANGE,),
-    also_reports={
-        EARLIER: "Sends data before the op that enlarges it",
-        LATER: "Sends data after the op that shrinks it",
-    },
-)

@@ -7,7 +7,7 @@ from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import digits
 from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.log import described
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.common.replacements import Replacement, replace_together
 from hlotool.rewrite.common.runs import Run, RunFinder
 from hlotool.settings import LEAVE
@@ -15,7 +15,9 @@ from hlotool.settings import LEAVE
 _CHUNKS = 4
 
 
+@rewrite("overlap", ["chunks-N"], exact=True, needs=[Kind.EXCHANGE], suits="overlaps_exchanges", adds_views=True)
 def overlap_exchanges(graph: Graph, context: Context) -> Graph:
+    """Cuts an exchange into chunks, so that one is sent while another computes."""
     seeds = [node for node in graph.nodes if node.kind is Kind.EXCHANGE]
     finder, replacements = RunFinder(graph, through_sums=not context.exact), []
     for seed in seeds:
@@ -54,15 +56,3 @@ def _in_chunks(run: Run, count: int, context: Context, build: Builder, new: dict
         build.digit_back(build.concatenate(parts, 0), node.shape, run.members[node])
         for node, *parts in zip(run.outputs, *chunks, strict=True)
     ]
-
-
-PASS = Pass(
-    "overlap",
-    "Cuts an exchange into chunks, so that one is sent while another computes",
-    overlap_exchanges,
-    ("chunks-N",),
-    exact=True,
-    needs=(Kind.EXCHANGE,),
-    suits=lambda target: target.overlaps_exchanges,
-    adds_views=True,
-)

@@ -8,8 +8,10 @@ from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.pass_type import helper
 
 
+@helper("schedule collectives")
 def hoist_collectives(graph: Graph, context: Context) -> Graph:
-    """All fences keep their sequence."""
+    """Runs each collective early, so that it splits no chain of other ops."""
+    # All fences keep their sequence.
     scheduled: list[Node] = []
     waiting: dict[Node, int] = {}
     for position, node in enumerate(graph.nodes):
@@ -32,8 +34,3 @@ def _needed_by(fence: Node, waiting: dict[Node, int]) -> list[Node]:
         needed |= fresh
         pending += fresh
     return sorted(needed, key=waiting.__getitem__)
-
-
-PASS = helper(
-    "schedule collectives", "Runs each collective early, so that it splits no chain of other ops", hoist_collectives
-)

@@ -5,31 +5,23 @@ with the devices. Dynamic slices that differ only in an index operand are compil
 folding each index back into its kernel.
 """
 
-from collections.abc import Callable
 from functools import partial
 
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.pass_type import helper
 
 
+@helper("share pack kernels", needs=[Kind.EXCHANGE], suits="shared_pack_peers")
 def share_pack_kernels(graph: Graph, context: Context) -> Graph:
+    """Compiles one kernel, not one for each peer, to pack an exchange."""
     return rebuild(graph, partial(_pack_by_index, fewest_peers=context.target.shared_pack_peers or 0))
 
 
-def _pack_by_index(build: Builder, node: Node, new: Callable[[Node], Node], fewest_peers: int) -> Node | None:
+def _pack_by_index(build: Builder, node: Node, new: New, fewest_peers: int) -> Node | None:
     if node.kind is not Kind.EXCHANGE or node.groups.peers < fewest_peers:
         return None
     indices = [build.barrier(build.scalar(peer, "i32")) for peer in range(node.groups.peers)]
     parts = [build.read_window(new(node.operands[0]), {0: index}, (1, *node.shape[1:])) for index in indices]
     return build.exchange(build.concatenate(parts, 0), node.groups)
-
-
-PASS = helper(
-    "share pack kernels",
-    "Compiles one kernel, not one for each peer, to pack an exchange",
-    share_pack_kernels,
-    needs=(Kind.EXCHANGE,),
-    suits=lambda target: target.shared_pack_peers,
-)

@@ -1,11 +1,10 @@
 """Splits a slice, pad or reduction in two where only its exchanged axis stops an exchange from passing it."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from hlotool.ir import names
 from hlotool.ir.axes import backward, forward
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout.digits import Digit
@@ -14,11 +13,13 @@ from hlotool.rewrite.common.ops import peer_digit
 from hlotool.rewrite.common.pass_type import helper
 
 
+@helper("split at exchanged axes", needs=[Kind.EXCHANGE])
 def split_at_exchanged_axes(graph: Graph, context: Context) -> Graph:
+    """Splits an op of several axes, so that an exchange can pass part of it."""
     spans = Spans(graph)
     received, to_send = _received_digits(graph), _digits_to_send(graph)
 
-    def split(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def split(build: Builder, node: Node, new: New) -> Node | None:
         found = (
             to_send.get(node) if node.kind is Kind.PAD else received.get(node.operands[0]) if node.operands else None
         )
@@ -77,11 +78,3 @@ def _digits_to_send(graph: Graph) -> dict[Node, tuple[Node, Digit]]:
                 if digit:
                     found[operand] = found[node][0], digit
     return found
-
-
-PASS = helper(
-    "split at exchanged axes",
-    "Splits an op of several axes, so that an exchange can pass part of it",
-    split_at_exchanged_axes,
-    needs=(Kind.EXCHANGE,),
-)

@@ -5,12 +5,11 @@ that leaves that digit alone, provided that operands without the digit are the s
 an earlier exchange of the same digit.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from hlotool.ir.axes import backward
-from hlotool.ir.builder import Builder
+from hlotool.ir.builder import Builder, New
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.ir.groups import Groups
@@ -44,7 +43,7 @@ class Route:
     def sent(self) -> int:
         return sum(_sent(node, way, self.groups) for (node, _), way in self.ways.items())
 
-    def build(self, build: Builder, new: Callable[[Node], Node]) -> Node:
+    def build(self, build: Builder, new: New) -> Node:
         built: dict[Cut, Node] = {}
         for (node, digit), way in self.ways.items():
             if way is Way.CANCEL:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from hlotool.ir.axes import backward, forward
-from hlotool.ir.builder import Builder
+from hlotool.ir.builder import Builder, New
 from hlotool.ir.graph import Node
 from hlotool.layout.digits import Digit
 from hlotool.rewrite.common.scaling import Scale, as_scaled
@@ -67,7 +67,7 @@ def digit_before(views: Sequence[Node], digit: Digit) -> Digit | None:
     return found
 
 
-def replayed(build: Builder, steps: Iterable[Node | Scale], x: Node, new: Callable[[Node], Node]) -> Node:
+def replayed(build: Builder, steps: Iterable[Node | Scale], x: Node, new: New) -> Node:
     """The chain, applied to another array."""
     for step in steps:
         if isinstance(step, Node) and (scaled := as_scaled(step)):

@@ -32,7 +32,7 @@ class Context:
 
     # Of the pass that is running.
     name: str = ""
-    tactics: tuple[str, ...] = ()
+    tactics: Sequence[str] = ()
 
     @property
     def target(self) -> Target:

@@ -1,10 +1,9 @@
 """Multipliers that are constant along the axes of an FFT, and so can be applied on either side of it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from hlotool.ir.axes import backward
-from hlotool.ir.builder import Builder
+from hlotool.ir.builder import Builder, New
 from hlotool.ir.graph import Kind, Node
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
@@ -28,7 +27,7 @@ class Multiplier:
         places = (digit_after(self.views, digits.whole_axis(fft.shape, axis)) for axis in fft.axes)
         return all(is_constant_along(self.product.factor, digit) for digit in places)
 
-    def apply(self, build: Builder, x: Node, new: Callable[[Node], Node]) -> Node:
+    def apply(self, build: Builder, x: Node, new: New) -> Node:
         """To the FFT's operand."""
         factor = new(self.product.factor)
         for view in reversed(self.views):

@@ -5,15 +5,16 @@ exchange can line up dozens of such ops, whose product leaves the range of the t
 and puts a barrier wherever the program as written would not have folded alike.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import inf, log2
 
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.constants import value_of
 from hlotool.ir.graph import Graph, Kind, Node, with_regions
 from hlotool.ir.table import entry_of
 from hlotool.rewrite.common.chains import chain_before
+from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.ops import is_op, is_zero, scalar_of
 from hlotool.rewrite.common.pass_type import helper
 from hlotool.rewrite.common.scaling import MODERATE, Product, products
@@ -41,15 +42,27 @@ class _Source:
     octaves: float = 0  # of the constant scalars since. They stand in the way unless they come to 1
 
 
-def note_written_folds(graph: Graph, outer: _Constants | None = None) -> Graph:
+@helper("note written folds", whole=True)
+def note_written_folds(graph: Graph, context: Context) -> Graph:
+    """Records which factors XLA would fold in the program as written."""
+    return _noted(graph, None)
+
+
+@helper("keep factors apart", whole=True)
+def keep_factors_apart(graph: Graph, context: Context) -> Graph:
+    """Stops XLA from folding factors whose product could overflow."""
+    return _separated(graph, None)
+
+
+def _noted(graph: Graph, outer: _Constants | None) -> Graph:
     """Runs before all rewrites. `jax.jit` makes these folds too, so they need no barrier."""
     scope = _scope_of(graph, outer)
     found: dict[Node, list[tuple[int, str, frozenset[str]]]] = {}
     for node, port, fold, past in _folds(graph, scope):
         found.setdefault(node, []).append((port, fold, past))
 
-    def note(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
-        regions = tuple(note_written_folds(region, _scope_in(node, region, scope)) for region in node.regions)
+    def note(build: Builder, node: Node, new: New) -> Node | None:
+        regions = tuple(_noted(region, _scope_in(node, region, scope)) for region in node.regions)
         if node not in found and regions == node.regions:
             return None
         operands = tuple(map(new, node.operands))
@@ -58,14 +71,14 @@ def note_written_folds(graph: Graph, outer: _Constants | None = None) -> Graph:
     return rebuild(graph, note)
 
 
-def keep_factors_apart(graph: Graph, outer: _Constants | None = None) -> Graph:
+def _separated(graph: Graph, outer: _Constants | None) -> Graph:
     scope = _scope_of(graph, outer)
-    inner = {op: tuple(keep_factors_apart(r, _scope_in(op, r, scope)) for r in op.regions) for op in graph.nodes}
+    inner = {op: tuple(_separated(r, _scope_in(op, r, scope)) for r in op.regions) for op in graph.nodes}
     if changed := {op: regions for op, regions in inner.items() if regions != op.regions}:
         scope = _scope_of(graph := with_regions(graph, changed), outer)
     apart = {*_exposed_folds(graph, scope), *_extreme_scales(graph, scope.known), *_extreme_offsets(graph, scope.known)}
 
-    def separate(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def separate(build: Builder, node: Node, new: New) -> Node | None:
         if not any((node, operand) in apart for operand in node.operands):
             return None
         return build.copy(node, [build.barrier(new(x)) if (node, x) in apart else new(x) for x in node.operands])
@@ -215,19 +228,3 @@ def _constant(node: Node, known: Known) -> complex | None:
     while is_op(scalar := known.get(scalar, scalar), "convert"):
         scalar = scalar.operands[0]
     return value_of(scalar, known)
-
-
-NOTE_FOLDS = helper(
-    "note written folds",
-    "Records which factors XLA would fold in the program as written",
-    lambda graph, context: note_written_folds(graph),
-    whole=True,
-)
-
-
-GUARD = helper(
-    "keep factors apart",
-    "Stops XLA from folding factors whose product could overflow",
-    lambda graph, context: keep_factors_apart(graph),
-    whole=True,
-)

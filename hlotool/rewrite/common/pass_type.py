@@ -1,6 +1,6 @@
 """A pass: one named change to a graph."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -9,11 +9,11 @@ from hlotool.ir.graph import Graph, Kind, in_every_block
 from hlotool.rewrite.common.context import Context, Plan
 from hlotool.rewrite.common.log import ON, Log
 from hlotool.rewrite.common.views import collapse_views
-from hlotool.target import Target
 
 SWITCH = (ON,)
 """The tactics of a pass with no sites of its own. One site turns it on or off in the whole program."""
 
+Rewrite = Callable[[Graph, Context], Graph]
 Watcher = Callable[[str, Graph, Graph], None]
 """Is given a pass's name, and the graph or block before and after it."""
 
@@ -29,11 +29,11 @@ class Proposal(NamedTuple):
 class Pass:
     name: str  # in reports, tactic files and `--only`
     purpose: str  # one line, for people who do not know the code
-    rewrite: Callable[[Graph, Context], Graph]  # of one block. It returns its argument if it changes nothing
-    tactics: tuple[str, ...] = SWITCH  # that its sites offer, with N for a number
+    rewrite: Rewrite  # of one block. It returns its argument if it changes nothing
+    tactics: Sequence[str] = SWITCH  # that its sites offer, with N for a number
     exact: bool = False  # it reorders no arithmetic
-    needs: tuple[Kind, ...] = ()  # a block with none of these is skipped
-    suits: Callable[[Target], object] = lambda target: True
+    needs: Sequence[Kind] = ()  # a block with none of these is skipped
+    suits: str = ""  # the field of `Target` that must be set, if any
     also_reports: Mapping[str, str] = field(default_factory=dict)  # other names that it fires under, with purposes
     required: bool = False  # `--only` keeps it, since other passes or the result's correctness depend on it
     whole: bool = False  # `rewrite` takes the whole graph, and visits regions itself
@@ -49,7 +49,7 @@ class Pass:
         return self.required and not self.tactics
 
     def is_available(self, plan: Plan) -> bool:
-        return bool(self.suits(plan.target)) and (self.exact or not plan.exact)
+        return (not self.suits or bool(getattr(plan.target, self.suits))) and (self.exact or not plan.exact)
 
     def is_selected(self, plan: Plan) -> bool:
         return not self.is_helper and (plan.only is None or not plan.only.isdisjoint(self.purposes))
@@ -58,13 +58,13 @@ class Pass:
         """What the pass would make of the graph. Nothing is recorded in `context`."""
         own = replace(context, log=context.log.draft(), name=self.name, tactics=self.tactics)
 
-        def rewrite(block: Graph) -> Graph:
+        def in_block(block: Graph) -> Graph:
             has_work = self.whole or not self.needs or any(node.kind in self.needs for node in block.nodes)
             return self.rewrite(block, own) if has_work else block
 
         if in_regions and self.needs and not graph.has(*self.needs):
             return Proposal(graph, own.log)
-        rewritten = in_every_block(graph, rewrite) if in_regions and not self.whole else rewrite(graph)
+        rewritten = in_every_block(graph, in_block) if in_regions and not self.whole else in_block(graph)
         return Proposal(collapse_views(rewritten) if self.adds_views else rewritten, own.log)
 
     def apply(self, graph: Graph, context: Context, in_regions: bool = True) -> Graph:
@@ -72,16 +72,21 @@ class Pass:
         if not (self.is_available(context.plan) and (self.required or self.is_selected(context.plan))):
             return graph
         rewritten, draft = self.propose(graph, context, in_regions)
-        if not context.log.accept(draft, switched=self.tactics == SWITCH) or rewritten is graph:
+        if not context.log.accept(draft, switched=self.tactics is SWITCH) or rewritten is graph:
             return graph
         for watch in _watchers:
             watch(self.name, graph, rewritten)
         return rewritten
 
 
-def helper(name: str, purpose: str, rewrite: Callable[[Graph, Context], Graph], **fields: Any) -> Pass:
-    """A pass that prepares the graph for others, or for XLA."""
-    return Pass(name, purpose, rewrite, **{"tactics": (), "exact": True, "required": True, **fields})
+def rewrite(name: str, tactics: Sequence[str] = SWITCH, **fields: Any) -> Callable[[Rewrite], Pass]:
+    """Makes a pass of a function, whose docstring is its purpose."""
+    return lambda function: Pass(name, (function.__doc__ or "").rstrip("."), function, tactics, **fields)
+
+
+def helper(name: str, **fields: Any) -> Callable[[Rewrite], Pass]:
+    """For a pass that prepares the graph for others, or for XLA."""
+    return rewrite(name, (), **{"exact": True, "required": True, **fields})
 
 
 @contextmanager

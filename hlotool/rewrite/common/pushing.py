@@ -4,18 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from hlotool.ir.axes import backward, resized
-from hlotool.ir.builder import Builder
+from hlotool.ir.builder import Builder, New
 from hlotool.ir.graph import Node
 from hlotool.layout.digits import Digit
 from hlotool.rewrite.common.ops import Cut
 
 
 def on_changed_operands(
-    build: Builder,
-    cut: Cut,
-    changed: Callable[[Node, Digit], Node],
-    unchanged: Callable[[Node], Node],
-    size: int | None = None,
+    build: Builder, cut: Cut, changed: Callable[[Node, Digit], Node], unchanged: New, size: int | None = None
 ) -> Node:
     """Repeats an op. Operands that lack the digit are `unchanged`. `size` is the digit's new one, if it has any."""
     node, digit = cut
@@ -29,7 +25,7 @@ class Push:
     """Builds the changed value, by changing what it is computed from."""
 
     build: Builder
-    new: Callable[[Node], Node]
+    new: New
     passes: Callable[[Node], bool]  # whether an op may be repeated
     absorb: Callable[[Node, Digit], Node | None]  # the changed value, if this op makes the change free
     apply: Callable[[Node, Digit], Node]  # makes the change where it can go no further

@@ -1,10 +1,9 @@
 """Recognises products: a complex array times a real one, and any array times a scalar."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from hlotool.ir import names
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.constants import value_of
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
@@ -21,11 +20,13 @@ _PRODUCTS = {
 }
 
 
+@helper("join scalings")
 def join_scalings(graph: Graph, context: Context) -> Graph:
-    """JAX spells `z * r` as complex(real(z) * r, imag(z) * r). As one node it is seen to be linear in z."""
+    """Makes one op of a complex array times a real one."""
+    # JAX spells `z * r` as complex(real(z) * r, imag(z) * r). As one node it is seen to be linear in z.
     spans = Spans(graph)
 
-    def join(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def join(build: Builder, node: Node, new: New) -> Node | None:
         if not is_op(node, "complex"):
             return None
         for real in products(node.operands[0]):
@@ -45,11 +46,13 @@ def join_scalings(graph: Graph, context: Context) -> Graph:
     return rebuild(graph, join)
 
 
+@helper("drop added zeros", exact=False)
 def drop_added_zeros(graph: Graph, context: Context) -> Graph:
-    """Python's `sum` starts from 0, which JAX adds to a complex z as complex(0 + real(z), imag(z))."""
+    """Removes the zero that Python's sum starts from."""
+    # Python's `sum` starts from 0, which JAX adds to a complex z as complex(0 + real(z), imag(z)).
     spans = Spans(graph)
 
-    def drop(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def drop(build: Builder, node: Node, new: New) -> Node | None:
         if not (is_op(node, "complex") and is_op(node.operands[0], "add") and is_op(node.operands[1], "imag")):
             return None
         total, imaginary = node.operands
@@ -106,7 +109,7 @@ class Scale:
     def is_extreme(self) -> bool:
         return not self.is_moderate and value_of(self.scalar) is not None
 
-    def apply(self, build: Builder, x: Node, new: Callable[[Node], Node]) -> Node:
+    def apply(self, build: Builder, x: Node, new: New) -> Node:
         """A factor that `is_real` may also be applied to a real array."""
         scalar = new(self.scalar)
         if scalar.type.is_complex and not x.type.is_complex:
@@ -119,9 +122,3 @@ def as_scaled(node: Node) -> tuple[Node, Scale] | None:
         if (scalar := scalar_of(product.factor)) is not None:
             return product.value, Scale(product.op, scalar)
     return None
-
-
-JOIN = helper("join scalings", "Makes one op of a complex array times a real one", join_scalings)
-
-
-DROP_ZEROS = helper("drop added zeros", "Removes the zero that Python's sum starts from", drop_added_zeros, exact=False)

@@ -1,8 +1,6 @@
 """Collapses each chain of reshapes and transposes into at most a reshape, a transpose and a reshape."""
 
-from collections.abc import Callable
-
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node, in_every_block
 from hlotool.layout import view as views
@@ -34,7 +32,7 @@ def _collapse_block(graph: Graph) -> Graph:
     spans = Spans(graph)
     collapsed: dict[Node, tuple[Node, View]] = {}
 
-    def collapse(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def collapse(build: Builder, node: Node, new: New) -> Node | None:
         if not node.is_view:
             return None
         (operand,) = node.operands

@@ -1,11 +1,11 @@
 """Cancels an FFT against the inverse transform of the same axis. rfft(irfft(x)) is not x, and stays."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 
 from hlotool.ir.axes import backward
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.ir.table import ANCHORS
@@ -15,7 +15,7 @@ from hlotool.rewrite.common.chains import is_view_or_scale, main_operand, replay
 from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.multipliers import digits_before
 from hlotool.rewrite.common.ops import is_linear
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.common.scaling import as_scaled
 from hlotool.rewrite.fft.hermitian import joined
 
@@ -23,13 +23,15 @@ _UNDONE_BY = {"FFT": "IFFT", "IFFT": "FFT", "RFFT": "IRFFT"}
 _LONGEST = 64
 
 
+@rewrite("cancel FFTs", needs=[Kind.FFT])
 def cancel_ffts(graph: Graph, context: Context) -> Graph:
+    """Removes an FFT and the inverse that undoes it."""
     if sum(node.kind is Kind.FFT for node in graph.nodes) < 2:
         return graph
     spans, users = Spans(graph), graph.users()
     used_up: set[Node] = set()
 
-    def cancel(build: Builder, second: Node, new: Callable[[Node], Node]) -> Node | None:
+    def cancel(build: Builder, second: Node, new: New) -> Node | None:
         if second.kind is not Kind.FFT or len(second.axes) != 1:
             return None
         node, between = second.operands[0], list[tuple[Node, Digit]]()
@@ -81,6 +83,3 @@ def _commutes(node: Node, on_real_data: bool) -> bool:
     if node.kind is Kind.FFT:
         return not on_real_data and node.type == node.operands[0].type
     return is_linear(node)
-
-
-PASS = Pass("cancel FFTs", "Removes an FFT and the inverse that undoes it", cancel_ffts, needs=(Kind.FFT,))

@@ -1,27 +1,27 @@
 """Cancels a roll against its inverse across pointwise ops, as in ifftshift(kernel * fftshift(x))."""
 
-from collections.abc import Callable
-
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
 from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.common.pushing import Push
 
 _MOST_OPS = 100
 _PASSED = (Kind.RESHAPE, Kind.TRANSPOSE, Kind.POINTWISE, Kind.BROADCAST, Kind.ROLL)
 
 
+@rewrite("cancel shifts", exact=True, needs=[Kind.ROLL])
 def cancel_rolls(graph: Graph, context: Context) -> Graph:
+    """Removes a roll or fftshift and the one that undoes it."""
     if sum(node.kind is Kind.ROLL for node in graph.nodes) < 2:
         return graph
     spans, users = Spans(graph), graph.users()
     changed: set[Node] = set()  # overlapping moves wait for the next sweep
 
-    def cancel(build: Builder, roll: Node, new: Callable[[Node], Node]) -> Node | None:
+    def cancel(build: Builder, roll: Node, new: New) -> Node | None:
         if roll.kind is not Kind.ROLL:
             return None
         cancelled: list[Node] = []
@@ -55,12 +55,3 @@ def cancel_rolls(graph: Graph, context: Context) -> Graph:
         return result
 
     return rebuild(graph, cancel)
-
-
-PASS = Pass(
-    "cancel shifts",
-    "Removes a roll or fftshift and the one that undoes it",
-    cancel_rolls,
-    exact=True,
-    needs=(Kind.ROLL,),
-)

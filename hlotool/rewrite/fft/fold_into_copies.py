@@ -3,20 +3,20 @@
 A shift by half of a transformed axis becomes a change of sign at every other index.
 """
 
-from collections.abc import Callable
-
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.ir.table import Fusion
 from hlotool.ir.types import ValueType
 from hlotool.rewrite.common.chains import chain_after, chain_before, main_operand
 from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.fusion import NeighbourKernels
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.common.scaling import as_scaled
 
 
+@rewrite("fold into copies", needs=[Kind.FFT], adds_views=True)
 def fold_into_copies(graph: Graph, context: Context) -> Graph:
+    """Moves a shift or scale across an FFT, into a kernel that runs anyway."""
     kernels = NeighbourKernels(graph, Fusion.ELEMENTWISE, Fusion.SHIFTING, Fusion.REDUCTION)
     moves: dict[Node, tuple[Node, list[Node], bool]] = {}  # by the last op: the FFT, the ops to move, and their side
     taken: set[Node] = set()
@@ -30,7 +30,7 @@ def fold_into_copies(graph: Graph, context: Context) -> Graph:
             moves[end] = fft, after, False
             taken.update(after)
 
-    def move(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def move(build: Builder, node: Node, new: New) -> Node | None:
         if node not in moves:
             return None
         fft, ops, were_before = moves[node]
@@ -63,7 +63,7 @@ def _movable_ops(fft: Node, kernels: NeighbourKernels) -> tuple[Node, list[Node]
     return source, before, chain_after(fft, kernels.users, lambda node: may_move(node, False))
 
 
-def _on_other_side(build: Builder, op: Node, fft: Node, x: Node, new: Callable[[Node], Node]) -> Node:
+def _on_other_side(build: Builder, op: Node, fft: Node, x: Node, new: New) -> Node:
     if scaled := as_scaled(op):
         return scaled[1].apply(build, x, new)
     (axis,) = op.axes
@@ -75,12 +75,3 @@ def _on_other_side(build: Builder, op: Node, fft: Node, x: Node, new: Callable[[
     is_even = build.is_less(odd, build.full(1, index.type))
     sign = build.pointwise("select", is_even, build.full(1, signs), build.full(-1, signs))
     return build.product("multiply", x, build.broadcast(sign, x.shape, (axis,)))
-
-
-PASS = Pass(
-    "fold into copies",
-    "Moves a shift or scale across an FFT, into a kernel that runs anyway",
-    fold_into_copies,
-    needs=(Kind.FFT,),
-    adds_views=True,
-)

@@ -1,10 +1,10 @@
 """L(a) ± L(b) becomes L(a ± b), where L is an FFT or an exchange with the views and scalar factors after it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass
 
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.ir.table import ANCHORS
@@ -14,7 +14,7 @@ from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.log import noun
 from hlotool.rewrite.common.multipliers import Multiplier
 from hlotool.rewrite.common.ops import generated_values, is_linear, is_op, is_wide, is_zero, signature
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.common.scaling import Product, Scale, as_scaled, products
 from hlotool.rewrite.fft.backgrounds import Backgrounds
 
@@ -30,7 +30,9 @@ class _Term:
     whole: Signed
 
 
+@rewrite("linearity", needs=ANCHORS)
 def merge_linear_terms(graph: Graph, context: Context) -> Graph:
+    """Adds arrays first, so that one FFT or exchange serves them all."""
     return rebuild(graph, _Merger(graph, context).merge)
 
 
@@ -40,7 +42,7 @@ class _Merger:
         self._spans, self._users, self._variation = Spans(graph), graph.users(), Variation(graph)
         self._generated, self._backgrounds = generated_values(graph), Backgrounds(graph)
 
-    def merge(self, build: Builder, root: Node, new: Callable[[Node], Node]) -> Node | None:
+    def merge(self, build: Builder, root: Node, new: New) -> Node | None:
         if not _is_sum(root) or not is_wide(root):
             return None
         (user, *others) = self._users[root]
@@ -71,7 +73,7 @@ class _Merger:
         self._context.decline("a sum before this FFT could lose a small field beside a large one", anchor)
         return False
 
-    def _merged(self, build: Builder, terms: list[_Term], new: Callable[[Node], Node]) -> Node:
+    def _merged(self, build: Builder, terms: list[_Term], new: New) -> Node:
         first = terms[0]
         shared = first.scales if all(term.scales == first.scales for term in terms) else ()
         inputs = []
@@ -143,8 +145,3 @@ def _total(build: Builder, terms: list[Signed]) -> Node:
     for negative, term in rest:
         total = build.pointwise("subtract" if negative else "add", total, term)
     return total
-
-
-PASS = Pass(
-    "linearity", "Adds arrays first, so that one FFT or exchange serves them all", merge_linear_terms, needs=ANCHORS
-)

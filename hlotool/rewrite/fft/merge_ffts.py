@@ -6,16 +6,15 @@ from itertools import permutations
 from math import prod
 
 from hlotool.ir.axes import forward
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node, Transform
-from hlotool.layout import digits
-from hlotool.layout import view as views
+from hlotool.layout import digits, view as views
 from hlotool.layout.digits import Digit
 from hlotool.layout.view import Transpose, View
 from hlotool.rewrite.common.chains import main_operand, replayed, scales_in, views_after
 from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import Pass, helper
+from hlotool.rewrite.common.pass_type import helper, rewrite
 from hlotool.rewrite.common.scaling import as_scaled
 from hlotool.rewrite.common.views import seen_through, step_of
 from hlotool.rewrite.fft.hermitian import SymmetricInverse
@@ -28,12 +27,14 @@ _MAY_FOLLOW = {("FFT", "FFT"), ("RFFT", "FFT"), ("IFFT", "IFFT"), ("IFFT", "IRFF
 _MayJoin = Callable[[Transform, Transform], bool]
 
 
+@helper("separate FFT axes", exact=False, needs=[Kind.FFT], adds_views=True)
 def split_ffts(graph: Graph, context: Context) -> Graph:
-    """The last axis goes first in a forward transform and last in an inverse one, as real transforms need."""
+    """Makes one FFT for each axis, for other passes to work on."""
+    # The last axis goes first in a forward transform and last in an inverse one, as real transforms need.
     for chain in _chains(graph, graph.users(), lambda first, second: True).values():
         context.decided_ffts.update(permutations((fft.transform.origin for fft in chain.ffts), 2))
 
-    def split(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def split(build: Builder, node: Node, new: New) -> Node | None:
         if node.kind is not Kind.FFT or len(node.axes) == 1:
             return None
         whole, x = node.transform, new(node.operands[0])
@@ -46,11 +47,15 @@ def split_ffts(graph: Graph, context: Context) -> Graph:
     return rebuild(graph, split)
 
 
-def _merge_written(graph: Graph, context: Context) -> Graph:
+@rewrite("merge FFTs", ["merge"], needs=[Kind.FFT], adds_views=True)
+def merge_ffts(graph: Graph, context: Context) -> Graph:
+    """Runs FFTs along different axes as one transform."""
     return _merge(graph, context, lambda first, second: True)
 
 
-def _rejoin(graph: Graph, context: Context) -> Graph:
+@rewrite("split FFT", ["split"], needs=[Kind.FFT], required=True, adds_views=True)
+def rejoin_ffts(graph: Graph, context: Context) -> Graph:
+    """Runs a transform one axis at a time, where that needs fewer copies."""
     return _merge(graph, context, lambda first, second: first.origin is second.origin)
 
 
@@ -100,7 +105,7 @@ def _merge(graph: Graph, context: Context, may_join: _MayJoin) -> Graph:
     users = graph.users()
     chains = _chains(graph, users, may_join)
 
-    def merge(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def merge(build: Builder, node: Node, new: New) -> Node | None:
         if (chain := chains.get(node)) is None:
             return None
         ffts, x = chain.ffts, _untransformed(build, chain, new)
@@ -149,7 +154,7 @@ def _chains(graph: Graph, users: dict[Node, list[Node | None]], may_join: _MayJo
     return complete
 
 
-def _untransformed(build: Builder, chain: _Chain, new: Callable[[Node], Node]) -> Node:
+def _untransformed(build: Builder, chain: _Chain, new: New) -> Node:
     """The first FFT's operand, through the chain's views. A real one is longer than what they saw."""
     first = chain.ops[0]
     x, digit = new(first.operands[0]), digits.whole_axis(first.shape, first.axes[0])
@@ -189,35 +194,4 @@ def _is_copy(view: View | None, transformed: int) -> bool:
     return bool(shape) and (permutation[-1] != len(shape) - 1 or shape[-1] % transformed != 0)
 
 
-MERGE = Pass(
-    "merge FFTs",
-    "Runs FFTs along different axes as one transform",
-    _merge_written,
-    ("merge",),
-    needs=(Kind.FFT,),
-    adds_views=True,
-)
-
-
-MERGE_UNCOVERED = replace(MERGE, rewrite=_merge_uncovered)
-
-
-SEPARATE = helper(
-    "separate FFT axes",
-    "Makes one FFT for each axis, for other passes to work on",
-    split_ffts,
-    exact=False,
-    needs=(Kind.FFT,),
-    adds_views=True,
-)
-
-
-REJOIN = Pass(
-    "split FFT",
-    "Runs a transform one axis at a time, where that needs fewer copies",
-    _rejoin,
-    ("split",),
-    needs=(Kind.FFT,),
-    required=True,
-    adds_views=True,
-)
+merge_uncovered_ffts = replace(merge_ffts, rewrite=_merge_uncovered)

@@ -4,19 +4,19 @@ NumPy and XLA's CPU ignore their imaginary parts, and rewrites count on that: a 
 there. cuFFT does not define its result for such input.
 """
 
-from collections.abc import Callable
-
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.graph import Graph, Kind, Node, in_every_block
 from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.pass_type import helper
 
 
+@helper("make edge bins real", needs=[Kind.FFT], suits="reads_edge_bins", whole=True)
 def make_edges_real(graph: Graph, context: Context) -> Graph:
     # Those that the user wrote get what they get under `jax.jit`.
+    """Gives each new inverse real FFT only input that cuFFT defines."""
     written = {node.transform.origin for node in context.written.walk() if _is_1d_irfft(node)}
 
-    def clean(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def clean(build: Builder, node: Node, new: New) -> Node | None:
         if not _is_1d_irfft(node) or node.transform.origin in written:
             return None
         spectrum = new(node.operands[0])
@@ -34,13 +34,3 @@ def make_edges_real(graph: Graph, context: Context) -> Graph:
 
 def _is_1d_irfft(node: Node) -> bool:
     return node.kind is Kind.FFT and node.transform.type == "IRFFT" and len(node.axes) == 1
-
-
-PASS = helper(
-    "make edge bins real",
-    "Gives each new inverse real FFT only input that cuFFT defines",
-    make_edges_real,
-    needs=(Kind.FFT,),
-    suits=lambda target: target.reads_edge_bins,
-    whole=True,
-)

@@ -6,11 +6,10 @@ Each device keeps the lower half of its own block, which with its reflection cov
 `prune` then drops the unread half from the forward transform.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from hlotool.ir.axes import resized
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.ir.groups import Groups
@@ -23,7 +22,7 @@ from hlotool.layout.view import Shape
 from hlotool.rewrite.common.chains import followed, replayed
 from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.ops import is_op
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.common.scaling import as_scaled, products
 from hlotool.rewrite.fft import hermitian
 from hlotool.rewrite.fft.hermitian import Frequency, SymmetricInverse, Symmetry
@@ -42,12 +41,18 @@ class _Inverse:
     ops: tuple[Node, ...]
 
 
-def halve_returned_spectra(graph: Graph, context: Context) -> Graph:
+def _halve_returned(graph: Graph, context: Context) -> Graph:
     """For a product that is taken between two exchanges. Once those cancel, its frequencies lie across its axes."""
-    return halve_spectra(graph, context, returned_only=True)
+    return _halve(graph, context, returned_only=True)
 
 
-def halve_spectra(graph: Graph, context: Context, returned_only: bool = False) -> Graph:
+@rewrite("real FFTs", needs=ANCHORS)
+def halve_spectra(graph: Graph, context: Context) -> Graph:
+    """Computes half the spectrum where the input and the result are real."""
+    return _halve(graph, context, returned_only=False)
+
+
+def _halve(graph: Graph, context: Context, returned_only: bool) -> Graph:
     if not any(is_op(node, "real") for node in graph.nodes):
         return graph
     spans, users, variation = Spans(graph), graph.users(), Variation(graph)
@@ -75,7 +80,7 @@ def halve_spectra(graph: Graph, context: Context, returned_only: bool = False) -
                 pending += node.operands if node.kind is Kind.POINTWISE else ()
         return opened, spectra
 
-    def halve(build: Builder, real: Node, new: Callable[[Node], Node]) -> Node | None:
+    def halve(build: Builder, real: Node, new: New) -> Node | None:
         if not is_op(real, "real") or not (inverse := inverse_before(real)).symmetry:
             return None
         opened, spectra = expression(inverse, real)
@@ -131,7 +136,7 @@ def _anchors_passed(inverse: _Inverse, digit: Digit) -> int:
     return sum(op.kind in ANCHORS for op in inverse.ops[: len(followed(inverse.ops, digit)) - 1])
 
 
-def _inverted(build: Builder, inverse: _Inverse, x: Node, digit: Digit, new: Callable[[Node], Node]) -> Node:
+def _inverted(build: Builder, inverse: _Inverse, x: Node, digit: Digit, new: New) -> Node:
     kept, origin = x.shape[digit.axis], object()
     places = followed(inverse.ops, digit)[1:]
     for op, place in zip(inverse.ops, places, strict=False):
@@ -176,9 +181,4 @@ def _weighted(build: Builder, x: Node, digit: Digit) -> Node:
     return build.digit_back(rows, digits.resized(x.shape, digit._replace(size=kept), digit.size), digit)
 
 
-PASS = Pass(
-    "real FFTs", "Computes half the spectrum where the input and the result are real", halve_spectra, needs=ANCHORS
-)
-
-
-BETWEEN_EXCHANGES = replace(PASS, rewrite=halve_returned_spectra, needs=(Kind.EXCHANGE,))
+halve_returned_spectra = replace(halve_spectra, rewrite=_halve_returned, needs=(Kind.EXCHANGE,))

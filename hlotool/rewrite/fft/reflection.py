@@ -1,9 +1,8 @@
 """Computes v[-k] for a pointwise expression, on the lower half of one axis and across devices."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from hlotool.ir.builder import Builder
+from hlotool.ir.builder import Builder, New
 from hlotool.ir.graph import Kind, Node
 from hlotool.ir.groups import Groups
 from hlotool.ir.variation import Variation
@@ -27,7 +26,7 @@ Axes = tuple[Axis, ...]
 @dataclass
 class Reflector:
     build: Builder
-    new: Callable[[Node], Node]
+    new: New
     variation: Variation
     opened: set[Node]  # pointwise ops and broadcasts, to be repeated on their operands
     spectra: set[Node]  # values whose reflection is their conjugate

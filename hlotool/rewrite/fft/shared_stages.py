@@ -4,14 +4,13 @@ L(m·x) becomes m'·L(x) if m is a broadcast that is constant along the axes tha
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass
 
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.ir.table import ANCHORS
-from hlotool.layout import digits
-from hlotool.layout import view as views
+from hlotool.layout import digits, view as views
 from hlotool.layout.view import View
 from hlotool.rewrite.collectives.transport import Route, Router
 from hlotool.rewrite.common.chains import chain_before, is_view_or_scale, replayed, scales_in
@@ -19,7 +18,7 @@ from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.log import noun
 from hlotool.rewrite.common.multipliers import digits_before, is_constant_along
 from hlotool.rewrite.common.ops import generated_values, is_wide, peer_digit, signature
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.common.scaling import Product, Scale, products
 from hlotool.rewrite.common.views import step_of
 
@@ -36,7 +35,9 @@ class _Consumer:
     route: Route | None = None  # of the multiplier, through an exchange
 
 
+@rewrite("shared stages", needs=ANCHORS)
 def share_stages(graph: Graph, context: Context) -> Graph:
+    """Transforms or sends an array once for consumers that differ in a multiplier."""
     anchors = [node for node in graph.nodes if node.kind in ANCHORS]
     if len(anchors) < 2:
         return graph
@@ -53,7 +54,7 @@ def share_stages(graph: Graph, context: Context) -> Graph:
             shared.update(members)
             context.fire(f"one {noun(first)} in place of {len(members)} of the same array", first)
 
-    def share(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def share(build: Builder, node: Node, new: New) -> Node | None:
         if (consumer := shared.get(node)) is None:
             return None
         x = replayed(build, consumer.scales, new(consumer.source), new)
@@ -104,11 +105,3 @@ class _Finder:
         source, earlier = chain_before(value, lambda op: op.is_view and self.router.spans.together(op, ops[-1]))
         view = views.apply(views.dense(source.shape), [step_of(view) for view in (*earlier, *ops[:-1])])
         return None if view is None else (source, view)
-
-
-PASS = Pass(
-    "shared stages",
-    "Transforms or sends an array once for consumers that differ in a multiplier",
-    share_stages,
-    needs=ANCHORS,
-)

@@ -4,26 +4,26 @@ ifft(x)[k] = fft(x)[-k] / n, and equally ifft(x) = fft(x[-k] / n). The reversal 
 whichever side has a copy or a pointwise kernel to fuse into.
 """
 
-from collections.abc import Callable
 from math import prod
 
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.graph import Graph, Kind, Node, Transform
 from hlotool.ir.table import Fusion
-from hlotool.layout import digits
-from hlotool.layout import view as views
+from hlotool.layout import digits, view as views
 from hlotool.layout.view import View
 from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.fusion import NeighbourKernels
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.common.views import seen_through
 from hlotool.settings import LEAVE
 
 
+@rewrite("unscaled inverse FFT", ["before", "after"], needs=[Kind.FFT], suits="scales_inverse_fft")
 def unscale_inverse_ffts(graph: Graph, context: Context) -> Graph:
+    """Fuses an inverse FFT's separate scaling pass into a neighbouring kernel."""
     kernels = NeighbourKernels(graph, Fusion.ELEMENTWISE)
 
-    def unscale(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def unscale(build: Builder, node: Node, new: New) -> Node | None:
         if node.kind is not Kind.FFT or node.transform.type != "IFFT":
             return None
         fuses = {"before": kernels.before(node.operands[0], node), "after": kernels.after(node, node)}
@@ -62,13 +62,3 @@ def _negate_index(build: Builder, x: Node, axes: list[int]) -> Node:
     *major, minor = axes
     at_zero = _negate_index(build, build.slice(x, {minor: (0, 1, 1)}), major)
     return build.concatenate([at_zero, build.reverse(build.slice(x, {minor: (1, x.shape[minor], 1)}), axes)], minor)
-
-
-PASS = Pass(
-    "unscaled inverse FFT",
-    "Fuses an inverse FFT's separate scaling pass into a neighbouring kernel",
-    unscale_inverse_ffts,
-    ("before", "after"),
-    needs=(Kind.FFT,),
-    suits=lambda target: target.scales_inverse_fft,
-)

@@ -1,23 +1,24 @@
 """Moves work that is the same on every trip out of a loop: transforms, products, reductions and layout changes."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from hlotool.ir import effects
-from hlotool.ir.builder import Builder, parameter, rebuild
+from hlotool.ir.builder import Builder, New, parameter, rebuild
 from hlotool.ir.graph import Effect, Graph, Kind, Node
 from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.ops import is_own_kernel
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.loops.trips import count_of, invariants, is_users_loop
 
 
+@rewrite("hoist", exact=True, needs=[Kind.WHILE])
 def hoist_invariants(graph: Graph, context: Context) -> Graph:
+    """Moves work that is the same on every trip out of a loop."""
     return rebuild(graph, partial(_hoist, context=context))
 
 
-def _hoist(build: Builder, loop: Node, new: Callable[[Node], Node], context: Context) -> Node | None:
+def _hoist(build: Builder, loop: Node, new: New, context: Context) -> Node | None:
     if not is_users_loop(loop) or not effects.lets_pure_ops_pass(loop):
         return None
     condition, body = loop.regions
@@ -35,11 +36,7 @@ def _hoist(build: Builder, loop: Node, new: Callable[[Node], Node], context: Con
     captured = {node: parameter(node.type) for node in hoisted}
     shorter = rebuild(body, lambda build, node, new: captured.get(node))
     regions = tuple(
-        replace(
-            region,
-            parameters=(*region.parameters, *captured.values()),
-            captures=region.captures + len(captured),
-        )
+        replace(region, parameters=(*region.parameters, *captured.values()), captures=region.captures + len(captured))
         for region in (condition, shorter)
     )
     context.fire(f"{len(hoisted)} of its values are computed once, not {count.trips} times", loop)
@@ -59,20 +56,10 @@ def _worth_hoisting(body: Graph, fixed: set[Node], smallest_bytes: int) -> list[
             fixed.add(node)
             is_heavy = is_own_kernel(node) or node.effect is Effect.EXCHANGE or node.kind is Kind.TRANSPOSE
             reads = max(
-                (operand.type.bytes for operand in node.operands if operand.kind is not Kind.BROADCAST),
-                default=0,
+                (operand.type.bytes for operand in node.operands if operand.kind is not Kind.BROADCAST), default=0
             )
             follows_costly = node.kind is not Kind.BROADCAST and not costly.isdisjoint(node.operands)
             if (is_heavy and (reads >= smallest_bytes or node.effect is Effect.EXCHANGE)) or follows_costly:
                 costly.add(node)
     users = body.users()
     return [node for node in body.nodes if node in costly and not costly.issuperset(users[node])]
-
-
-PASS = Pass(
-    "hoist",
-    "Moves work that is the same on every trip out of a loop",
-    hoist_invariants,
-    exact=True,
-    needs=(Kind.WHILE,),
-)

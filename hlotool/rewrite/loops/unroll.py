@@ -1,14 +1,13 @@
 """Unrolls loops of pointwise ops, so that XLA makes one kernel of several trips."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from hlotool.ir import effects, names, table
-from hlotool.ir.builder import Builder, parameter, rebuild
+from hlotool.ir.builder import Builder, New, parameter, rebuild
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.ir.table import Fusion
 from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.loops.trips import Count, count_of, inlined, is_users_loop
 from hlotool.settings import LEAVE
 
@@ -24,10 +23,12 @@ def could_unroll(loop: Node) -> bool:
     )
 
 
+@rewrite("unroll", ["by-N"], needs=[Kind.WHILE])
 def unroll_loops(graph: Graph, context: Context) -> Graph:
+    """Fuses several trips of a pointwise loop into one kernel."""
     results: dict[Node, list[Node]] = {}
 
-    def unroll(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def unroll(build: Builder, node: Node, new: New) -> Node | None:
         if node.kind is Kind.RESULT and node.operands[0] in results:
             return results[node.operands[0]][node.index]
         if not is_users_loop(node) or not _is_pointwise(node, context.target.smallest_loop_bytes):
@@ -90,12 +91,5 @@ def _with_longer_trips(loop: Node, operands: list[Node], count: Count, factor: i
     limit = count.start + count.trips // factor * factor * count.step
     more = build.is_less(counter, build.scalar(limit, counter.type.element))
     return replace(
-        loop,
-        operands=tuple(operands),
-        regions=(build.finish(condition.parameters, [more], condition), longer),
+        loop, operands=tuple(operands), regions=(build.finish(condition.parameters, [more], condition), longer)
     )
-
-
-PASS = Pass(
-    "unroll", "Fuses several trips of a pointwise loop into one kernel", unroll_loops, ("by-N",), needs=(Kind.WHILE,)
-)

@@ -8,19 +8,21 @@ from hlotool.ir.builder import Builder, parameter
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node, with_regions
 from hlotool.ir.table import ANCHORS
-from hlotool.layout import assignment, digits
-from hlotool.layout import view as views
+from hlotool.layout import assignment, digits, view as views
 from hlotool.layout.assignment import Variable
 from hlotool.layout.digits import Order
 from hlotool.layout.relation import RESULT
 from hlotool.layout.view import View
 from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.common.views import step_of
 from hlotool.rewrite.memory.order_problem import OrderProblem
 
 
+@rewrite("axis order", exact=True, whole=True, adds_views=True)
 def choose_axis_orders(graph: Graph, context: Context) -> Graph:
+    """Stores arrays in the axis order that needs the fewest copies."""
+
     def order(block: Graph) -> Graph:
         if not _has_anchor(block):
             return block
@@ -136,13 +138,3 @@ class _Rebuilder:
 
     def _result(self, site: Variable, buffer: Node) -> _Stored:
         return _Stored(buffer, site.view_at(RESULT, self._chosen[site]))
-
-
-PASS = Pass(
-    "axis order",
-    "Stores arrays in the axis order that needs the fewest copies",
-    choose_axis_orders,
-    exact=True,
-    whole=True,
-    adds_views=True,
-)

@@ -4,25 +4,26 @@ A plain unpack reads each row at one large stride, which maps its elements to a 
 So the pack moves whole lines to their place, and the unpack transposes only neighbouring lines.
 """
 
-from collections.abc import Callable
 from math import prod
 
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import view as views
 from hlotool.layout.view import Shape
 from hlotool.rewrite.common.chains import views_after
 from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.common.views import seen_through
 
 _FEWEST_LINES = 4  # between the elements of an unpacked row. Nearer ones do not evict each other
 
 
+@rewrite("blocked unpack", exact=True, needs=[Kind.EXCHANGE], suits="has_cache", adds_views=True)
 def block_unpacks(graph: Graph, context: Context) -> Graph:
+    """Packs an exchange so that unpacking it reads neighbouring cache lines."""
     users, cache_bytes, line_bytes = graph.users(), context.target.cache_bytes or 0, context.target.line_bytes
 
-    def block(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def block(build: Builder, node: Node, new: New) -> Node | None:
         if node.kind is not Kind.EXCHANGE or node.type.bytes > cache_bytes or not _packs_rows_of_an_fft(node):
             return None
         source, view = seen_through([node, *views_after(node, users)][-1])
@@ -54,14 +55,3 @@ def _blocked(
         return None
     split = (peers, shape[0] // peers, *shape[1:minor], shape[minor] // line, line)
     return split, [0, *(axis + 1 for axis in unpacking), minor + 2]
-
-
-PASS = Pass(
-    "blocked unpack",
-    "Packs an exchange so that unpacking it reads neighbouring cache lines",
-    block_unpacks,
-    exact=True,
-    needs=(Kind.EXCHANGE,),
-    suits=lambda target: target.has_cache,
-    adds_views=True,
-)

@@ -4,19 +4,18 @@ Each is a concatenation of pieces of one array. XLA stores an array that several
 cost a pass over memory. A gather reads its operand once, and takes in what comes before it.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.rewrite.common.chains import chain_before
 from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 
 _LONGEST_AXIS = 1 << 16  # its indices become a constant
 
@@ -27,7 +26,9 @@ class _Selection(NamedTuple):
     ops: frozenset[Node]
 
 
+@rewrite("fuse shifts", exact=True, needs=(Kind.ROLL, Kind.CONCATENATE), suits="has_cache")
 def gather_shifts(graph: Graph, context: Context) -> Graph:
+    """Shifts or reflects several axes in one pass over memory."""
     cache_bytes = context.target.cache_bytes or 0
     large = (node for node in graph.nodes if node.type.bytes > cache_bytes)  # timed: in a cache, copies are faster
     selections = {node: selection for node in large if (selection := _as_selection(node))}
@@ -42,7 +43,7 @@ def gather_shifts(graph: Graph, context: Context) -> Graph:
     }
     leading = {whole[node].source for node in following}
 
-    def gather(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def gather(build: Builder, node: Node, new: New) -> Node | None:
         if node not in following and node not in leading:
             return None
         if node not in leading:
@@ -90,13 +91,3 @@ def _taken(build: Builder, x: Node, indices: np.ndarray, like: Node) -> Node:
     attributes = (("dimension_numbers", numbers), ("slice_sizes", sizes))
     operands = (x, build.integers(indices.reshape(-1, 1)))
     return build.add(Node(Kind.OPAQUE, operands, like.type, name="stablehlo.gather", attributes=attributes))
-
-
-PASS = Pass(
-    "fuse shifts",
-    "Shifts or reflects several axes in one pass over memory",
-    gather_shifts,
-    exact=True,
-    needs=(Kind.ROLL, Kind.CONCATENATE),
-    suits=lambda target: target.has_cache,
-)

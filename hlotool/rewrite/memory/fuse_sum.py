@@ -4,23 +4,24 @@ XLA hands a plain sum to a library that knows no complex numbers, or cuts it int
 summand first. A reduction of two arrays at once gets neither treatment, so it takes its producers in.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from jaxlib.mlir import ir
 
-from hlotool.ir.builder import Builder, parameter, rebuild
+from hlotool.ir.builder import Builder, New, parameter, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.ir.types import ValueType
 from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.ops import is_wide, is_zero
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 
 _ROWS = range(512, 15, -1)  # lengths. A row is summed in sequence, so longer ones would round worse
 
 
+@rewrite("fuse sum", needs=[Kind.REDUCE], suits="smallest_fused_sum")
 def fuse_reductions(graph: Graph, context: Context) -> Graph:
+    """Fuses complex arithmetic into the sum that consumes it."""
     smallest = context.target.smallest_fused_sum or 0
     spans, users = Spans(graph), graph.users()
     from_complex: set[Node] = set()
@@ -28,7 +29,7 @@ def fuse_reductions(graph: Graph, context: Context) -> Graph:
         if node.kind is Kind.POINTWISE and any(x.type.is_complex or x in from_complex for x in node.operands):
             from_complex.add(node)
 
-    def fuse(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def fuse(build: Builder, node: Node, new: New) -> Node | None:
         if node.kind is not Kind.REDUCE or node.name != "stablehlo.add":
             return None
         summand, initial = node.operands
@@ -65,12 +66,3 @@ def _row_sums(build: Builder, x: Node) -> Node:
     )
     build.add(pair)
     return build.pointwise("add", build.result(pair, 0), build.result(pair, 1))
-
-
-PASS = Pass(
-    "fuse sum",
-    "Fuses complex arithmetic into the sum that consumes it",
-    fuse_reductions,
-    needs=(Kind.REDUCE,),
-    suits=lambda target: target.smallest_fused_sum,
-)

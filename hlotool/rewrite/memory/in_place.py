@@ -1,10 +1,9 @@
 """Lets a tile loop write each tile over the one it read, which saves allocating and clearing a second array."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.ir.table import ANCHORS
 from hlotool.rewrite.common.context import Context
@@ -25,10 +24,12 @@ def reusable_pairs(loop: Node) -> list[tuple[int, int]]:
     return pairs
 
 
+@helper("reuse buffers", needs=[Kind.WHILE])
 def reuse_buffers(graph: Graph, context: Context) -> Graph:
+    """Writes each tile over the one that it was computed from."""
     moved: dict[Node, dict[int, int]] = {}  # by loop: where each written carry is now
 
-    def reuse(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def reuse(build: Builder, node: Node, new: New) -> Node | None:
         if node.kind is Kind.RESULT and node.operands[0] in moved:
             loop = node.operands[0]
             return build.reshape(build.result(new(loop), moved[loop][node.index]), node.shape)
@@ -87,7 +88,7 @@ def _may_fuse_with_a_write(body: Graph, reader: Node) -> bool:
 def _overwriting(body: Graph, over: dict[int, int]) -> Graph:
     readers = {body.results[written]: _window_read(body, read) for written, read in over.items()}
 
-    def write_over(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def write_over(build: Builder, node: Node, new: New) -> Node | None:
         if (reader := readers.get(node)) is None:
             return None
         _, tile, start = node.operands
@@ -104,8 +105,3 @@ def _overwriting(body: Graph, over: dict[int, int]) -> Graph:
             rebuilt.results[source.get(index, index)] for index in range(len(body.results)) if index not in over
         ),
     )
-
-
-PASS = helper(
-    "reuse buffers", "Writes each tile over the one that it was computed from", reuse_buffers, needs=(Kind.WHILE,)
-)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from hlotool.ir.axes import backward
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.effects import Spans
 from hlotool.ir.graph import Graph, Kind, Node
 from hlotool.layout import digits
@@ -24,7 +24,7 @@ def narrowed(build: Builder, x: Node, digit: Digit, start: int, limit: int) -> N
 def resolve_slices(graph: Graph) -> Graph:
     spans = Spans(graph)
 
-    def resolve(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def resolve(build: Builder, node: Node, new: New) -> Node | None:
         if node.kind is not Kind.SLICE:
             return None
         windows = node.windows
@@ -39,7 +39,7 @@ def resolve_slices(graph: Graph) -> Graph:
 
 
 class _Narrower:
-    def __init__(self, build: Builder, new: Callable[[Node], Node], may_repeat: Callable[[Node], bool]) -> None:
+    def __init__(self, build: Builder, new: New, may_repeat: Callable[[Node], bool]) -> None:
         self._build, self._new, self._may_repeat = build, new, may_repeat
         self._parts: dict[tuple[Node, Digit, int, int], Node] = {}
         self.met_pieces = False

@@ -1,16 +1,14 @@
 """Leaves out of an FFT or an exchange the rows that are all zero, and those that nothing reads."""
 
-from collections.abc import Callable
-
 from hlotool.ir.axes import backward, resized
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.graph import Graph, Kind, Node, Transform
 from hlotool.ir.table import ANCHORS
 from hlotool.layout import digits
 from hlotool.layout.digits import Digit
 from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.log import noun
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.fft.hermitian import completed, real_part, symmetries
 from hlotool.rewrite.memory import masks
 from hlotool.rewrite.memory.narrowing import narrowed, resolve_slices
@@ -22,13 +20,15 @@ _LAYS_OUT = (Kind.SLICE, Kind.PAD, Kind.CONCATENATE, Kind.WRITE_WINDOW)
 Ranges = list[tuple[int, int]]
 
 
+@rewrite("prune", needs=ANCHORS)
 def prune(graph: Graph, context: Context) -> Graph:
+    """Skips rows of an FFT or exchange that are all zero or never read."""
     nonzero = masks.nonzero(graph)
     if not (nonzero or any(node.kind in _LAYS_OUT for node in graph.nodes)):
         return graph
     read, symmetry = masks.read(graph, nonzero), symmetries(graph)
 
-    def shrink(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def shrink(build: Builder, node: Node, new: New) -> Node | None:
         if node.kind not in ANCHORS:
             return None
         x, wanted = new(node.operands[0]), read.get(node, {})
@@ -69,6 +69,3 @@ def _on_ranges(build: Builder, op: Node, x: Node, digit: Digit, ranges: Ranges) 
         placed.append(build.pad(part, zero, {axis: (0 if index else start, following - limit, 0)}))
         used += limit - start
     return build.reshape(build.concatenate(placed, axis), op.shape)
-
-
-PASS = Pass("prune", "Skips rows of an FFT or exchange that are all zero or never read", prune, needs=ANCHORS)

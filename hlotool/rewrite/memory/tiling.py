@@ -10,7 +10,7 @@ from hlotool.layout import digits
 from hlotool.layout.assignment import short_run_penalty
 from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.log import described, noun
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.common.replacements import Replacement, replace_together
 from hlotool.rewrite.common.runs import Run, RunFinder
 from hlotool.rewrite.memory.tile_loop import tile_loop
@@ -31,7 +31,9 @@ def tile_length(extent: int, bytes_per_index: int, cache_bytes: int) -> int:
     return next((length for length in range(fitting, (fitting - 1) // 2, -1) if extent % length == 0), fitting)
 
 
+@rewrite("tiling", ["tile-N"], exact=True, needs=ANCHORS, suits="has_cache", adds_views=True)
 def tile(graph: Graph, context: Context) -> Graph:
+    """Runs FFTs and exchanges on tiles that fit the CPU's cache."""
     cache_bytes = context.target.cache_bytes or 0
     smallest = _FEWEST_TILES * cache_bytes // _TILES_IN_CACHE
     seeds = [node for node in graph.nodes if node.kind in ANCHORS and node.type.bytes >= smallest]
@@ -103,15 +105,3 @@ def _describe(run: Run) -> str:
         if counts[kind]
     ]
     return " and ".join(parts)
-
-
-PASS = Pass(
-    "tiling",
-    "Runs FFTs and exchanges on tiles that fit the CPU's cache",
-    tile,
-    ("tile-N",),
-    exact=True,
-    needs=ANCHORS,
-    suits=lambda target: target.has_cache,
-    adds_views=True,
-)

@@ -4,10 +4,9 @@ Each result returns to the sharding that its readers expect. An FFT that follows
 of its route, so that the exchanges between the two cancel once the program is partitioned.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from hlotool.ir.builder import Builder, parameter, rebuild
+from hlotool.ir.builder import Builder, New, parameter, rebuild
 from hlotool.ir.graph import Effect, Graph, Kind, Node, Transform
 from hlotool.ir.groups import Groups
 from hlotool.ir.meshes import Mesh
@@ -16,12 +15,14 @@ from hlotool.layout import decomposition
 from hlotool.layout.decomposition import ShardedFft, Stage
 from hlotool.layout.view import Shape
 from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import Pass
+from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.partition import partitioner_faults
 from hlotool.rewrite.partition.fft_shardings import FftSharding, global_ffts, in_global_blocks, is_global_fft, propagate
 
 
+@rewrite("distributed FFT", (), exact=True, whole=True)
 def distribute_ffts(graph: Graph, context: Context) -> Graph:
+    """Keeps an FFT of a sharded array distributed, where XLA would gather the array."""
     if not any(global_ffts(graph)):
         return graph
     assert context.module is not None
@@ -31,7 +32,7 @@ def distribute_ffts(graph: Graph, context: Context) -> Graph:
         sharding_of = {node: next(shardings) for node in block.nodes if is_global_fft(node)}
         after_outward_fft: set[Node] = set()
 
-        def distribute(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+        def distribute(build: Builder, node: Node, new: New) -> Node | None:
             mirrored = not after_outward_fft.isdisjoint(node.operands)
             sharding = sharding_of.get(node)
             if mirrored != (sharding is not None):
@@ -107,11 +108,7 @@ def _exchange(build: Builder, x: Node, before: Stage, after: Stage, mesh: Mesh) 
     x = _with_lengths(build, x, (*x.shape[:split], length, *x.shape[split + 1 :]))
     if arriving != leaving:  # peers are numbered as in `leaving`, so their blocks are put in that sequence
         blocks = build.reshape(x, (*x.shape[:split], *(mesh.sizes[name] for name in arriving), -1))
-        permutation = [
-            *range(split),
-            *(split + arriving.index(name) for name in leaving),
-            split + len(arriving),
-        ]
+        permutation = [*range(split), *(split + arriving.index(name) for name in leaving), split + len(arriving)]
         x = build.reshape(build.transpose(blocks, permutation), x.shape)
     return build.all_to_all(x, Groups(mesh.groups(leaving), across_partitions=True), split, join)
 
@@ -135,13 +132,3 @@ def _with_lengths(build: Builder, x: Node, shape: Shape) -> Node:
     x = build.slice(x, {axis: (0, length, 1) for axis, length in enumerate(shape) if length < x.shape[axis]})
     margins = {axis: (0, length - x.shape[axis], 0) for axis, length in enumerate(shape)}
     return build.pad(x, build.scalar(0, x.type.element), margins)
-
-
-PASS = Pass(
-    "distributed FFT",
-    "Keeps an FFT of a sharded array distributed, where XLA would gather the array",
-    distribute_ffts,
-    (),
-    exact=True,
-    whole=True,
-)

@@ -10,7 +10,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
 from hlotool.ir import names, query
-from hlotool.ir.builder import Builder, rebuild
+from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.emit import emit
 from hlotool.ir.graph import Graph, Kind, Node, with_regions
 from hlotool.ir.meshes import Mesh, Spec, meshes_of, propagate_shardings, read_sharding
@@ -73,7 +73,7 @@ def propagate(graph: Graph, module: ir.Module) -> list[FftSharding | None]:
         probes += 1
         return build.pointwise("negate", value, attributes=(tag,))
 
-    def stand_in(build: Builder, node: Node, new: Callable[[Node], Node]) -> Node | None:
+    def stand_in(build: Builder, node: Node, new: New) -> Node | None:
         if not is_global_fft(node):
             return None
         value, last = tagged(build, new(node.operands[0])), len(node.shape) - 1

@@ -9,7 +9,7 @@ from support import alone, check, check_per_device, exchange, noise, plan_with
 
 from hlotool.ir.graph import Kind
 from hlotool.layout.pbqp import cheapest
-from hlotool.rewrite.memory import axis_order
+from hlotool.rewrite.memory.axis_order import choose_axis_orders
 
 
 def test_chain_of_views_is_one_transpose():
@@ -85,7 +85,7 @@ def test_on_a_cpu_the_swapped_axes_stay_neighbours():
         return jnp.fft.rfft(x.transpose(2, 0, 1))[..., :3].transpose(1, 2, 0)
 
     def transformed(cached):
-        using = alone(axis_order.PASS, cache_bytes=1 << 20 if cached else None)
+        using = alone(choose_axis_orders, cache_bytes=1 << 20 if cached else None)
         return [node.operands[0].shape for node in check(along_width, x, using=using).nodes(Kind.FFT)]
 
     x = noise((90, 100, 14), "float32")

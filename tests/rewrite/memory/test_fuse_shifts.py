@@ -3,14 +3,14 @@ import pytest
 from jax import lax
 from support import TINY_CACHE, alone, check, check_per_device, noise, optimized, plan_with
 
-from hlotool.rewrite.memory import fuse_shifts
+from hlotool.rewrite.memory.fuse_shifts import gather_shifts
 
 NAME = "fuse shifts"
 
 SHAPE = (7, 10, 9)
 
 
-gathered = alone(fuse_shifts.PASS, cache_bytes=TINY_CACHE)
+gathered = alone(gather_shifts, cache_bytes=TINY_CACHE)
 
 
 def reflected(x, axis):
