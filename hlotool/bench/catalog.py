@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from jax.sharding import PartitionSpec as P
 
@@ -46,8 +47,12 @@ def _expert_inputs(tokens: int, platform: str) -> list[Argument]:
     return [Argument((16, tokens, width), dtype, _SEQUENCE), weights, weights]
 
 
-def _on_pencils(name: str, summary: str, program: Callable, arguments: Arguments) -> Workload:
-    return Workload(name, summary, program, arguments, grid=(4, 2), output=_PENCILS, size_step=4)
+def _on_pencils(name: str, summary: str, program: Callable, arguments: Arguments, **fields: Any) -> Workload:
+    return Workload(name, summary, program, arguments, grid=(4, 2), output=_PENCILS, size_step=4, **fields)
+
+
+def _on_slabs(name: str, summary: str, program: Callable, arguments: Arguments, **fields: Any) -> Workload:
+    return Workload(name, summary, program, arguments, grid=(8, 1), size_step=8, **fields)
 
 
 def _on_one_device(name: str, summary: str, program: Callable, *dtypes: str) -> Workload:
@@ -55,78 +60,41 @@ def _on_one_device(name: str, summary: str, program: Callable, *dtypes: str) -> 
 
 
 _COMPLEX, _REAL = _cubes(_PENCILS, "complex64"), _cubes(_PENCILS, "float32")
+_THREE_COMPLEX, _COMPLEX_SLABS = _cubes(_PENCILS, *["complex64"] * 3), _cubes(_SLABS, "complex64")
 _INVERSE = _on_pencils("pencil_ifft", "inverse 3-D FFT with two exchanges", pencils.inverse, _COMPLEX)
+_FORCES = _on_pencils("jaxdecomp_forces", "Poisson solve and gradient with jaxDecomp", programs.jaxdecomp_forces, _REAL)
+_LAYER = Workload("fourier_layer", "Fourier neural operator layer", programs.fourier_layer, _images_and_weights)
+_ULYSSES = _on_slabs("ulysses", "sequence-parallel attention (size: tokens)", programs.ulysses, _attention_inputs)
+_EXPERTS = _on_slabs("experts", "mixture-of-experts layer (size: tokens per expert)", programs.experts, _expert_inputs)
 
 CORE = (
     replace(_INVERSE, gpu_size=2048),
-    replace(_on_pencils("pencil_fft", "forward 3-D FFT with two exchanges", pencils.forward, _COMPLEX), gpu_size=2048),
-    Workload(
-        "sharded_fftn",
-        "jnp.fft.fftn of a sharded array",
-        programs.sharded_fftn,
-        _cubes(_SLABS, "complex64"),
-        grid=(8, 1),
-        size_step=8,
-    ),
-    replace(
-        _on_pencils("jaxdecomp_forces", "Poisson solve and gradient with jaxDecomp", programs.jaxdecomp_forces, _REAL),
-        output=None,
-        needs="jaxdecomp",
-    ),
-    _on_pencils(
-        "divergence", "sum of three spectral derivatives", pencils.divergence, _cubes(_PENCILS, *["complex64"] * 3)
-    ),
+    _on_pencils("pencil_fft", "forward 3-D FFT with two exchanges", pencils.forward, _COMPLEX, gpu_size=2048),
+    _on_slabs("sharded_fftn", "jnp.fft.fftn of a sharded array", programs.sharded_fftn, _COMPLEX_SLABS),
+    replace(_FORCES, output=None, needs="jaxdecomp"),
+    _on_pencils("divergence", "sum of three spectral derivatives", pencils.divergence, _THREE_COMPLEX),
     _on_pencils("round_trip", "exchange, pointwise ops, exchange back", programs.round_trip, _REAL),
     _on_pencils("exchange_then_sum", "exchange, then a sum over another axis", programs.exchange_then_sum, _REAL),
     _on_one_device("ifft_by_axis", "three 1-D inverse FFTs", programs.ifft_by_axis, "complex64"),
     _on_one_device("real_filter", "real data through complex FFTs", programs.real_filter, "float32", "float32"),
-    Workload(
-        "fourier_layer",
-        "Fourier neural operator layer",
-        programs.fourier_layer,
-        _images_and_weights,
-        gpu_size=256,
-        least_size=2 * programs.KEPT_MODES,
-    ),
+    replace(_LAYER, gpu_size=256, least_size=2 * programs.KEPT_MODES),
     _on_one_device("newton_loop", "eight pointwise steps in fori_loop", programs.newton_loop, "float32"),
-    Workload(
-        "ulysses",
-        "sequence-parallel attention (size: tokens)",
-        programs.ulysses,
-        _attention_inputs,
-        grid=(8, 1),
-        output=_SEQUENCE,
-        cpu_size=512,
-        gpu_size=4096,
-        size_step=8,
-    ),
-    Workload(
-        "experts",
-        "mixture-of-experts layer (size: tokens per expert)",
-        programs.experts,
-        _expert_inputs,
-        grid=(8, 1),
-        output=_SEQUENCE,
-        cpu_size=4096,
-        gpu_size=16384,
-        size_step=8,
-    ),
+    replace(_ULYSSES, output=_SEQUENCE, cpu_size=512, gpu_size=4096),
+    replace(_EXPERTS, output=_SEQUENCE, cpu_size=4096, gpu_size=16384),
 )
 
 
-def _spelling(suffix: str, summary: str, **changes: object) -> Workload:
-    return replace(_INVERSE, name=f"pencil_{suffix}", summary=f"pencil_ifft {summary}", **changes)  # type: ignore[arg-type]
+def _spelling(suffix: str, summary: str, **changes: Any) -> Workload:
+    return replace(_INVERSE, name=f"pencil_{suffix}", summary=f"pencil_ifft {summary}", **changes)
 
 
 VARIANTS = (
-    _spelling(
-        "slabs",
-        "on slabs, with one exchange",
-        program=pencils.inverse_of_slabs,
-        arguments=_cubes(_SLABS, "complex64"),
-        grid=(8, 1),
+    _on_slabs(
+        "pencil_slabs",
+        "pencil_ifft on slabs, with one exchange",
+        pencils.inverse_of_slabs,
+        _COMPLEX_SLABS,
         output=_SLABS,
-        size_step=8,
     ),
     _spelling("3x2", "on a 3×2 grid", grid=(3, 2), cpu_size=240, gpu_size=960, size_step=6),
     _spelling("box", "of a box with sides 1:2:3", arguments=_box, size_step=8),

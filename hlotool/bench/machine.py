@@ -73,10 +73,4 @@ def _processor() -> str:
 
 
 def _installed() -> dict[str, str]:
-    versions = {}
-    for package in _PACKAGES:
-        try:
-            versions[package] = importlib.metadata.version(package)
-        except importlib.metadata.PackageNotFoundError:
-            continue
-    return versions
+    return {name: found.version for name in _PACKAGES for found in importlib.metadata.distributions(name=name)}

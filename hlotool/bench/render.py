@@ -5,13 +5,13 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
-import rich.box
-import rich.table
 from rich.console import Console
+from rich.text import Text
 
 from hlotool.bench import catalog, tables
 from hlotool.bench.results import SCHEMA_VERSION, Results
-from hlotool.bench.tables import BenchTable
+from hlotool.report import as_text
+from hlotool.report.tables import Table
 
 _UNLIMITED_WIDTH = 1000  # a figure cut to fit would mislead
 
@@ -23,11 +23,11 @@ def as_table(results: Results, brief: bool = False) -> None:
 
 def as_markdown(results: Results, brief: bool = False) -> None:
     for table in tables.tables_of(results, brief):
-        rule = ["---"] * table.labels + ["---:"] * (len(table.headings) - table.labels)
+        rule = ["---:" if index in table.numeric else "---" for index in range(len(table.columns))]
         print(f"{table.title}.\n")
-        print("\n".join(map(_markdown_row, [table.headings, rule, *table.rows])), end="\n\n")
-        if table.notes:
-            print("\n".join(f"- {_escaped(note)}" for note in table.notes), end="\n\n")
+        print("\n".join(map(_markdown_row, [table.columns, rule, *table.rows])), end="\n\n")
+        if table.note:
+            print("\n".join(f"- {_escaped(note)}" for note in table.note.splitlines()), end="\n\n")
     print(_escaped(tables.machine_line(results)))
 
 
@@ -48,7 +48,7 @@ FORMATS = {"table": as_table, "markdown": as_markdown, "json": as_json}
 def list_workloads() -> None:
     headings = ["name", "program", "devices", "CPU size", "GPU size"]
     listing = [
-        BenchTable(
+        tables.table(
             f"Workloads in the group {group}",
             headings,
             [
@@ -60,22 +60,15 @@ def list_workloads() -> None:
         for group, workloads in catalog.GROUPS.items()
     ]
     overheads = [list(entry) for entry in catalog.OVERHEADS.items()]
-    _print_tables([*listing, BenchTable("Run only when named", ["name", "measures"], overheads, labels=2)])
+    _print_tables([*listing, tables.table("Run only when named", ["name", "measures"], overheads, labels=2)])
 
 
-def _print_tables(found: Iterable[BenchTable]) -> None:
+def _print_tables(found: Iterable[Table]) -> None:
     console = Console(width=_UNLIMITED_WIDTH, markup=False, highlight=False, emoji=False)
     for table in found:
-        grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for index, heading in enumerate(table.headings):
-            grid.add_column(heading, justify="left" if index < table.labels else "right")
-        for row in table.rows:
-            grid.add_row(*row)
-        console.print(table.title, style="bold")
-        console.print(grid)
-        for note in table.notes:
-            console.print(note, style="dim")
-        console.print()
+        console.print(
+            Text(table.title, "bold"), as_text.grid(table), *[Text(table.note, "dim")] * bool(table.note), "", sep="\n"
+        )
 
 
 def _markdown_row(cells: Sequence[str]) -> str:

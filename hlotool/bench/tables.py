@@ -1,11 +1,12 @@
 """Results as tables of text, in no particular output format."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from typing import Any
 
 from hlotool.bench import catalog, results
 from hlotool.bench.results import BASELINE, DEFAULT, PEER, TUNED, Contender, Mean, Overhead, Results, WorkloadResult
 from hlotool.bench.timing import Ratio, Times
+from hlotool.report.tables import Table
 from hlotool.units import format_bytes, format_ratio, format_seconds
 
 _NOT_SHOWN = {results.WRONG: "wrong result", results.FAILED: "cannot run", results.SKIPPED: "skipped"}
@@ -14,16 +15,12 @@ _SHARE_NOTE = (
 )
 
 
-@dataclass(frozen=True)
-class BenchTable:
-    title: str
-    headings: Sequence[str]
-    rows: list[list[str]]
-    notes: list[str] = field(default_factory=list)
-    labels: int = 1  # columns of words, before those of figures
+def table(title: str, columns: Sequence[str], rows: list[Any], notes: Sequence[str] = (), labels: int = 1) -> Table:
+    """`labels` columns of words come before those of figures."""
+    return Table(title, tuple(columns), rows, range(labels, len(columns)), "\n".join(notes))
 
 
-def tables_of(found: Results, brief: bool = False) -> Iterator[BenchTable]:
+def tables_of(found: Results, brief: bool = False) -> Iterator[Table]:
     if found.workloads and found.machine["can_run"]:
         yield _speedups(found.workloads)
         if not brief:
@@ -67,7 +64,7 @@ def rivals(workloads: Sequence[WorkloadResult]) -> list[str]:
     return [DEFAULT, *(name for name in (TUNED, PEER) if any(name in result.contenders for result in workloads))]
 
 
-def _speedups(workloads: Sequence[WorkloadResult]) -> BenchTable:
+def _speedups(workloads: Sequence[WorkloadResult]) -> Table:
     names, rows = rivals(workloads), []
     for result in workloads:
         before, after = (result.contenders.get(name, Contender()).timed for name in (BASELINE, DEFAULT))
@@ -79,12 +76,12 @@ def _speedups(workloads: Sequence[WorkloadResult]) -> BenchTable:
         rows.append([_mean_label(group, own), "", "", "", "", *(_mean(each.get(group), own) for each in by_name), ""])
     speedup_headings = ["speed-up", *names[1:]]
     headings = ["workload", "size", "devices", BASELINE, DEFAULT, *speedup_headings, "cold compile"]
-    return BenchTable(
+    return table(
         "Timed: median run, speed-up over jax.jit, and compile time over jax.jit's", headings, rows, _notes(workloads)
     )
 
 
-def _times(workloads: Sequence[WorkloadResult]) -> BenchTable:
+def _times(workloads: Sequence[WorkloadResult]) -> Table:
     rows = [
         [_label(result), name, format_seconds(timed.compile_seconds), *_range(timed.run), _speedup(contender)]
         for result in workloads
@@ -92,22 +89,22 @@ def _times(workloads: Sequence[WorkloadResult]) -> BenchTable:
         if (timed := contender.timed)
     ]
     headings = ["workload", "contender", "compile", "min", "median", "max", "spread", "speed-up"]
-    return BenchTable("Timed: each contender", headings, rows, labels=2)
+    return table("Timed: each contender", headings, rows, labels=2)
 
 
-def _sizes(workloads: Sequence[WorkloadResult]) -> BenchTable:
+def _sizes(workloads: Sequence[WorkloadResult]) -> Table:
     rows = [
         [_label(result), name, *map(format_bytes, (each.argument_bytes, each.output_bytes, each.scratch_bytes))]
         for result in workloads
         for name, contender in result.contenders.items()
         if (each := contender.counted)
     ]
-    return BenchTable(
+    return table(
         "Counted: bytes per device", ["workload", "contender", "arguments", "outputs", "scratch"], rows, labels=2
     )
 
 
-def _counts(workloads: Sequence[WorkloadResult]) -> BenchTable:
+def _counts(workloads: Sequence[WorkloadResult]) -> Table:
     rows = []
     for result in workloads:
         before, after = (result.contenders.get(name, Contender()).counted for name in (BASELINE, DEFAULT))
@@ -123,10 +120,10 @@ def _counts(workloads: Sequence[WorkloadResult]) -> BenchTable:
         rows.append([_mean_label(group, mean), "", "", "", "", f"{mean.value:.2f}", "", "", "", ""])
     headings = ["workload", "size", "devices", "kernels", "memory", "ratio", "wire", "ratio", "scratch", "ratio"]
     title = "Counted, not timed: jax.jit's bytes per device, and hlotool's as a ratio of them"
-    return BenchTable(title, headings, rows, _notes(workloads))
+    return table(title, headings, rows, _notes(workloads))
 
 
-def _cost(rows: Sequence[Overhead], layers: int) -> Iterator[BenchTable]:
+def _cost(rows: Sequence[Overhead], layers: int) -> Iterator[Table]:
     compiling, growing = [], []
     for row in rows:
         timed, counted = row.timed, row.counted
@@ -141,46 +138,44 @@ def _cost(rows: Sequence[Overhead], layers: int) -> Iterator[BenchTable]:
                 *_growth(counted["passes_bytes"], counted["large_passes_bytes"], format_bytes),
             ]
         )
-    yield BenchTable(
+    yield table(
         f"Timed, with ops and compiles counted: a cold compile of a {layers}-layer transformer's gradient",
         ["attention", "ops", "compiles", "in hlotool", "in XLA", "jax.jit in all", "hlotool in all", "ratio"],
         compiling,
     )
-    yield BenchTable(
+    yield table(
         "Timed, with ops and peak memory counted: every pass forced to run, at two depths",
         ["attention", "ops", "ratio", "time", "ratio", "memory", "ratio"],
         growing,
     )
 
 
-def _calls(rows: Sequence[Overhead], _: int) -> Iterator[BenchTable]:
+def _calls(rows: Sequence[Overhead], _: int) -> Iterator[Table]:
     def cells(row: Overhead) -> list[str]:
         medians = (f"{row.timed[name].median * 1e6:.1f} µs" for name in (BASELINE, DEFAULT))
         return [row.name, *medians, _ratio(row.timed["ratio"])]
 
-    yield BenchTable(
-        "Timed: one call of a compiled function", ["argument", BASELINE, DEFAULT, "ratio"], [*map(cells, rows)]
-    )
+    yield table("Timed: one call of a compiled function", ["argument", BASELINE, DEFAULT, "ratio"], [*map(cells, rows)])
 
 
-def _warm_start(rows: Sequence[Overhead], layers: int) -> Iterator[BenchTable]:
+def _warm_start(rows: Sequence[Overhead], layers: int) -> Iterator[Table]:
     def cells(row: Overhead) -> list[str]:
         ratio, importing = row.timed["ratio"].median, format_seconds(row.timed["import"].median)
         times = _range(row.timed["first_result"])[:3]
         return [row.name, *times, importing, f"{ratio:.2f}", f"{1 / ratio:.2f}×", str(row.counted["compiles"])]
 
-    yield BenchTable(
+    yield table(
         f"Timed, with compiles counted: the first gradient of a {layers}-layer transformer in a fresh process",
         ["warm cache", "min", "median", "max", "of it imports", "ratio", "speed-up", "compiles"],
         [*map(cells, rows)],
     )
 
 
-def _small_programs(rows: Sequence[Overhead], _: int) -> Iterator[BenchTable]:
+def _small_programs(rows: Sequence[Overhead], _: int) -> Iterator[Table]:
     def cells(row: Overhead) -> list[str]:
         return [row.name, str(row.counted["programs"]), *_range(row.timed["script"])[:3], _ratio(row.timed["ratio"])]
 
-    yield BenchTable(
+    yield table(
         "Timed, with programs counted: a script that compiles only small programs, from start to exit",
         ["command", "programs", "min", "median", "max", "ratio"],
         [*map(cells, rows)],

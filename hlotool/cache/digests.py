@@ -1,18 +1,11 @@
 """Digests of a module that do not depend on where its source lies."""
 
 import hashlib
+from types import SimpleNamespace
 
 from jaxlib.mlir import ir, passmanager
 
-from hlotool.ir import names
-
-
-class _Hasher:
-    def __init__(self) -> None:
-        self.state = hashlib.sha256()
-
-    def write(self, content: bytes) -> None:
-        self.state.update(content)
+from hlotool.ir import names, query
 
 
 def located_digest(module: ir.Module) -> str:
@@ -21,23 +14,14 @@ def located_digest(module: ir.Module) -> str:
 
 def digest(module: ir.Module, blank_rules: bool = False) -> str:
     """With `blank_rules`, the addresses of partitioning callbacks are left out, and so is what those would do."""
-
-    def blank(operation: ir.Operation) -> ir.WalkResult:
-        attributes = operation.attributes
-        if (
-            operation.name == "stablehlo.custom_call"
-            and attributes["call_target_name"].value in names.PARTITIONING_CALLBACKS
-        ):
-            attributes["backend_config"] = ir.StringAttr.get("")
-        return ir.WalkResult.ADVANCE
-
     with module.context:
         copy = module.operation.clone(ip=False).operation
         passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(copy)
         for function in copy.regions[0].blocks[0].operations:
             _drop_empty_signature_notes(function.attributes)
-        if blank_rules:
-            copy.walk(blank)
+        for operation in query.nested(copy) if blank_rules else ():
+            if query.call_target(operation) in names.PARTITIONING_CALLBACKS:
+                operation.attributes["backend_config"] = ir.StringAttr.get("")
         result = _bytecode_digest(copy)
         copy.erase()
     return result
@@ -51,6 +35,6 @@ def _drop_empty_signature_notes(attributes: ir.OpAttributeMap) -> None:
 
 
 def _bytecode_digest(operation: ir.Operation) -> str:
-    hasher = _Hasher()
-    operation.write_bytecode(hasher)
-    return hasher.state.hexdigest()
+    hasher = hashlib.sha256()
+    operation.write_bytecode(SimpleNamespace(write=hasher.update))
+    return hasher.hexdigest()

@@ -9,6 +9,7 @@ import typer
 from hlotool.cache.key import short_id
 from hlotool.cli.common import CacheDirOption
 from hlotool.errors import HlotoolError
+from hlotool.units import format_bytes
 
 if TYPE_CHECKING:
     from hlotool.cache.store import File, Store
@@ -27,16 +28,12 @@ def _store(folder: Path | None) -> "Store":
 
 
 def _total(files: "list[File]") -> str:
-    from hlotool.units import format_bytes
-
     return f"{len(files)} {'entry' if len(files) == 1 else 'entries'}, {format_bytes(sum(f.size for f in files))}"
 
 
 @app.command("list")
 def list_entries(cache_dir: CacheDirOption = None) -> None:
     """Show the entries, most recently used first."""
-    from hlotool.units import format_bytes
-
     store = _store(cache_dir)
     files = store.files()
     for file in files:

@@ -22,17 +22,7 @@ from hlotool.xla import plugin
 FINE, NOTE, BROKEN = "ok", "note", "BROKEN"
 OLDEST_JAX, NEWEST_JAX = "0.10.2", "0.12.2"  # that the tests have passed on
 
-_WITH_SEAMS = (
-    "hook",
-    "dispatch",
-    "calls",
-    "compiler",
-    "environment",
-    "peers",
-    "serialization",
-    "frames",
-    "hlo.importing",
-)
+_WITH_SEAMS = "hook dispatch calls compiler environment peers serialization frames hlo.importing"
 
 _traces: list[int] = []  # a global, because a closure is part of the key of a warm start
 
@@ -96,13 +86,10 @@ def _devices() -> Iterator[Check]:
         if chosen := os.environ.get("JAX_PLATFORMS"):
             yield Check(NOTE, f"an NVIDIA GPU is present, but JAX_PLATFORMS is {chosen}")
         else:
-            yield Check(
-                BROKEN, "an NVIDIA GPU is present, but JAX cannot use it", f"Run: {plugin.install_command(True)}"
-            )
+            remedy = f"Run: {plugin.install_command(runs_on_gpu=True)}"
+            yield Check(BROKEN, "an NVIDIA GPU is present, but JAX cannot use it", remedy)
     if not plugin.installed():
-        remedy = (
-            f"To get them, run: {plugin.install_command(runs_on_gpu=False)}" if platform.system() == "Linux" else ""
-        )
+        remedy = f"To get them, run: {plugin.install_command(False)}" if platform.system() == "Linux" else ""
         yield Check(NOTE, "the targets h100 and a100 need JAX's CUDA plugin, which is not installed", remedy)
     elif not plugin.mismatch(metadata.version("jaxlib")):
         try:
@@ -117,7 +104,7 @@ def _devices() -> Iterator[Check]:
 
 def _seams() -> Iterator[Check]:
     remedy = f'Upgrade hlotool, or run: pip install "jax<={NEWEST_JAX}"'
-    for seam in (importlib.import_module(f"hlotool.xla.{name}").SEAM for name in _WITH_SEAMS):
+    for seam in (importlib.import_module(f"hlotool.xla.{name}").SEAM for name in _WITH_SEAMS.split()):
         if seam.fault is None:
             yield Check(FINE, seam.name)
         else:

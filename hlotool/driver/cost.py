@@ -6,8 +6,7 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
-from hlotool.ir import table
-from hlotool.ir.graph import Graph, Kind
+from hlotool.ir import Graph, Kind, table
 from hlotool.rewrite.collectives.overlap import overlap_exchanges
 from hlotool.rewrite.common.log import Log, Site
 from hlotool.rewrite.fft.unscale import unscale_inverse_ffts

@@ -6,7 +6,7 @@ from pathlib import Path
 from hlotool import writing
 from hlotool.driver.pipeline import Outcome, Workbench
 from hlotool.errors import HlotoolError
-from hlotool.ir.graph import Graph
+from hlotool.ir import Graph
 from hlotool.ir.printer import printed
 from hlotool.rewrite.common.log import slug
 from hlotool.rewrite.common.pass_type import watching

@@ -2,8 +2,7 @@
 
 from jaxlib.mlir import ir
 
-from hlotool.ir import manual, names, query, table
-from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.ir import Graph, Kind, Node, manual, names, query, table
 from hlotool.rewrite.loops.unroll import could_unroll
 from hlotool.xla.compiler import Compiler
 from hlotool.xla.hlo import parser

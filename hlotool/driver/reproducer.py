@@ -13,9 +13,8 @@ from jaxlib.mlir import ir
 
 import hlotool
 from hlotool.driver.shrinking import shrunk
-from hlotool.ir import query
+from hlotool.ir import Graph, query
 from hlotool.ir.emit import emit
-from hlotool.ir.graph import Graph
 from hlotool.ir.lift import lift
 from hlotool.rewrite.common.log import slug
 from hlotool.settings import Settings

@@ -3,9 +3,7 @@
 import time
 from collections.abc import Callable
 
-from hlotool.ir import effects
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.graph import Graph, Kind, Node, with_regions
+from hlotool.ir import Builder, Graph, Kind, New, Node, effects, rebuild, with_regions
 
 
 def shrunk(graph: Graph, shows_fault: Callable[[Graph], bool], seconds: float) -> Graph:

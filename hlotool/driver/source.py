@@ -7,9 +7,8 @@ from jaxlib.mlir import ir
 from hlotool.driver import partitioning
 from hlotool.driver.cost import Candidate
 from hlotool.errors import Declined
-from hlotool.ir import query
+from hlotool.ir import Graph, query
 from hlotool.ir.emit import emit
-from hlotool.ir.graph import Graph
 from hlotool.ir.inlining import MOST_EXPANDED, Inlining
 from hlotool.ir.lift import lift
 from hlotool.rewrite.common.context import Plan

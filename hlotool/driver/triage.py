@@ -8,8 +8,7 @@ from math import prod
 
 from jaxlib.mlir import ir
 
-from hlotool.ir import names, query, table
-from hlotool.ir.graph import Kind
+from hlotool.ir import Kind, names, query, table
 from hlotool.target import Target
 
 SMALLEST_WORK = 256 << 10  # bytes that ops which some rewrite acts on touch in one call, on all devices together

@@ -13,8 +13,7 @@ from hlotool.driver.verification.deviation import Deviation
 from hlotool.errors import HlotoolError, first_line
 from hlotool.files import compiling
 from hlotool.files.loading import Loaded
-from hlotool.ir import query, types
-from hlotool.ir.types import ValueType
+from hlotool.ir import ValueType, query, types
 from hlotool.target import Target
 from hlotool.xla import gpus, running
 from hlotool.xla.compiler import ModuleCompiler

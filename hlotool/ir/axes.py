@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from hlotool.ir.graph import Kind, Node
 from hlotool.ir.table import entry_of, is_wall, relation_of
-from hlotool.layout import digits
-from hlotool.layout.digits import Digit
+from hlotool.layout import Digit, digits
 from hlotool.layout.relation import RESULT, LabelOrder, at_port
 
 

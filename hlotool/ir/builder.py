@@ -13,9 +13,7 @@ from hlotool.ir import effects, names
 from hlotool.ir.graph import Attributes, Effect, Graph, Kind, Node, Permutation, Transform, Window
 from hlotool.ir.groups import Groups
 from hlotool.ir.types import ValueType
-from hlotool.layout import digits, view as views
-from hlotool.layout.digits import Digit
-from hlotool.layout.view import Shape, View
+from hlotool.layout import Digit, Shape, View, digits, view as views
 
 
 class Builder:

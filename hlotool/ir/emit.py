@@ -15,9 +15,7 @@ from hlotool.ir.writers import WRITERS
 def emit(graph: Graph, original: ir.Module) -> ir.Module:
     """The signature and all attributes are the original's. Raises if the result is not valid."""
     with original.context, original.operation.location:
-        module = ir.Module.create()
-        for name, attribute in query.attributes_of(original.operation).items():
-            module.operation.attributes[name] = attribute
+        module = query.emptied(original)
         main = query.entry_function(original)
         with ir.InsertionPoint(module.body):
             for operation in original.body.operations:

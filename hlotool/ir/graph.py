@@ -1,6 +1,5 @@
 """The graph that passes work on. Passes never change one: they build the next."""
 
-import builtins
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -11,7 +10,7 @@ from jaxlib.mlir import ir
 
 from hlotool.ir.groups import Groups
 from hlotool.ir.types import ValueType
-from hlotool.layout.view import Shape
+from hlotool.layout import Shape
 
 Attributes = tuple[tuple[str, ir.Attribute], ...]
 Folds = tuple[tuple[int, str, frozenset[str]], ...]  # a port, a kind of fold, and the moves that stand in its way
@@ -105,6 +104,16 @@ class TileLoop:
 Payload = Transform | DotAxes | Groups | Permutation | Declared | TileLoop | tuple[Window, ...] | complex | None
 
 
+def _holding(payload_type: type[_T]) -> _T:
+    """A property that gives a node's payload, which must be of this type."""
+
+    def payload(node: "Node") -> _T:
+        assert isinstance(node.payload, payload_type), f"{node} holds no {payload_type.__name__}"
+        return node.payload
+
+    return cast(_T, property(payload))
+
+
 @dataclass(eq=False, slots=True)
 class Node:
     """An op and its value. An op with other than one result lists `result_types`, and RESULT nodes follow it."""
@@ -138,37 +147,17 @@ class Node:
         is_call = self.name == "stablehlo.custom_call"
         return dict(self.attributes)["call_target_name"].value if is_call else None
 
-    @property
-    def transform(self) -> Transform:
-        return self._holding(Transform)
-
-    @property
-    def groups(self) -> Groups:
-        return self._holding(Groups)
-
-    @property
-    def dot_axes(self) -> DotAxes:
-        return self._holding(DotAxes)
-
-    @property
-    def permutation(self) -> Permutation:
-        return self._holding(Permutation)
-
-    @property
-    def declared(self) -> Declared:
-        return self._holding(Declared)
-
-    @property
-    def index(self) -> int:
-        return self._holding(int)
-
-    @property
-    def overwritable(self) -> bool:
-        return self._holding(bool)
+    transform = _holding(Transform)
+    groups = _holding(Groups)
+    dot_axes = _holding(DotAxes)
+    permutation = _holding(Permutation)
+    declared = _holding(Declared)
+    index = _holding(int)
+    overwritable = _holding(bool)
 
     @property
     def windows(self) -> dict[int, Window]:
-        return dict(zip(self.axes, self._holding(tuple), strict=True))
+        return dict(zip(self.axes, cast(tuple[Window, ...], self.payload), strict=True))
 
     @property
     def tiling(self) -> TileLoop | None:
@@ -180,10 +169,6 @@ class Node:
         """The number, if this is a scalar constant."""
         is_number = self.kind is Kind.CONSTANT and self.payload is not None
         return cast(complex, self.payload) if is_number else None
-
-    def _holding(self, payload_type: builtins.type[_T]) -> _T:
-        assert isinstance(self.payload, payload_type), f"{self} holds no {payload_type.__name__}"
-        return self.payload
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.type.element}{list(self.shape)}>"

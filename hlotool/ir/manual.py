@@ -1,7 +1,8 @@
 """Makes a whole module from one device's program, with the signature of the module it was partitioned from."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxlib.mlir import ir, passmanager
@@ -20,12 +21,20 @@ _AS_CHLO = {
 }
 
 
-class Placement(Protocol):
-    @property
-    def tiles(self) -> np.ndarray: ...
+@dataclass(frozen=True)
+class Tiling:
+    """How an array is cut over devices."""
 
-    @property
-    def gspmd(self) -> str: ...
+    tiles: np.ndarray  # [device, axis]: which tile each device holds
+    gspmd: str
+
+
+class _Call(NamedTuple):
+    arguments: list[ir.Value]
+    result_types: list[ir.Type]
+    local: ir.FunctionType
+    inputs: Sequence[Tiling]
+    outputs: Sequence[Tiling]
 
 
 def check_groups(imported: ir.Module, expected: frozenset[tuple[str, tuple[tuple[int, ...], ...]]]) -> None:
@@ -42,9 +51,7 @@ def check_groups(imported: ir.Module, expected: frozenset[tuple[str, tuple[tuple
         raise Declined("the import changed the replica groups")
 
 
-def wrap(
-    imported: ir.Module, original: ir.Module, inputs: Sequence[Placement], outputs: Sequence[Placement]
-) -> ir.Module:
+def wrap(imported: ir.Module, original: ir.Module, inputs: Sequence[Tiling], outputs: Sequence[Tiling]) -> ir.Module:
     main = query.entry_function(original)
     assert main is not None
     signature = main.attributes["function_type"].value
@@ -55,9 +62,7 @@ def wrap(
         local = body.attributes["function_type"].value
         if (len(local.inputs), len(local.results)) != (len(signature.inputs), len(signature.results)):
             raise Declined("the import changed the number of arguments or results")
-        module = ir.Module.create()
-        for name, attribute in query.attributes_of(original.operation).items():
-            module.operation.attributes[name] = attribute
+        module = query.emptied(original)
         with ir.InsertionPoint(module.body):
             for mesh in query.symbols(original, "sdy.mesh").values():
                 mesh.operation.clone()
@@ -66,8 +71,8 @@ def wrap(
                 callee.operation.clone()
         block = function.regions[0].blocks.append(*signature.inputs)
         with ir.InsertionPoint(block):
-            call = _call_with_shardy if meshes_of(original) else _call_with_gspmd
-            results = call(original, list(block.arguments), signature.results, local, inputs, outputs)
+            call = _Call(list(block.arguments), signature.results, local, inputs, outputs)
+            results = _with_shardy(call, original) if meshes_of(original) else _with_gspmd(call)
             ir.Operation.create("func.return", operands=results)
         passmanager.PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
     return module
@@ -117,14 +122,8 @@ def _call_body(arguments: Sequence[ir.Value], local: ir.FunctionType) -> list[ir
     return list(ir.Operation.create("func.call", local.results, list(arguments), callee).results)
 
 
-def _call_with_shardy(
-    original: ir.Module,
-    arguments: list[ir.Value],
-    result_types: list[ir.Type],
-    local: ir.FunctionType,
-    inputs: Sequence[Placement],
-    outputs: Sequence[Placement],
-) -> list[ir.Value]:
+def _with_shardy(call: _Call, original: ir.Module) -> list[ir.Value]:
+    arguments, result_types, local, inputs, outputs = call
     ranks = [getattr(value_type, "rank", 0) for value_type in (*local.inputs, *local.results)]
     tilings = list(zip((*inputs, *outputs), ranks, strict=True))
     for mesh in meshes_of(original).values():
@@ -141,14 +140,9 @@ def _call_with_shardy(
     raise Declined("no one mesh describes all its arguments and results")
 
 
-def _call_with_gspmd(
-    original: ir.Module,
-    arguments: list[ir.Value],
-    result_types: list[ir.Type],
-    local: ir.FunctionType,
-    inputs: Sequence[Placement],
-    outputs: Sequence[Placement],
-) -> list[ir.Value]:
+def _with_gspmd(call: _Call) -> list[ir.Value]:
+    arguments, result_types, local, inputs, outputs = call
+
     def annotate(target: str, value: ir.Value, value_type: ir.Type, sharding: str) -> ir.Value:
         attributes = {"call_target_name": ir.StringAttr.get(target), "mhlo.sharding": ir.StringAttr.get(sharding)}
         return ir.Operation.create("stablehlo.custom_call", [value_type], [value], attributes).result

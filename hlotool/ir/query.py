@@ -61,19 +61,13 @@ def device_counts(module: ir.Module) -> tuple[int, int]:
     """The module's replicas and partitions."""
     attributes = attributes_of(module.operation)
     replicas, partitions = (attributes.get(f"mhlo.num_{kind}") for kind in ("replicas", "partitions"))
-    mesh_sizes = [1]
-    for mesh in symbols(module, "sdy.mesh").values():
-        mesh_sizes.append(mesh_size(mesh))
-    return (1 if replicas is None else replicas.value, max(mesh_sizes) if partitions is None else partitions.value)
+    largest = max((prod(mesh_axes(mesh).values()) for mesh in symbols(module, "sdy.mesh").values()), default=1)
+    return 1 if replicas is None else replicas.value, largest if partitions is None else partitions.value
 
 
 def mesh_axes(mesh: ir.OpView) -> dict[str, int]:
     axes = (sdy.MeshAxisAttr(axis) for axis in sdy.MeshAttr(mesh.attributes["mesh"]).axes)
     return {axis.name: axis.size for axis in axes}
-
-
-def mesh_size(mesh: ir.OpView) -> int:
-    return prod(mesh_axes(mesh).values())
 
 
 def source_line(location: ir.Location | None) -> str:
@@ -93,3 +87,11 @@ def donated_arguments(function: ir.OpView) -> frozenset[int]:
     return frozenset(
         index for index, entries in enumerate(signature) if any(mark in entries for mark in _DONATION_MARKS)
     )
+
+
+def emptied(module: ir.Module) -> ir.Module:
+    """A module with the same attributes and no ops, at the current location."""
+    empty = ir.Module.create()
+    for name, attribute in attributes_of(module.operation).items():
+        empty.operation.attributes[name] = attribute
+    return empty

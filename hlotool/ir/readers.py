@@ -14,7 +14,7 @@ from hlotool.ir.graph import DotAxes, Kind, Node, Transform
 from hlotool.ir.groups import read_groups
 from hlotool.ir.meshes import Mesh
 from hlotool.ir.types import ValueType
-from hlotool.layout.view import Shape
+from hlotool.layout import Shape
 
 _COMPLEX_SPLAT = re.compile(r"dense<\((-?[\d.eE+-]+),(-?[\d.eE+-]+)\)>")
 
@@ -28,6 +28,13 @@ class SourceOp:
     operands: tuple[Node, ...]
     type: ValueType
     meshes: dict[str, Mesh]
+
+    @property
+    def x(self) -> Node:
+        return self.operands[0]
+
+    def starts(self, first: int) -> dict[int, Node]:
+        return dict(enumerate(self.operands[first:]))
 
     def integers(self, name: str) -> tuple[int, ...]:
         return tuple(self.attributes[name])
@@ -114,7 +121,7 @@ def covers_its_axes(transform: Transform, shape: Shape) -> bool:
 
 def _fft(build: Builder, op: SourceOp) -> Node | None:
     transform = transform_of(op.attributes)
-    return build.fft(op.operands[0], transform) if covers_its_axes(transform, op.type.shape) else None
+    return build.fft(op.x, transform) if covers_its_axes(transform, op.type.shape) else None
 
 
 def _all_to_all(build: Builder, op: SourceOp) -> Node | None:
@@ -122,7 +129,7 @@ def _all_to_all(build: Builder, op: SourceOp) -> Node | None:
     if groups is None or groups.peers != op.attributes["split_count"].value:
         return None
     split, join = (op.attributes[f"{role}_dimension"].value for role in ("split", "concat"))
-    return build.all_to_all(op.operands[0], groups, split, join)
+    return build.all_to_all(op.x, groups, split, join)
 
 
 def read(build: Builder, op: SourceOp) -> Node | None:
@@ -138,28 +145,22 @@ def read(build: Builder, op: SourceOp) -> Node | None:
 _READERS: dict[str, Callable[[Builder, SourceOp], Node | None]] = {
     "stablehlo.all_to_all": _all_to_all,
     "stablehlo.broadcast_in_dim": lambda build, op: build.broadcast(
-        op.operands[0], op.type.shape, op.integers("broadcast_dimensions")
+        op.x, op.type.shape, op.integers("broadcast_dimensions")
     ),
     "stablehlo.concatenate": lambda build, op: build.concatenate(op.operands, op.attributes["dimension"].value),
     "stablehlo.constant": _constant,
     "stablehlo.dot_general": _dot,
-    "stablehlo.dynamic_slice": lambda build, op: build.read_window(
-        op.operands[0], dict(enumerate(op.operands[1:])), op.type.shape
-    ),
-    "stablehlo.dynamic_update_slice": lambda build, op: build.write_window(
-        op.operands[0], op.operands[1], dict(enumerate(op.operands[2:]))
-    ),
+    "stablehlo.dynamic_slice": lambda build, op: build.read_window(op.x, op.starts(1), op.type.shape),
+    "stablehlo.dynamic_update_slice": lambda build, op: build.write_window(op.x, op.operands[1], op.starts(2)),
     "stablehlo.fft": _fft,
     "stablehlo.iota": _iota,
     "stablehlo.pad": lambda build, op: build.pad(
-        op.operands[0], op.operands[1], op.windows("edge_padding_low", "edge_padding_high", "interior_padding")
+        op.x, op.operands[1], op.windows("edge_padding_low", "edge_padding_high", "interior_padding")
     ),
     "stablehlo.reduce": _reduce,
-    "stablehlo.reshape": lambda build, op: build.reshape(op.operands[0], op.type.shape),
-    "stablehlo.reverse": lambda build, op: build.reverse(op.operands[0], op.integers("dimensions")),
+    "stablehlo.reshape": lambda build, op: build.reshape(op.x, op.type.shape),
+    "stablehlo.reverse": lambda build, op: build.reverse(op.x, op.integers("dimensions")),
     "stablehlo.scatter": _scatter,
-    "stablehlo.slice": lambda build, op: build.slice(
-        op.operands[0], op.windows("start_indices", "limit_indices", "strides")
-    ),
-    "stablehlo.transpose": lambda build, op: build.transpose(op.operands[0], op.integers("permutation")),
+    "stablehlo.slice": lambda build, op: build.slice(op.x, op.windows("start_indices", "limit_indices", "strides")),
+    "stablehlo.transpose": lambda build, op: build.transpose(op.x, op.integers("permutation")),
 }

@@ -7,7 +7,7 @@ from math import prod
 
 from jaxlib.mlir import ir
 
-from hlotool.layout.view import Shape
+from hlotool.layout import Shape
 
 _ELEMENT = re.compile(r"(complex<)?(?:bf|f|ui|i)(\d+)(?:E\w+)?>?")
 

@@ -11,6 +11,7 @@ from hlotool.ir.graph import Kind, Node
 from hlotool.ir.types import ValueType, to_mlir
 
 Values = Sequence[ir.Value]
+Writer = Callable[[Node, Values], ir.OpView]
 _NUMPY_COMPLEX = {"complex<f32>": np.complex64, "complex<f64>": np.complex128}
 
 
@@ -127,36 +128,34 @@ def _permute(node: Node, operands: Values) -> ir.OpView:
     return _create("stablehlo.collective_permute", node, operands, 0, source_target_pairs=pairs, **channel)
 
 
-WRITERS: dict[Kind, Callable[[Node, Values], ir.OpView]] = {
-    Kind.BROADCAST: lambda node, operands: _create(
-        "stablehlo.broadcast_in_dim", node, operands, broadcast_dimensions=_integers(node.axes)
-    ),
-    Kind.CONCATENATE: lambda node, operands: _create(
-        "stablehlo.concatenate", node, operands, dimension=_integer(node.axes[0])
-    ),
+def _simple(name: str, attribute: str, value: Callable[[Node], ir.Attribute]) -> Writer:
+    return lambda node, operands: _create(f"stablehlo.{name}", node, operands, 0, **{attribute: value(node)})
+
+
+def _read_window(node: Node, operands: Values) -> ir.OpView:
+    return _create("stablehlo.dynamic_slice", node, _with_all_starts(node, operands), slice_sizes=_integers(node.shape))
+
+
+WRITERS: dict[Kind, Writer] = {
+    Kind.BROADCAST: _simple("broadcast_in_dim", "broadcast_dimensions", lambda node: _integers(node.axes)),
+    Kind.CONCATENATE: _simple("concatenate", "dimension", lambda node: _integer(node.axes[0])),
     Kind.CONSTANT: _constant,
     Kind.DECLARED: declared.write,
     Kind.DOT: _dot,
     Kind.EXCHANGE: _exchange,
     Kind.FFT: _fft,
-    Kind.IOTA: lambda node, operands: _create("stablehlo.iota", node, (), iota_dimension=_integer(0)),
+    Kind.IOTA: _simple("iota", "iota_dimension", lambda node: _integer(0)),
     Kind.PAD: _pad,
     Kind.PERMUTE: _permute,
     Kind.POINTWISE: _pointwise,
-    Kind.READ_WINDOW: lambda node, operands: _create(
-        "stablehlo.dynamic_slice", node, _with_all_starts(node, operands), slice_sizes=_integers(node.shape)
-    ),
+    Kind.READ_WINDOW: _read_window,
     Kind.REDUCE: _reduce,
     Kind.RESHAPE: lambda node, operands: _create("stablehlo.reshape", node, operands),
-    Kind.REVERSE: lambda node, operands: _create(
-        "stablehlo.reverse", node, operands, dimensions=_integers(sorted(node.axes))
-    ),
+    Kind.REVERSE: _simple("reverse", "dimensions", lambda node: _integers(sorted(node.axes))),
     Kind.ROLL: _roll,
     Kind.SLICE: _slice,
-    Kind.TRANSPOSE: lambda node, operands: _create(
-        "stablehlo.transpose", node, operands, permutation=_integers(node.axes)
-    ),
-    Kind.WRITE_WINDOW: lambda node, operands: _create(
-        "stablehlo.dynamic_update_slice", node, _with_all_starts(node, operands)
+    Kind.TRANSPOSE: _simple("transpose", "permutation", lambda node: _integers(node.axes)),
+    Kind.WRITE_WINDOW: lambda node, values: _create(
+        "stablehlo.dynamic_update_slice", node, _with_all_starts(node, values)
     ),
 }

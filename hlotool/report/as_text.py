@@ -44,21 +44,26 @@ def _parts(findings: Findings, details: Details, with_lines: bool) -> Iterator[R
             yield from _lines(diff)
 
 
+def grid(table: Table) -> Grid:
+    laid_out = Grid(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1))
+    for index, column in enumerate(table.columns):
+        laid_out.add_column(column, justify="right" if index in table.numeric else "left", overflow="fold")
+    for row, tone in zip(table.rows, table.tones or [""] * len(table.rows), strict=True):
+        laid_out.add_row(
+            *(Text(printable(cell), no_wrap=False, overflow="fold") for cell in row), style=_STYLES.get(tone)
+        )
+    return laid_out
+
+
 def _table(table: Table, prefix: str = "") -> Iterator[RenderableType]:
     yield Text(f"\n{prefix}{printable(table.title)}:" if table.title else "", "bold")
-    rows = [[printable(cell) for cell in row] for row in table.rows]
     if table.numeric:
-        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1))
-        for index, column in enumerate(table.columns):
-            grid.add_column(column, justify="right" if index in table.numeric else "left", overflow="fold")
-        for row, tone in zip(rows, table.tones or [""] * len(rows), strict=True):
-            grid.add_row(*(Text(cell, no_wrap=False, overflow="fold") for cell in row), style=_STYLES.get(tone))
-        yield grid
+        yield grid(table)
     else:
-        for subject, text, source in rows[:_MOST_ROWS]:
+        for subject, text, source in (map(printable, row) for row in table.rows[:_MOST_ROWS]):
             yield Text.assemble(f"  {subject}: {text}", (f"  {source}" if source else "", "dim"))
-        if rows[_MOST_ROWS:]:
-            yield Text(f"  and {len(rows) - _MOST_ROWS} more; {_MORE}", "dim")
+        if more := table.rows[_MOST_ROWS:]:
+            yield Text(f"  and {len(more)} more; {_MORE}", "dim")
     if table.note:
         yield Text(printable(table.note), "dim")
 

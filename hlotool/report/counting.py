@@ -12,17 +12,8 @@ from hlotool.xla.hlo import parser, traffic
 from hlotool.xla.hlo.parser import Computation, Instruction, Module
 from hlotool.xla.hlo.traffic import Launch, Traffic
 
-COLLECTIVES = (
-    "all-gather",
-    "all-reduce",
-    "all-to-all",
-    "collective-broadcast",
-    "collective-permute",
-    "ragged-all-to-all",
-    "reduce-scatter",
-    "send",
-    "recv",
-)
+_AMONG_ALL = ("all-gather", "all-reduce", "all-to-all", "collective-broadcast", "collective-permute")
+COLLECTIVES = (*_AMONG_ALL, "ragged-all-to-all", "reduce-scatter", "send", "recv")
 _GPU_MARKS = re.compile(
     r"kind=kInput|operation_queue_id|fingerprint_before_lhs|__cublas|__cudnn|(?:all-\w+|to-all)-start|\"is_sync\""
 )

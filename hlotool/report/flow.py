@@ -6,7 +6,7 @@ from dataclasses import replace
 from hlotool.report.counting import CountedHlo
 from hlotool.report.hints import MOVES
 from hlotool.report.model import Step
-from hlotool.xla.hlo import parser, spelling, traffic
+from hlotool.xla.hlo import parser, replica_groups, traffic
 from hlotool.xla.hlo.parser import Instruction
 from hlotool.xla.hlo.sources import Sources
 
@@ -64,7 +64,7 @@ class _Tracer:
 
     def _described(self, op: Instruction, launch: traffic.Launch) -> tuple[str, str]:
         if launch.wire is not None:
-            groups = spelling.groups_in(op.attributes)
+            groups = replica_groups.read(op.attributes)
             return "collective", launch.opcode + (f" among {len(groups[0])}" if groups else "")
         if op.opcode == "fft":
             kind, lengths = op.find(r"fft_type=(\w+)"), op.find(r"fft_length=\{([^}]*)") or ""

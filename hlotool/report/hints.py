@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from hlotool.report.counting import CountedHlo
 from hlotool.report.model import Remark
 from hlotool.units import format_bytes
-from hlotool.xla.hlo import parser, spelling, traffic
+from hlotool.xla.hlo import parser, replica_groups, traffic
 from hlotool.xla.hlo.sources import Sources
 from hlotool.xla.hlo.traffic import Launch
 
@@ -30,7 +30,7 @@ def hints(program: CountedHlo) -> list[Remark]:
 def _gathers(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
     for launch in program.traffic.launches:
         if launch.opcode == "all-gather" and launch.op and (launch.wire or 0) >= _WORTH_NAMING:
-            groups = spelling.groups_in(launch.op.attributes)
+            groups = replica_groups.read(launch.op.attributes)
             size = format_bytes(launch.wire or 0)
             what = (
                 f"groups of {len(groups[0])} devices each gather {size}"

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from jaxlib.mlir import ir
 
 from hlotool.errors import HlotoolError
-from hlotool.ir.graph import Graph, in_every_block
-from hlotool.ir.table import ANCHORS
+from hlotool.ir import ANCHORS, Graph, in_every_block
 from hlotool.rewrite.collectives.compose_exchanges import compose_exchanges
 from hlotool.rewrite.collectives.flat_payloads import flatten_payloads
 from hlotool.rewrite.collectives.keep_padding import keep_padding

@@ -2,10 +2,12 @@
 
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import jax
+from rich.console import Console
 
 from hlotool.driver import cost
 from hlotool.driver.cost import Candidate, Ranking
@@ -17,7 +19,6 @@ from hlotool.rewrite.collectives.overlap import overlap_exchanges
 from hlotool.rewrite.common.log import Site
 from hlotool.settings import LEAVE, PROGRAM
 from hlotool.tune.judges import Counting, Judge, Timing
-from hlotool.tune.progress import progress
 from hlotool.xla import calls, targets
 from hlotool.xla.calls import Call
 from hlotool.xla.peers import Peers
@@ -37,7 +38,7 @@ def tune(bench: Workbench, peers: Peers, budget: float, call: Call | None = None
         bench.fail("the hosts found different rewrites, so none was timed", {})
         return bench.outcome(counted)
     counted = bench.original if place is None else defaults[place]
-    with progress(bench.name) as say:
+    with _progress(bench.name) as say:
         return _Search(bench, counted, _judge(bench, peers, budget, call), peers, deadline, say).run()
 
 
@@ -93,8 +94,7 @@ class _Search:
                 rivals[tactic] = best
             elif self._has_time():
                 rival = self.bench.candidate({**best.log.chosen, site.key: tactic})
-                if self._is_usable(rival):
-                    assert rival is not None
+                if self._is_usable(rival) and rival:
                     rivals[tactic] = rival
         verdict = self.judge.race(list(rivals.values()))
         self.costs[site.key] = dict(zip(rivals, verdict.costs, strict=True))
@@ -154,3 +154,14 @@ def _obstacle(original: Candidate, call: Call | None) -> str | None:
     expected_results = original.traffic.outputs * len(original.target.local_devices)
     lack = memory.shortfall(original.target, memory.of_one_call(original.executable), expected_results)
     return lack and f"timing it {lack}"
+
+
+@contextmanager
+def _progress(name: str) -> Iterator[Callable[[str], None]]:
+    """A spinner in a terminal or a notebook, and lines in a log."""
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    if console.is_terminal or console.is_jupyter:
+        with console.status("Tuning") as status:
+            yield status.update
+    else:
+        yield lambda text: console.print(f"hlotool: {name}: {text}")

@@ -1,9 +1,11 @@
-"""Two ways to tell which of some compiled programs is best: timing them, and counting."""
+"""Two ways to tell which of some compiled programs is best: timing them, and counting.
+
+Candidates come simplest first.
+"""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 
@@ -23,16 +25,6 @@ _SMALLEST_WIN = 0.03
 class Verdict:
     costs: list[float]
     winner: int  # the first that no other beats clearly
-
-
-class Judge(Protocol):
-    @property
-    def times(self) -> bool: ...
-
-    def is_right(self, candidate: Candidate) -> bool: ...
-
-    def race(self, candidates: Sequence[Candidate]) -> Verdict:
-        """Candidates come simplest first."""
 
 
 class Counting:
@@ -70,6 +62,9 @@ class Timing:
             for index in np.roll(range(len(candidates)), turn):
                 row[index] = self.trial.seconds(candidates[index].executable)
         return verdict_on(np.max(self.peers.gather(seconds.tolist()), 0))
+
+
+Judge = Counting | Timing
 
 
 def verdict_on(seconds: np.ndarray) -> Verdict:

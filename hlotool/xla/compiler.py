@@ -9,6 +9,7 @@ import numpy as np
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
+from hlotool.ir import query
 from hlotool.target import Target
 from hlotool.xla import private
 from hlotool.xla.executable import Executable, shardings_of
@@ -26,11 +27,8 @@ def new_context() -> ir.Context:
 
 
 def copy_of(module: ir.Module) -> ir.Module:
-    with module.context:
-        duplicate = ir.Module.create(module.operation.location)
-        for index in range(len(module.operation.attributes)):
-            attribute = module.operation.attributes[index]
-            duplicate.operation.attributes[attribute.name] = attribute.attr
+    with module.context, module.operation.location:
+        duplicate = query.emptied(module)
         with ir.InsertionPoint(duplicate.body):
             for operation in module.body.operations:
                 operation.operation.clone()

@@ -10,6 +10,7 @@ import jax
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
+from hlotool.ir import query
 from hlotool.xla.compiler import copy_of
 
 _DTYPES = {"complex<f32>": "complex64", "complex<f64>": "complex128"}
@@ -32,17 +33,9 @@ def without_symmetrizing(module: ir.Module) -> ir.Module:
 
 def symmetrize(module: ir.Module) -> None:
     """Makes every such transform JAX's again."""
-    found: list[ir.Operation] = []
-
-    def collect(operation: ir.Operation) -> ir.WalkResult:
-        if _is_irfft_of_several_axes(operation):
-            found.append(operation)
-        return ir.WalkResult.ADVANCE
-
-    module.operation.walk(collect)
-    for fft in found:
+    for fft in [op.operation for op in query.nested(module.operation) if _is_irfft_of_several_axes(op.operation)]:
         reference = ir.Module.parse(_lowered_by_jax(fft), module.context)
-        block = _irfft_function(reference).regions[0].blocks[0]
+        block = next(filter(_final_irfft, reference.body.operations)).regions[0].blocks[0]
         values = {block.arguments[0]: fft.operands[0]}
         *added, own_fft, _ = block.operations
         with ir.InsertionPoint(fft):
@@ -76,10 +69,6 @@ def _is_jax_irfft(function: ir.OpView, context: ir.Context) -> bool:
         return False
     reference = ir.Module.parse(_lowered_by_jax(fft), context)
     return any(_final_irfft(own) and _structure(own) == _structure(function) for own in reference.body.operations)
-
-
-def _irfft_function(reference: ir.Module) -> ir.OpView:
-    return next(filter(_final_irfft, reference.body.operations))
 
 
 def _structure(function: ir.OpView) -> list[str]:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from hlotool.errors import Declined
+from hlotool.ir.manual import Tiling
 from hlotool.target import Target
 from hlotool.xla import compiler
 from hlotool.xla.compiler import ModuleCompiler
@@ -32,14 +33,6 @@ _LOST_ON_IMPORT = {
     **dict.fromkeys(["annotate_device_placement", '"MoveToHost"', '"MoveToDevice"'], "memory placement"),
     **dict.fromkeys(["_xla_compute_type", "DEVICE_TYPE_HOST"], "compute placement"),
 }
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """How an array is cut over devices."""
-
-    tiles: np.ndarray  # [device, axis]: which tile each device holds
-    gspmd: str
 
 
 @dataclass(frozen=True)

@@ -56,11 +56,8 @@ class Member:
 
 
 # hook.py
-COMPILE = Global(
-    "jax._src.compiler",
-    "compile_or_get_cached",
-    ("backend", "computation", "compile_options", "host_callbacks", "executable_devices"),
-)
+_COMPILING = ("backend", "executable_devices", "host_callbacks")
+COMPILE = Global("jax._src.compiler", "compile_or_get_cached", (*_COMPILING, "computation", "compile_options"))
 
 # dispatch.py
 JIT_STATE = Member("PjitFunction", "__getstate__")
@@ -69,11 +66,7 @@ JIT_STATE = Member("PjitFunction", "__getstate__")
 EXECUTE = Member("LoadedExecutable", "execute_sharded")
 
 # compiler.py
-COMPILE_UNCACHED = Global(
-    "jax._src.compiler",
-    "backend_compile_and_load",
-    ("backend", "module", "executable_devices", "options", "host_callbacks"),
-)
+COMPILE_UNCACHED = Global("jax._src.compiler", "backend_compile_and_load", (*_COMPILING, "module", "options"))
 DEVICE_LIST = Global("jaxlib.xla_client", "DeviceList")
 
 # environment.py

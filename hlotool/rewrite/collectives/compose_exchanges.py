@@ -1,13 +1,8 @@
 """Makes one exchange of two that have only views between them."""
 
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.layout import digits
-from hlotool.rewrite.common.chains import chain_before, digit_before, replayed
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.ops import peer_digit
-from hlotool.rewrite.common.pass_type import rewrite
+from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, backward, rebuild
+from hlotool.layout import Digit, digits
+from hlotool.rewrite.common import Context, chain_before, peer_digit, replayed, rewrite
 
 
 @rewrite("compose exchanges", exact=True, needs=[Kind.EXCHANGE])
@@ -20,7 +15,9 @@ def compose_exchanges(graph: Graph, context: Context) -> Graph:
         if second.kind is not Kind.EXCHANGE:
             return None
         first, views = chain_before(second.operands[0], lambda node: node.is_view and len(users[node]) == 1)
-        digit = digit_before(views, peer_digit(second))
+        digit: Digit | None = peer_digit(second)
+        for view in reversed(views):
+            digit = digit and (backward(view, digit) or (None,))[0]
         if first.kind is not Kind.EXCHANGE or first in composed or len(users[first]) > 1 or not digit or not digit.axis:
             return None
         joint = first.groups.times(second.groups)

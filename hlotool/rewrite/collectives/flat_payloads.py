@@ -1,9 +1,7 @@
 """Flattens what each exchange sends to [peers, rest], which leaves the GPU compiler no other layout to pick."""
 
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import helper
+from hlotool.ir import Builder, Graph, Kind, New, Node, rebuild
+from hlotool.rewrite.common import Context, helper
 
 
 @helper("flatten payloads", needs=[Kind.EXCHANGE], suits="picks_payload_layouts", adds_views=True)

@@ -3,15 +3,10 @@
 pad(f(slice(x))) becomes f(x) with its padding masked, where f is pointwise.
 """
 
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.layout import digits
-from hlotool.layout.digits import Digit
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import rewrite
+from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, rebuild
+from hlotool.layout import Digit, digits
+from hlotool.rewrite.common import Context, rewrite, seen_through
 from hlotool.rewrite.common.pushing import Push
-from hlotool.rewrite.common.views import seen_through
 
 _MOST_OPS = 120
 

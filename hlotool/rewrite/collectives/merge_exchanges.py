@@ -4,12 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable
 from functools import partial
 
-from hlotool.ir.builder import Builder
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.log import described
-from hlotool.rewrite.common.pass_type import rewrite
+from hlotool.ir import Builder, Graph, Kind, Node, Spans
+from hlotool.rewrite.common import Context, described, rewrite
 from hlotool.rewrite.common.replacements import Replacement, replace_together
 from hlotool.settings import LEAVE
 

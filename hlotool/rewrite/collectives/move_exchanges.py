@@ -2,14 +2,11 @@
 
 from collections.abc import Iterable
 
-from hlotool.ir.axes import forward
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.layout.digits import Digit
+from hlotool.ir import Builder, Graph, Kind, New, Node, forward, rebuild
+from hlotool.layout import Digit
 from hlotool.rewrite.collectives.transport import Route, Router, Way, send
-from hlotool.rewrite.common.context import Context
+from hlotool.rewrite.common import Context, rewrite
 from hlotool.rewrite.common.ops import is_own_kernel, peer_digit
-from hlotool.rewrite.common.pass_type import rewrite
 
 EARLIER = "exchange before growing"
 LATER = "exchange after shrinking"

@@ -2,12 +2,9 @@
 
 from functools import partial
 
-from hlotool.ir.builder import Builder
-from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.ir import Builder, Graph, Kind, Node
 from hlotool.layout import digits
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.log import described
-from hlotool.rewrite.common.pass_type import rewrite
+from hlotool.rewrite.common import Context, described, rewrite
 from hlotool.rewrite.common.replacements import Replacement, replace_together
 from hlotool.rewrite.common.runs import Run, RunFinder
 from hlotool.settings import LEAVE

@@ -2,10 +2,8 @@
 
 from dataclasses import replace
 
-from hlotool.ir import effects
-from hlotool.ir.graph import Graph, Node
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import helper
+from hlotool.ir import Graph, Node, effects
+from hlotool.rewrite.common import Context, helper
 
 
 @helper("schedule collectives")

@@ -7,10 +7,8 @@ folding each index back into its kernel.
 
 from functools import partial
 
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import helper
+from hlotool.ir import Builder, Graph, Kind, New, Node, rebuild
+from hlotool.rewrite.common import Context, helper
 
 
 @helper("share pack kernels", needs=[Kind.EXCHANGE], suits="shared_pack_peers")

@@ -2,15 +2,9 @@
 
 from dataclasses import replace
 
-from hlotool.ir import names
-from hlotool.ir.axes import backward, forward
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.layout.digits import Digit
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.ops import peer_digit
-from hlotool.rewrite.common.pass_type import helper
+from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, backward, forward, names, rebuild
+from hlotool.layout import Digit
+from hlotool.rewrite.common import Context, helper, peer_digit
 
 
 @helper("split at exchanged axes", needs=[Kind.EXCHANGE])

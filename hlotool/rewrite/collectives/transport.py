@@ -8,14 +8,8 @@ an earlier exchange of the same digit.
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from hlotool.ir.axes import backward
-from hlotool.ir.builder import Builder, New
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.ir.groups import Groups
-from hlotool.ir.variation import Variation
-from hlotool.layout import digits
-from hlotool.layout.digits import Digit
+from hlotool.ir import Builder, Graph, Groups, Kind, New, Node, Spans, Variation, backward
+from hlotool.layout import Digit, digits
 from hlotool.rewrite.common.ops import Cut, is_own_kernel, operand_cuts, peer_digit
 from hlotool.rewrite.common.pushing import on_changed_operands
 

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from hlotool.ir.axes import backward, forward
-from hlotool.ir.builder import Builder, New
-from hlotool.ir.graph import Node
-from hlotool.layout.digits import Digit
+from hlotool.ir import Builder, Kind, New, Node, forward
+from hlotool.layout import Digit, digits
 from hlotool.rewrite.common.scaling import Scale, as_scaled
 
 Users = Mapping[Node, list[Node | None]]
@@ -60,11 +58,19 @@ def digit_after(ops: Sequence[Node], digit: Digit) -> Digit | None:
     return places[-1] if len(places) > len(ops) else None
 
 
-def digit_before(views: Sequence[Node], digit: Digit) -> Digit | None:
-    found: Digit | None = digit
+def digits_before(views: list[Node], after: list[Digit]) -> list[Digit] | None:
+    """The digits of a chain's operand that become these digits of its result."""
     for view in reversed(views):
-        found = found and (backward(view, found) or (None,))[0]
-    return found
+        before: list[Digit] = []
+        for digit in after:
+            if view.kind is Kind.TRANSPOSE:
+                before.append(digit.on(view.axes[digit.axis]))
+            elif (parts := digits.split_by_reshape(digit, view.shape, view.operands[0].shape)) is not None:
+                before += parts
+            else:
+                return None
+        after = before
+    return after
 
 
 def replayed(build: Builder, steps: Iterable[Node | Scale], x: Node, new: New) -> Node:

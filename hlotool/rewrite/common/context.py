@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from jaxlib.mlir import ir
 
-from hlotool.ir.graph import Graph, Node
+from hlotool.ir import Graph, Node
 from hlotool.rewrite.common.log import Log
 from hlotool.settings import LEAVE
 from hlotool.target import Target

@@ -1,7 +1,6 @@
 """Whether a kernel runs anyway beside an FFT, into which XLA would fuse more work."""
 
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.ir import Graph, Kind, Node, Spans
 from hlotool.ir.table import Fusion, entry_of
 
 

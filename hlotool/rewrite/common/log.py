@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from hlotool.errors import TacticError
-from hlotool.ir import query
-from hlotool.ir.graph import Kind, Node
+from hlotool.ir import Kind, Node, query
 from hlotool.settings import LEAVE
 
 ON = "on"

@@ -2,13 +2,10 @@
 
 from dataclasses import dataclass
 
-from hlotool.ir.axes import backward
-from hlotool.ir.builder import Builder, New
-from hlotool.ir.graph import Kind, Node
-from hlotool.layout import digits
-from hlotool.layout.digits import Digit
+from hlotool.ir import Builder, Kind, New, Node, backward
+from hlotool.layout import Digit, digits
 from hlotool.layout.view import inverse_permutation
-from hlotool.rewrite.common.chains import digit_after
+from hlotool.rewrite.common.chains import digit_after, digits_before
 from hlotool.rewrite.common.scaling import Product
 
 _UNKNOWN: list[Digit | None] = [None]
@@ -36,21 +33,6 @@ class Multiplier:
             else:
                 factor = build.transpose(factor, inverse_permutation(view.axes))
         return build.product(self.product.op, x, factor)
-
-
-def digits_before(views: list[Node], after: list[Digit]) -> list[Digit] | None:
-    """The digits of a chain's operand that become these digits of its result."""
-    for view in reversed(views):
-        before: list[Digit] = []
-        for digit in after:
-            if view.kind is Kind.TRANSPOSE:
-                before.append(digit.on(view.axes[digit.axis]))
-            elif (parts := digits.split_by_reshape(digit, view.shape, view.operands[0].shape)) is not None:
-                before += parts
-            else:
-                return None
-        after = before
-    return after
 
 
 def is_constant_along(generated: Node, digit: Digit | None) -> bool:

@@ -2,11 +2,8 @@
 
 from collections.abc import Hashable
 
-from hlotool.ir import table
-from hlotool.ir.axes import backward
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.layout import digits
-from hlotool.layout.digits import Digit
+from hlotool.ir import Graph, Kind, Node, backward, table
+from hlotool.layout import Digit, digits
 
 Cut = tuple[Node, Digit]
 """A value, and where a digit that is being followed lies in it."""

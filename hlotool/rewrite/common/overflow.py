@@ -9,9 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import inf, log2
 
-from hlotool.ir.builder import Builder, New, rebuild
+from hlotool.ir import Builder, Graph, Kind, New, Node, rebuild, with_regions
 from hlotool.ir.constants import value_of
-from hlotool.ir.graph import Graph, Kind, Node, with_regions
 from hlotool.ir.table import entry_of
 from hlotool.rewrite.common.chains import chain_before
 from hlotool.rewrite.common.context import Context

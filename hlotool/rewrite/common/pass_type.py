@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from hlotool.ir.graph import Graph, Kind, in_every_block
+from hlotool.ir import Graph, Kind, in_every_block
 from hlotool.rewrite.common.context import Context, Plan
 from hlotool.rewrite.common.log import ON, Log
 from hlotool.rewrite.common.views import collapse_views

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from hlotool.ir.axes import backward, resized
-from hlotool.ir.builder import Builder, New
-from hlotool.ir.graph import Node
-from hlotool.layout.digits import Digit
+from hlotool.ir import Builder, New, Node, backward, resized
+from hlotool.layout import Digit
 from hlotool.rewrite.common.ops import Cut
 
 

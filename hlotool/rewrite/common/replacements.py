@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from hlotool.ir.builder import Builder
-from hlotool.ir.graph import Graph, Node
+from hlotool.ir import Builder, Graph, Node
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,13 +3,8 @@
 import heapq
 from dataclasses import dataclass
 
-from hlotool.ir import table
-from hlotool.ir.axes import backward, forward
-from hlotool.ir.builder import Builder
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.layout import digits
-from hlotool.layout.digits import Digit
+from hlotool.ir import Builder, Graph, Kind, Node, Spans, backward, forward, table
+from hlotool.layout import Digit, digits
 from hlotool.rewrite.common.ops import Cut, generated_values, operand_cuts
 from hlotool.rewrite.common.pushing import on_changed_operands
 

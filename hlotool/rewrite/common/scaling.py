@@ -2,12 +2,8 @@
 
 from dataclasses import dataclass
 
-from hlotool.ir import names
-from hlotool.ir.builder import Builder, New, rebuild
+from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, ValueType, names, rebuild
 from hlotool.ir.constants import value_of
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.ir.types import ValueType
 from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.ops import is_op, is_zero, scalar_of
 from hlotool.rewrite.common.pass_type import helper

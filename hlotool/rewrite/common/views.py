@@ -1,8 +1,6 @@
 """Collapses each chain of reshapes and transposes into at most a reshape, a transpose and a reshape."""
 
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node, in_every_block
+from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, in_every_block, rebuild
 from hlotool.layout import view as views
 from hlotool.layout.view import Reshape, Step, Transpose, View
 

@@ -8,12 +8,11 @@ leaves only the error. So a sum may move towards the spectrum, and away from it 
 from collections.abc import Sequence
 from functools import cached_property
 
-from hlotool.ir.axes import forward
-from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.ir import Graph, Kind, Node, forward
 from hlotool.layout import digits
+from hlotool.rewrite.common import as_scaled, products
 from hlotool.rewrite.common.chains import digit_after
 from hlotool.rewrite.common.ops import is_additive, is_linear, is_op
-from hlotool.rewrite.common.scaling import as_scaled, products
 from hlotool.rewrite.fft.hermitian import Symmetry, symmetries
 
 

@@ -4,19 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 
-from hlotool.ir.axes import backward
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.ir.table import ANCHORS
-from hlotool.layout import digits
-from hlotool.layout.digits import Digit
-from hlotool.rewrite.common.chains import is_view_or_scale, main_operand, replayed
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.multipliers import digits_before
-from hlotool.rewrite.common.ops import is_linear
-from hlotool.rewrite.common.pass_type import rewrite
-from hlotool.rewrite.common.scaling import as_scaled
+from hlotool.ir import ANCHORS, Builder, Graph, Kind, New, Node, Spans, backward, rebuild
+from hlotool.layout import Digit, digits
+from hlotool.rewrite.common import Context, as_scaled, is_linear, rewrite
+from hlotool.rewrite.common.chains import digits_before, is_view_or_scale, main_operand, replayed
 from hlotool.rewrite.fft.hermitian import joined
 
 _UNDONE_BY = {"FFT": "IFFT", "IFFT": "FFT", "RFFT": "IRFFT"}

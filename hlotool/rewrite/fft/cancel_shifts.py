@@ -1,12 +1,8 @@
 """Cancels a roll against its inverse across pointwise ops, as in ifftshift(kernel * fftshift(x))."""
 
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.layout import digits
-from hlotool.layout.digits import Digit
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import rewrite
+from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, rebuild
+from hlotool.layout import Digit, digits
+from hlotool.rewrite.common import Context, rewrite
 from hlotool.rewrite.common.pushing import Push
 
 _MOST_OPS = 100

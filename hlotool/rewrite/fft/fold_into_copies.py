@@ -3,15 +3,10 @@
 A shift by half of a transformed axis becomes a change of sign at every other index.
 """
 
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.ir.table import Fusion
-from hlotool.ir.types import ValueType
+from hlotool.ir import Builder, Fusion, Graph, Kind, New, Node, ValueType, rebuild
+from hlotool.rewrite.common import Context, as_scaled, rewrite
 from hlotool.rewrite.common.chains import chain_after, chain_before, main_operand
-from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.fusion import NeighbourKernels
-from hlotool.rewrite.common.pass_type import rewrite
-from hlotool.rewrite.common.scaling import as_scaled
 
 
 @rewrite("fold into copies", needs=[Kind.FFT], adds_views=True)

@@ -5,15 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hlotool.ir.builder import Builder
-from hlotool.ir.graph import Graph, Kind, Node, Transform
-from hlotool.ir.groups import Groups
-from hlotool.ir.variation import Variation
-from hlotool.layout import digits
-from hlotool.layout.digits import Digit
-from hlotool.rewrite.common.chains import chain_before, replayed
-from hlotool.rewrite.common.ops import is_op, is_zero
-from hlotool.rewrite.common.scaling import as_scaled
+from hlotool.ir import Builder, Graph, Groups, Kind, Node, Transform, Variation
+from hlotool.layout import Digit, digits
+from hlotool.rewrite.common import as_scaled, chain_before, is_op, is_zero, replayed
 
 Frequency = tuple[Digit | Groups, ...]
 """The parts of one index k, major first. Groups stand for the device's place among them."""

@@ -4,18 +4,10 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.ir.table import ANCHORS
-from hlotool.ir.variation import Variation
-from hlotool.rewrite.common.chains import replayed
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.log import noun
+from hlotool.ir import ANCHORS, Builder, Graph, Kind, New, Node, Spans, Variation, rebuild
+from hlotool.rewrite.common import Context, Product, Scale, as_scaled, noun, products, replayed, rewrite
 from hlotool.rewrite.common.multipliers import Multiplier
 from hlotool.rewrite.common.ops import generated_values, is_linear, is_op, is_wide, is_zero, signature
-from hlotool.rewrite.common.pass_type import rewrite
-from hlotool.rewrite.common.scaling import Product, Scale, as_scaled, products
 from hlotool.rewrite.fft.backgrounds import Backgrounds
 
 Signed = tuple[bool, Node]  # whether it is subtracted, and a term

@@ -5,18 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import permutations
 from math import prod
 
-from hlotool.ir.axes import forward
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node, Transform
-from hlotool.layout import digits, view as views
-from hlotool.layout.digits import Digit
+from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, Transform, forward, rebuild
+from hlotool.layout import Digit, digits, view as views
 from hlotool.layout.view import Transpose, View
+from hlotool.rewrite.common import Context, as_scaled, helper, rewrite, seen_through, step_of
 from hlotool.rewrite.common.chains import main_operand, replayed, scales_in, views_after
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import helper, rewrite
-from hlotool.rewrite.common.scaling import as_scaled
-from hlotool.rewrite.common.views import seen_through, step_of
 from hlotool.rewrite.fft.hermitian import SymmetricInverse
 from hlotool.settings import LEAVE
 

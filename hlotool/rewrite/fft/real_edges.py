@@ -4,10 +4,8 @@ NumPy and XLA's CPU ignore their imaginary parts, and rewrites count on that: a 
 there. cuFFT does not define its result for such input.
 """
 
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.graph import Graph, Kind, Node, in_every_block
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import helper
+from hlotool.ir import Builder, Graph, Kind, New, Node, in_every_block, rebuild
+from hlotool.rewrite.common import Context, helper
 
 
 @helper("make edge bins real", needs=[Kind.FFT], suits="reads_edge_bins", whole=True)

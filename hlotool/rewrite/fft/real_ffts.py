@@ -8,22 +8,10 @@ Each device keeps the lower half of its own block, which with its reflection cov
 
 from dataclasses import dataclass, replace
 
-from hlotool.ir.axes import resized
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.ir.groups import Groups
-from hlotool.ir.table import ANCHORS
-from hlotool.ir.types import ValueType
-from hlotool.ir.variation import Variation
-from hlotool.layout import digits
-from hlotool.layout.digits import Digit
-from hlotool.layout.view import Shape
+from hlotool.ir import ANCHORS, Builder, Graph, Groups, Kind, New, Node, Spans, ValueType, Variation, rebuild, resized
+from hlotool.layout import Digit, Shape, digits
+from hlotool.rewrite.common import Context, as_scaled, is_op, products, rewrite
 from hlotool.rewrite.common.chains import followed, replayed
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.ops import is_op
-from hlotool.rewrite.common.pass_type import rewrite
-from hlotool.rewrite.common.scaling import as_scaled, products
 from hlotool.rewrite.fft import hermitian
 from hlotool.rewrite.fft.hermitian import Frequency, SymmetricInverse, Symmetry
 from hlotool.rewrite.fft.reflection import Axis, Reflector

@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from hlotool.ir.builder import Builder, New
-from hlotool.ir.graph import Kind, Node
-from hlotool.ir.groups import Groups
-from hlotool.ir.variation import Variation
-from hlotool.layout.view import Shape
+from hlotool.ir import Builder, Groups, Kind, New, Node, Variation
+from hlotool.layout import Shape
 from hlotool.rewrite.fft.hermitian import mirrored
 
 

@@ -7,20 +7,13 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.ir.table import ANCHORS
-from hlotool.layout import digits, view as views
-from hlotool.layout.view import View
+from hlotool.ir import ANCHORS, Builder, Graph, Kind, New, Node, rebuild
+from hlotool.layout import View, digits, view as views
 from hlotool.rewrite.collectives.transport import Route, Router
-from hlotool.rewrite.common.chains import chain_before, is_view_or_scale, replayed, scales_in
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.log import noun
-from hlotool.rewrite.common.multipliers import digits_before, is_constant_along
+from hlotool.rewrite.common import Context, Product, Scale, noun, products, rewrite, step_of
+from hlotool.rewrite.common.chains import chain_before, digits_before, is_view_or_scale, replayed, scales_in
+from hlotool.rewrite.common.multipliers import is_constant_along
 from hlotool.rewrite.common.ops import generated_values, is_wide, peer_digit, signature
-from hlotool.rewrite.common.pass_type import rewrite
-from hlotool.rewrite.common.scaling import Product, Scale, products
-from hlotool.rewrite.common.views import step_of
 
 _SMALL_SHARE = 4  # an exchanged multiplier must be this many times smaller than the array
 

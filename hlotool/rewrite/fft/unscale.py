@@ -6,15 +6,10 @@ whichever side has a copy or a pointwise kernel to fuse into.
 
 from math import prod
 
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.graph import Graph, Kind, Node, Transform
-from hlotool.ir.table import Fusion
-from hlotool.layout import digits, view as views
-from hlotool.layout.view import View
-from hlotool.rewrite.common.context import Context
+from hlotool.ir import Builder, Fusion, Graph, Kind, New, Node, Transform, rebuild
+from hlotool.layout import View, digits, view as views
+from hlotool.rewrite.common import Context, rewrite, seen_through
 from hlotool.rewrite.common.fusion import NeighbourKernels
-from hlotool.rewrite.common.pass_type import rewrite
-from hlotool.rewrite.common.views import seen_through
 from hlotool.settings import LEAVE
 
 

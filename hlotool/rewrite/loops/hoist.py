@@ -3,12 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
-from hlotool.ir import effects
-from hlotool.ir.builder import Builder, New, parameter, rebuild
-from hlotool.ir.graph import Effect, Graph, Kind, Node
-from hlotool.rewrite.common.context import Context
+from hlotool.ir import Builder, Effect, Graph, Kind, New, Node, effects, parameter, rebuild
+from hlotool.rewrite.common import Context, rewrite
 from hlotool.rewrite.common.ops import is_own_kernel
-from hlotool.rewrite.common.pass_type import rewrite
 from hlotool.rewrite.loops.trips import count_of, invariants, is_users_loop
 
 

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 
 from jaxlib.mlir.dialects import stablehlo
 
-from hlotool.ir import constants
-from hlotool.ir.builder import Builder
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.rewrite.common.ops import is_op
+from hlotool.ir import Builder, Graph, Kind, Node, constants
+from hlotool.rewrite.common import is_op
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,8 @@
 
 from dataclasses import replace
 
-from hlotool.ir import effects, names, table
-from hlotool.ir.builder import Builder, New, parameter, rebuild
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.ir.table import Fusion
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import rewrite
+from hlotool.ir import Builder, Fusion, Graph, Kind, New, Node, effects, names, parameter, rebuild, table
+from hlotool.rewrite.common import Context, rewrite
 from hlotool.rewrite.loops.trips import Count, count_of, inlined, is_users_loop
 from hlotool.settings import LEAVE
 

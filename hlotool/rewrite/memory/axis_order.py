@@ -3,19 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from hlotool.ir import ANCHORS, Builder, Graph, Kind, Node, Spans, parameter, with_regions
 from hlotool.ir.axes import stored_in
-from hlotool.ir.builder import Builder, parameter
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node, with_regions
-from hlotool.ir.table import ANCHORS
-from hlotool.layout import assignment, digits, view as views
+from hlotool.layout import Order, View, assignment, digits, view as views
 from hlotool.layout.assignment import Variable
-from hlotool.layout.digits import Order
 from hlotool.layout.relation import RESULT
-from hlotool.layout.view import View
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import rewrite
-from hlotool.rewrite.common.views import step_of
+from hlotool.rewrite.common import Context, rewrite, step_of
 from hlotool.rewrite.memory.order_problem import OrderProblem
 
 

@@ -6,14 +6,10 @@ So the pack moves whole lines to their place, and the unpack transposes only nei
 
 from math import prod
 
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.layout import view as views
-from hlotool.layout.view import Shape
+from hlotool.ir import Builder, Graph, Kind, New, Node, rebuild
+from hlotool.layout import Shape, view as views
+from hlotool.rewrite.common import Context, rewrite, seen_through
 from hlotool.rewrite.common.chains import views_after
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import rewrite
-from hlotool.rewrite.common.views import seen_through
 
 _FEWEST_LINES = 4  # between the elements of an unpacked row. Nearer ones do not evict each other
 

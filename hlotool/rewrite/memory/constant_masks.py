@@ -6,9 +6,8 @@ from math import prod
 import numpy as np
 from jaxlib.mlir.dialects import stablehlo
 
-from hlotool.ir import constants
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.rewrite.common.ops import is_op
+from hlotool.ir import Graph, Kind, Node, constants
+from hlotool.rewrite.common import is_op
 
 _LARGEST = 1 << 16  # elements that are held for one array
 _LARGEST_LITERAL = 1 << 24

@@ -10,12 +10,8 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.rewrite.common.chains import chain_before
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import rewrite
+from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, rebuild
+from hlotool.rewrite.common import Context, chain_before, rewrite
 
 _LONGEST_AXIS = 1 << 16  # its indices become a constant
 

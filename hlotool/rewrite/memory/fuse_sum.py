@@ -8,13 +8,8 @@ from dataclasses import replace
 
 from jaxlib.mlir import ir
 
-from hlotool.ir.builder import Builder, New, parameter, rebuild
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.ir.types import ValueType
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.ops import is_wide, is_zero
-from hlotool.rewrite.common.pass_type import rewrite
+from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, ValueType, parameter, rebuild
+from hlotool.rewrite.common import Context, is_wide, is_zero, rewrite
 
 _ROWS = range(512, 15, -1)  # lengths. A row is summed in sequence, so longer ones would round worse
 

@@ -3,11 +3,8 @@
 from dataclasses import replace
 from math import prod
 
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.ir.table import ANCHORS
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import helper
+from hlotool.ir import ANCHORS, Builder, Graph, Kind, New, Node, rebuild
+from hlotool.rewrite.common import Context, helper
 
 
 def reusable_pairs(loop: Node) -> list[tuple[int, int]]:

@@ -6,14 +6,11 @@ from operator import or_
 
 import numpy as np
 
-from hlotool.ir import constants
-from hlotool.ir.axes import backward, forward
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.layout import digits
-from hlotool.layout.digits import Digit
+from hlotool.ir import Graph, Kind, Node, backward, constants, forward
+from hlotool.layout import Digit, digits
 from hlotool.layout.intervals import Intervals
+from hlotool.rewrite.common import as_scaled, products
 from hlotool.rewrite.common.ops import is_additive, is_linear, is_op, is_zero
-from hlotool.rewrite.common.scaling import as_scaled, products
 from hlotool.rewrite.memory.constant_masks import may_be_nonzero
 
 Masks = dict[Digit, Intervals]

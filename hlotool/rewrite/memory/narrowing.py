@@ -3,12 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from hlotool.ir.axes import backward
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.layout import digits
-from hlotool.layout.digits import Digit
+from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, backward, rebuild
+from hlotool.layout import Digit, digits
 from hlotool.rewrite.common.pushing import on_changed_operands
 from hlotool.rewrite.memory.masks import Piece, pieces_of
 

@@ -1,12 +1,10 @@
 """States a block's choice of axis orders as a problem for `layout.assignment`."""
 
-from hlotool.ir import table
-from hlotool.ir.effects import Spans
-from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.ir import Graph, Kind, Node, Spans, table
 from hlotool.layout.assignment import Link, Problem, Reuse, Tiles, Variable, stored_value
 from hlotool.layout.relation import RESULT
 from hlotool.layout.view import Step
-from hlotool.rewrite.common.views import step_of
+from hlotool.rewrite.common import step_of
 from hlotool.rewrite.memory.in_place import reusable_pairs
 
 _ASSUMED_TRIPS = 8  # of a user's loop: enough to move a copy out of it

@@ -1,14 +1,8 @@
 """Leaves out of an FFT or an exchange the rows that are all zero, and those that nothing reads."""
 
-from hlotool.ir.axes import backward, resized
-from hlotool.ir.builder import Builder, New, rebuild
-from hlotool.ir.graph import Graph, Kind, Node, Transform
-from hlotool.ir.table import ANCHORS
-from hlotool.layout import digits
-from hlotool.layout.digits import Digit
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.log import noun
-from hlotool.rewrite.common.pass_type import rewrite
+from hlotool.ir import ANCHORS, Builder, Graph, Kind, New, Node, Transform, backward, rebuild, resized
+from hlotool.layout import Digit, digits
+from hlotool.rewrite.common import Context, noun, rewrite
 from hlotool.rewrite.fft.hermitian import completed, real_part, symmetries
 from hlotool.rewrite.memory import masks
 from hlotool.rewrite.memory.narrowing import narrowed, resolve_slices

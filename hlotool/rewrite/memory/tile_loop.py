@@ -2,11 +2,9 @@
 
 from dataclasses import replace
 
-from hlotool.ir.builder import Builder, parameter
+from hlotool.ir import Builder, ValueType, parameter
 from hlotool.ir.graph import Graph, Kind, Node, TileLoop
-from hlotool.ir.types import ValueType
-from hlotool.layout import digits
-from hlotool.layout.digits import Digit
+from hlotool.layout import Digit, digits
 from hlotool.rewrite.common.runs import Run, RunFinder
 
 _COUNTER = ValueType((), "i32")

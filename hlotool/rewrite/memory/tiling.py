@@ -3,14 +3,10 @@
 from collections import Counter
 from functools import partial
 
-from hlotool.ir.builder import Builder
-from hlotool.ir.graph import Graph, Kind, Node
-from hlotool.ir.table import ANCHORS
+from hlotool.ir import ANCHORS, Builder, Graph, Kind, Node
 from hlotool.layout import digits
 from hlotool.layout.assignment import short_run_penalty
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.log import described, noun
-from hlotool.rewrite.common.pass_type import rewrite
+from hlotool.rewrite.common import Context, described, noun, rewrite
 from hlotool.rewrite.common.replacements import Replacement, replace_together
 from hlotool.rewrite.common.runs import Run, RunFinder
 from hlotool.rewrite.memory.tile_loop import tile_loop

@@ -6,16 +6,12 @@ of its route, so that the exchanges between the two cancel once the program is p
 
 from dataclasses import replace
 
-from hlotool.ir.builder import Builder, New, parameter, rebuild
-from hlotool.ir.graph import Effect, Graph, Kind, Node, Transform
-from hlotool.ir.groups import Groups
+from hlotool.ir import Builder, Effect, Graph, Groups, Kind, New, Node, Transform, parameter, rebuild
 from hlotool.ir.meshes import Mesh
 from hlotool.ir.readers import transform_of
-from hlotool.layout import decomposition
+from hlotool.layout import Shape, decomposition
 from hlotool.layout.decomposition import ShardedFft, Stage
-from hlotool.layout.view import Shape
-from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.pass_type import rewrite
+from hlotool.rewrite.common import Context, rewrite
 from hlotool.rewrite.partition import partitioner_faults
 from hlotool.rewrite.partition.fft_shardings import FftSharding, global_ffts, in_global_blocks, is_global_fft, propagate
 

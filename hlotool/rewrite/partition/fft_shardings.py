@@ -9,10 +9,8 @@ from dataclasses import dataclass
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
-from hlotool.ir import names, query
-from hlotool.ir.builder import Builder, New, rebuild
+from hlotool.ir import Builder, Graph, Kind, New, Node, names, query, rebuild, with_regions
 from hlotool.ir.emit import emit
-from hlotool.ir.graph import Graph, Kind, Node, with_regions
 from hlotool.ir.meshes import Mesh, Spec, meshes_of, propagate_shardings, read_sharding
 from hlotool.ir.readers import covers_its_axes, transform_of
 

@@ -10,9 +10,8 @@ from itertools import combinations
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
-from hlotool.ir import query
+from hlotool.ir import Graph, query
 from hlotool.ir.emit import emit
-from hlotool.ir.graph import Graph
 from hlotool.ir.meshes import Spec, meshes_of, propagate_shardings, read_sharding
 from hlotool.xla.hlo.defects import PARTITIONS_SCATTERS
 

@@ -16,18 +16,8 @@ _BARE_NAME = re.compile(r"(?:^|[\s/{])([A-Za-z_][\w.\-#]*)(?=,|\}|$)")  # the sh
 _PARENTHESIS = re.compile(r"[()]")
 _DEEPEST_TUPLE = 100
 
-CALLING_ROLES = (
-    "condition",
-    "body",
-    "calls",
-    "to_apply",
-    "select",
-    "scatter",
-    "true_computation",
-    "false_computation",
-    "branch_computations",
-    "called_computations",
-)
+_BRANCHES = ("true_computation", "false_computation", "branch_computations")
+CALLING_ROLES = ("condition", "body", "calls", "to_apply", "select", "scatter", *_BRANCHES, "called_computations")
 STRING = r'"(?:[^"\\]++|\\.)*+"?'  # an unclosed one ends with the text, which is then not searched again
 CALLEES = r"\{[^{}]*+\}|%?[\w.\-]+"
 _CALL = re.compile(rf"{STRING}|, ({'|'.join(CALLING_ROLES)})=({CALLEES})")

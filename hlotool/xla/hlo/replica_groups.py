@@ -22,19 +22,13 @@ _AXIS_REFERENCE = re.compile(r"'([^']*)'(?::\((\d+)\)(\d+))?")
 def read(attributes: str) -> Rows | None:
     """The groups among an instruction's attributes. None if they are spelled in a way that is not known."""
     try:
-        return _read(attributes)
+        if listed := _LISTED.search(attributes):
+            return tuple(tuple(_integers(row)) for row in re.findall(r"\{([^}]*)\}", listed[1]))
+        if counted := _COUNTED.search(attributes):
+            return _rows(_iota(counted).reshape(int(counted["rows"]), -1))
+        return _along_mesh_axes(mesh) if (mesh := _MESH.search(attributes)) else None
     except (ValueError, ArithmeticError):  # sizes that do not agree, or that no machine has
         return None
-
-
-def _read(attributes: str) -> Rows | None:
-    if listed := _LISTED.search(attributes):
-        return tuple(tuple(_integers(row)) for row in re.findall(r"\{([^}]*)\}", listed[1]))
-    if counted := _COUNTED.search(attributes):
-        return _rows(_iota(counted).reshape(int(counted["rows"]), -1))
-    if mesh := _MESH.search(attributes):
-        return _along_mesh_axes(mesh)
-    return None
 
 
 def _along_mesh_axes(match: re.Match[str]) -> Rows | None:

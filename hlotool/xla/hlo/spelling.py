@@ -20,11 +20,6 @@ def listed(rows: Iterable[Sequence[int]]) -> str:
     return "{" + ",".join("{" + ",".join(map(str, row)) + "}" for row in rows) + "}"
 
 
-def groups_in(attributes: str) -> replica_groups.Rows | None:
-    match = _GROUPS.search(attributes)
-    return replica_groups.read(match[0]) if match else None
-
-
 def with_listed_groups(text: str) -> str:
     """The order within a group has meaning. The order of the groups has none."""
 

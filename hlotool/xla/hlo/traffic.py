@@ -8,20 +8,8 @@ from typing import Any, NamedTuple
 from hlotool.xla.hlo import parser, replica_groups
 from hlotool.xla.hlo.parser import Computation, Instruction
 
-_MOVES_NOTHING = frozenset(
-    [
-        "add-dependency",
-        "after-all",
-        "bitcast",
-        "constant",
-        "get-tuple-element",
-        "opt-barrier",
-        "parameter",
-        "partition-id",
-        "replica-id",
-        "tuple",
-    ]
-)
+_SOURCES = ("after-all", "constant", "parameter", "partition-id", "replica-id")
+_MOVES_NOTHING = frozenset([*_SOURCES, "add-dependency", "bitcast", "get-tuple-element", "opt-barrier", "tuple"])
 _COLLECTIVE = re.compile(r"(ragged-)?all-|collective-|reduce-scatter|send$|recv$")
 _WINDOW_READS = ("slice", "dynamic-slice")
 
