@@ -91,7 +91,8 @@ def _apply() -> None:
         from hlotool.api import serving
         from hlotool.xla import hook, signature
 
-        context = _context()
+        # Its value is part of the key of JAX's caches, so a function that has run before is compiled again.
+        context = signature.user_context("enable")
     except Exception as error:
         fallback.tell(fallback.reason_for("starting", error), error)
         return
@@ -99,11 +100,3 @@ def _apply() -> None:
         settings, key = (_active[-1].settings, _active[-1].key) if _active else (None, "")
         hook.set_default(functools.partial(serving.for_process, settings) if settings else None)
         context.set_global(signature.OwnContext(key))
-
-
-@functools.cache
-def _context() -> Any:
-    """Its value is part of the key of JAX's caches, so a function that has run before is compiled again."""
-    from hlotool.xla import signature
-
-    return signature.new_context()

@@ -21,7 +21,7 @@ frames.hide(__file__)
 
 
 class Jits:
-    """They share their traces. All but `plain` carry a ticket, which brings their compilations to hlotool."""
+    """Jits of one function that share their traces. All but `plain` carry a ticket, so hlotool compiles them."""
 
     def __init__(
         self, fun: Callable[..., Any], jit_options: dict[str, Any], settings: Settings, version: str | None
@@ -107,4 +107,4 @@ def _jit(fun: Callable[..., Any], jit_options: dict[str, Any], extra: Mapping[st
 def _build(settings: Settings, jit_id: int, request: Request) -> Any:
     """JAX's caches hold this, so it must not hold the function. Another function's trace may be compiling this one."""
     call = calls.current()
-    return serving.for_function(settings, request, call if call and id(call.jit) == jit_id else None)
+    return serving.serve(settings, request, call if call and id(call.jit) == jit_id else None)

@@ -4,9 +4,8 @@ The rewrites are slow to import, so that waits for the first program that needs 
 """
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -27,47 +26,39 @@ if TYPE_CHECKING:
 frames.hide(__file__)
 
 
-@dataclass(frozen=True)
-class _Answer:
-    executable: Any  # XLA's
-    why_untried: str = ""
-    outcome: "Outcome | None" = None  # only for a report
-
-
-def for_function(settings: Settings, request: Request, call: Call | None) -> Any:
-    """The user named this function, so its rewrites are tried whatever its size."""
-    return _serve(settings, request, call, lambda: None)
-
-
 def for_process(settings: Settings, request: Request) -> Any:
     if settings.tactics and request.target.platform == "cpu" and jax.default_backend() != "cpu":
         settings = replace(settings, tactics=None, strict_tactics=False)  # a file is for one kind of device
-
-    def why_untried() -> str | None:
-        if mode := dispatch.debugging_mode():
-            return f"{mode} is on"
-        reason = triage.why_nothing_to_gain(request.module, request.target)
-        return None if reason == triage.SMALL and _is_filed(settings, request) else reason
-
-    return _serve(settings, request, None, why_untried)
+    return serve(settings, request, triaged=True)
 
 
-def _serve(settings: Settings, request: Request, call: Call | None, why_untried: Callable[[], str | None]) -> Any:
-    start, fault, answer = time.perf_counter(), None, None
+def serve(settings: Settings, request: Request, call: Call | None = None, triaged: bool = False) -> Any:
+    """Gives XLA's executable. Unless `triaged`, rewrites are tried whatever the program's size."""
+    start, fault, executable, outcome = time.perf_counter(), None, None, None
     try:
-        if not (reason := why_untried() or _obstacle(request)):
+        if not (reason := (triaged and _why_untried(settings, request)) or _obstacle(request) or ""):
             with jax.core.eval_context():  # a function may be compiled in the middle of another's trace
-                answer = _built(_program(settings, request), call)
+                executable, outcome = _built(_program(settings, request), call)
     except (HlotoolError, Warning):
         raise
     except Exception as error:
         fault, reason = error, fallback.reason_for("building", error)
-    if answer is None:
-        answer = _Answer(request.as_written(), reason or "")  # if the fault is the program's, JAX names it here
+    if executable is None:
+        executable = request.as_written()  # if the fault is the program's, JAX names it here
     if fault:
-        _fall_back(settings, request, answer.why_untried, fault)
-    journal.add(request, answer.outcome, answer.why_untried, time.perf_counter() - start)
-    return answer.executable
+        _fall_back(settings, request, reason, fault)
+    journal.add(request, outcome, reason, time.perf_counter() - start)
+    return executable
+
+
+def _why_untried(settings: Settings, request: Request) -> str | None:
+    if mode := dispatch.debugging_mode():
+        return f"{mode} is on"
+    reason = triage.why_nothing_to_gain(request.module, request.target)
+    # Pins apply to small programs too, but not across hosts, which may hold different files and must agree.
+    if reason == triage.SMALL and settings.tactics and not request.target.spans_hosts:
+        return None if _program(settings, request).filed else reason
+    return reason
 
 
 def _obstacle(request: Request) -> str | None:
@@ -86,27 +77,23 @@ def _program(settings: Settings, request: Request) -> "Program":
     return Program(request.module, request, settings)
 
 
-def _is_filed(settings: Settings, request: Request) -> bool:
-    """Hosts may hold different files, and must all take the same programs."""
-    return bool(settings.tactics) and not request.target.spans_hosts and _program(settings, request).filed is not None
-
-
-def _built(program: "Program", call: Call | None) -> _Answer:
+def _built(program: "Program", call: Call | None) -> "tuple[Any, Outcome | None]":
+    """XLA's executable, and the outcome if a report needs it."""
     from hlotool.cache import executable, outcome
     from hlotool.cache.fingerprint import Fingerprint
     from hlotool.cache.warm_start import Built
     from hlotool.tune.program import record_of
 
     fingerprint = Fingerprint(program)
-    shown = outcome.stored(program, fingerprint) if journal.is_kept() else None
+    shown = outcome.stored(fingerprint) if journal.is_kept() else None
     build = executable.build(program, call, afresh=journal.is_kept() and shown is None)
     if journal.is_kept() and build.outcome:
-        outcome.save(program, fingerprint, shown := build.outcome)
+        outcome.save(fingerprint, shown := build.outcome)
     elif shown and not record_of(shown).builds_like(build.record):
         shown = program.settle(build.record)
     if call:
         call.built = lambda: Built(program.name, program.id, build.record, build.stored_as, program.target)
-    return _Answer(build.executable.xla, outcome=shown)
+    return build.executable.xla, shown
 
 
 def _fall_back(settings: Settings, request: Request, reason: str, fault: Exception) -> None:

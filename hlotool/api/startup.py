@@ -31,6 +31,6 @@ def plain_jit(error: Exception) -> Callable[..., Any]:
 
 
 def _import_extensions() -> None:
-    """That adds settings to the key of every trace, so if it came later, each function would be compiled again."""
+    """Imports jax.extend early: it adds settings to every trace's key, so a later import would force recompiles."""
     with contextlib.suppress(Exception):  # the first use of hlotool says so
         importlib.import_module("jax.extend")

@@ -1,4 +1,4 @@
-"""Digests of a module that do not depend on where its source lies."""
+"""Digests of a module, for cache keys and tactic files."""
 
 import hashlib
 from types import SimpleNamespace
@@ -8,12 +8,8 @@ from jaxlib.mlir import ir, passmanager
 from hlotool.ir import names, query
 
 
-def located_digest(module: ir.Module) -> str:
-    return _bytecode_digest(module.operation)
-
-
 def digest(module: ir.Module, blank_rules: bool = False) -> str:
-    """With `blank_rules`, the addresses of partitioning callbacks are left out, and so is what those would do."""
+    """Ignores source locations. With `blank_rules`, it also ignores the addresses of partitioning callbacks."""
     with module.context:
         copy = module.operation.clone(ip=False).operation
         passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(copy)
@@ -22,19 +18,19 @@ def digest(module: ir.Module, blank_rules: bool = False) -> str:
         for operation in query.nested(copy) if blank_rules else ():
             if query.call_target(operation) in names.PARTITIONING_CALLBACKS:
                 operation.attributes["backend_config"] = ir.StringAttr.get("")
-        result = _bytecode_digest(copy)
+        result = bytecode_digest(copy)
         copy.erase()
     return result
 
 
 def _drop_empty_signature_notes(attributes: ir.OpAttributeMap) -> None:
-    """Text leaves them out, and a program should be the same one once it is saved."""
+    """The printer omits them, and a program must keep its digest when it is saved as text."""
     for name in ("arg_attrs", "res_attrs"):
         if name in attributes and not any(len(entries) for entries in attributes[name]):
             del attributes[name]
 
 
-def _bytecode_digest(operation: ir.Operation) -> str:
+def bytecode_digest(operation: ir.Operation) -> str:
     hasher = hashlib.sha256()
     operation.write_bytecode(SimpleNamespace(write=hasher.update))
     return hasher.hexdigest()

@@ -50,18 +50,17 @@ def build(program: Program, call: Call | None = None, afresh: bool = False) -> B
             verify_call(outcome, verified, program.name, program.peers)
         return outcome
 
-    store, fingerprint = plans.store_of(program.settings), Fingerprint(program)
-    key = fingerprint.plan_if_storable() if store else None
-    slot = _slot(program, fingerprint) if key else ""
+    fingerprint = Fingerprint(program)
     assert isinstance(program.plain_compiler, Request)
+    slot = _slot(fingerprint, program.plain_compiler) if fingerprint.store else ""
     # XLA cannot serialize an executable that JAX's cache has loaded, and hosts must all load or all compile.
     if (slot or program.target.spans_hosts) and compiler.SEAM.fault is None:
         program.plain_compiler = program.plain_compiler.past_jax_cache()
-    if store is None or key is None:
+    if (store := fingerprint.store) is None:
         outcome = settle(None)
         return Build(outcome.chosen.executable, record_of(outcome), outcome=outcome)
 
-    plan = plans.load(store, key, program.settings)
+    plan = plans.load(fingerprint)
     known = plan.executables if plan else {}
     executable = load_executable(store, known[slot], program.target) if slot in known and not afresh else None
     if plan and executable and all_load(program.peers, plan.record):
@@ -75,23 +74,22 @@ def build(program: Program, call: Call | None = None, afresh: bool = False) -> B
         known = known if plan and plan.record.builds_like(record) else {}
         if program.settings.tune and program.settings.tactics:
             program.reread_file()  # tuning has added the program, and the next process will follow that entry
-        plans.save(store, fingerprint.plan(), StoredPlan(record, {**known, slot: stored_as} if stored_as else known))
+        plans.save(fingerprint, StoredPlan(record, {**known, slot: stored_as} if stored_as else known))
     return Build(outcome.chosen.executable, record, stored_as, outcome)
 
 
-def _slot(program: Program, fingerprint: Fingerprint) -> str:
+def _slot(fingerprint: Fingerprint, request: Request) -> str:
     """Names the untouched program with its build options. Empty if its executable cannot be stored."""
-    assert isinstance(program.plain_compiler, Request)
     try:
-        if not targets.is_attached(program.target):
+        if not targets.is_attached(request.target):
             raise Unstorable("its devices only compile")
         if compiler.SEAM.fault and jax.config.jax_compilation_cache_dir:
             raise Unstorable("JAX's own cache may have loaded it")
-        if program.plain_compiler.calls_python:
+        if request.calls_python:
             raise Unstorable("it calls back into Python")
-        return fingerprint.executable(program.module).digest
+        return fingerprint.executable(request.module).digest
     except Unstorable as reason:
-        log.info("the executable of %s is not cached: %s", program.name, reason)
+        log.info("the executable of %s is not cached: %s", fingerprint.program.name, reason)
         return ""
 
 

@@ -1,20 +1,26 @@
 """The keys of a program's plan and of its executable."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 from jaxlib.mlir import ir
 
 from hlotool.cache import digests
 from hlotool.cache.key import Key, digest_of
-from hlotool.cache.store import log
+from hlotool.cache.store import Store, log
 from hlotool.driver import partitioning
 from hlotool.errors import Declined, Unstorable
-from hlotool.settings import Settings
+from hlotool.settings import Settings, is_set
 from hlotool.target import Target
 from hlotool.tune.program import Program, autotune_folder
 from hlotool.tune.record import Record
 from hlotool.xla import environment
 from hlotool.xla.request import Request
+
+
+def store_of(settings: Settings) -> Store | None:
+    is_wanted = settings.cache and is_set("HLOTOOL_CACHE", default=True)
+    return Store.at(settings.cache_dir) if is_wanted and environment.SEAM.works() else None
 
 
 def choice_parts(settings: Settings, filed: Record | None, target: Target) -> dict[str, str]:
@@ -37,50 +43,50 @@ def autotune_parts(settings: Settings) -> dict[str, str]:
     return {"XLA's autotuning": "".join(digest_of(path.read_bytes()) for path in files)}
 
 
+@dataclass
 class Fingerprint:
-    """Its keys raise `Unstorable`."""
+    """A program's place in the cache. Its keys raise `Unstorable`."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    program: Program
+
+    @cached_property
+    def store(self) -> Store | None:
+        """None if the cache is off, or if the program has no key."""
+        try:
+            return store if (store := store_of(self.program.settings)) and self._module_parts else None
+        except Unstorable as reason:
+            log.info("%s is not cached: %s", self.program.name, reason)
+            return None
 
     def plan(self) -> Key:
-        program = self._program
-        choice = choice_parts(program.settings, program.filed, program.target)
+        choice = choice_parts(self.program.settings, self.program.filed, self.program.target)
         return Key("plan", {**self._module_parts, **choice, **self._machine_parts()})
-
-    def plan_if_storable(self) -> Key | None:
-        try:
-            return self.plan()
-        except Unstorable as reason:
-            log.info("%s is not cached: %s", self._program.name, reason)
-            return None
 
     def executable(self, module: ir.Module) -> Key:
         """`module` is the program's own or a rewrite of it."""
-        program = self._program
         parts = self._module_parts
-        if module is not program.module:
+        if module is not self.program.module:
             rules = {"partitioning rules": parts["partitioning rules"]} if "partitioning rules" in parts else {}
             parts = {"program": digests.digest(module, blank_rules=True), **rules}
         return Key("executable", {**parts, "build options": self._build_options, **self._machine_parts()})
 
     def _machine_parts(self) -> dict[str, str]:
-        return {**self._environment, **autotune_parts(self._program.settings)}
+        return {**self._environment, **autotune_parts(self.program.settings)}
 
     @cached_property
     def _environment(self) -> dict[str, str]:
-        return environment.parts(self._program.target, self._program.plain_compiler.options)
+        return environment.parts(self.program.target, self.program.plain_compiler.options)
 
     @cached_property
     def _build_options(self) -> str:
         """They say, among much else, which shardings XLA may choose."""
-        assert isinstance(self._program.plain_compiler, Request)
-        return environment.digest_of_options(self._program.plain_compiler.compile_options)
+        assert isinstance(self.program.plain_compiler, Request)
+        return environment.digest_of_options(self.program.plain_compiler.compile_options)
 
     @cached_property
     def _module_parts(self) -> dict[str, str]:
-        """The address of a rule says nothing about it, so the program is hashed with its rules applied too."""
-        program = self._program
+        """A module holds only the address of a Python partitioning rule, so the partitioned module is hashed too."""
+        program = self.program
         if not partitioning.has_partitioning_callback(program.module):
             return {"program": program.digest}
         try:

@@ -12,7 +12,6 @@ from hlotool.cache import digests, plans, sources
 from hlotool.cache.fingerprint import Fingerprint
 from hlotool.cache.key import Key
 from hlotool.cache.plans import StoredPlan
-from hlotool.cache.store import Store
 from hlotool.driver.cost import Candidate, Ranking
 from hlotool.driver.pipeline import Outcome
 from hlotool.rewrite.common.log import Event, Log, Site
@@ -37,39 +36,31 @@ class _Described:
 
 def build(program: Program) -> Outcome:
     fingerprint = Fingerprint(program)
-    if not program.target.spans_hosts and (found := stored(program, fingerprint)):  # hosts must compile alike
+    if not program.target.spans_hosts and (found := stored(fingerprint)):  # hosts must compile alike
         program.file(record_of(found))
         return found
-    store, plan_key = _place(program, fingerprint)
-    plan = plans.load(store, plan_key, program.settings) if store and plan_key else None
+    plan = plans.load(fingerprint)
     outcome = program.settle(plan.record if plan and program.settings.tune else None)
-    if store and plan_key and plan is None and program.is_repeatable(outcome):
-        plans.save(store, plan_key, StoredPlan(record_of(outcome), {}))
-    save(program, fingerprint, outcome)
+    if plan is None and program.is_repeatable(outcome):
+        plans.save(fingerprint, StoredPlan(record_of(outcome), {}))
+    save(fingerprint, outcome)
     return outcome
 
 
-def stored(program: Program, fingerprint: Fingerprint) -> Outcome | None:
-    store, plan_key = _place(program, fingerprint)
-    payload = store.get(_key(program, plan_key)) if store and plan_key else None
-    return _restored(payload, program) if payload else None
+def stored(fingerprint: Fingerprint) -> Outcome | None:
+    payload = fingerprint.store and fingerprint.store.get(_key(fingerprint))
+    return _restored(payload, fingerprint.program) if payload else None
 
 
-def save(program: Program, fingerprint: Fingerprint, outcome: Outcome) -> None:
-    store, plan_key = _place(program, fingerprint)
-    if store and plan_key and program.is_repeatable(outcome) and (payload := _dumped(outcome)):
-        store.put(_key(program, plan_key), program.name, payload)
+def save(fingerprint: Fingerprint, outcome: Outcome) -> None:
+    if fingerprint.store and fingerprint.program.is_repeatable(outcome) and (payload := _dumped(outcome)):
+        fingerprint.store.put(_key(fingerprint), fingerprint.program.name, payload)
 
 
-def _place(program: Program, fingerprint: Fingerprint) -> tuple[Store | None, Key | None]:
-    store = plans.store_of(program.settings)
-    return store, fingerprint.plan_if_storable() if store else None
-
-
-def _key(program: Program, plan_key: Key) -> Key:
-    """A plan serves the program wherever it lies, but the module and its messages name source lines."""
-    own = {"source locations": digests.located_digest(program.module), "hlotool": sources.own_digest()}
-    return Key("outcome", {**plan_key.parts, **own})
+def _key(fingerprint: Fingerprint) -> Key:
+    """The plan's key plus source locations, because the stored module and its messages name source lines."""
+    locations = digests.bytecode_digest(fingerprint.program.module.operation)
+    return Key("outcome", {**fingerprint.plan().parts, "source locations": locations, "hlotool": sources.own_digest()})
 
 
 class _Bounded(io.BytesIO):

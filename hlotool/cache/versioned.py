@@ -3,6 +3,8 @@
 import itertools
 import threading
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +12,8 @@ import jax
 import jax.extend
 
 from hlotool import fallback
-from hlotool.cache import plans, sources
+from hlotool.cache import sources
+from hlotool.cache.fingerprint import store_of
 from hlotool.cache.store import log
 from hlotool.cache.warm_start import WarmStart
 from hlotool.errors import HlotoolError, Unstorable
@@ -19,7 +22,7 @@ from hlotool.xla import dispatch, frames, hook, serialization
 from hlotool.xla.calls import Call
 from hlotool.xla.private import Moved
 from hlotool.xla.serialization import Calling
-from hlotool.xla.signature import Arguments, OwnContext, Signature, fresh_context
+from hlotool.xla.signature import Arguments, OwnContext, Signature, user_context
 
 frames.hide(__file__)
 
@@ -32,7 +35,7 @@ class _Served:
     lock: threading.RLock = field(default_factory=threading.RLock)
     is_settled: bool = False
     warm: dispatch.Miss | None = None
-    context: OwnContext | None = None  # that it was traced in, under which JAX has its executable
+    context: OwnContext | None = None  # of its trace; JAX has cached the executable under it
 
 
 class Versioned:
@@ -42,7 +45,7 @@ class Versioned:
         self._arguments = Arguments(plain)
         self._served: OrderedDict[Signature, _Served] = OrderedDict()
         self._lock = threading.Lock()
-        fresh_context()
+        self._context = user_context("warm starts")  # a new value makes JAX trace inner jitted functions again
         jax.extend.backend.register_backend_cache(self, "hlotool.jit")
 
     def cache_clear(self) -> None:
@@ -68,7 +71,7 @@ class Versioned:
             served.warm = None
             serialization.SEAM.lose(fault)
             return results
-        with fresh_context()(served.context or OwnContext()):
+        with self._context(served.context or OwnContext()):
             return by_jax(*call.args, **call.kwargs)
 
     def _settled(self, call: Call) -> _Served:
@@ -82,28 +85,30 @@ class Versioned:
             if len(self._served) > MOST_SIGNATURES:
                 self._served.popitem(last=False)
         with served.lock:
-            if not served.is_settled and (store := plans.store_of(self._settings)):
+            if not served.is_settled and (store := store_of(self._settings)):
                 self._start(served, call, WarmStart(self._plain, signature, self._version, self._settings, store))
             served.is_settled = True
         return served
 
     def _start(self, served: _Served, call: Call, warm: WarmStart) -> None:
         checks = is_set("HLOTOOL_CHECK_VERSION")
-        with self._optional() as looking:
+        may_store = False  # stays so if the lookup fails
+        with self._optional():
             served.warm = None if checks or self._settings.verify else warm.load()
+            may_store = not jax.config.jax_no_tracing
         if served.warm:
             log.debug('a warm start for version="%s"', self._version)
-        if served.warm or looking.failed or jax.config.jax_no_tracing or not hook.is_ready():
+        if served.warm or not may_store or not hook.is_ready():
             return
 
         served.context = OwnContext(next(_traces))
-        with fresh_context()(served.context):
+        with self._context(served.context):
             with sources.recording() as files:
                 traced = self._ticketed.trace(*call.args, **call.kwargs)
                 try:
                     lowered = traced.lower()
                 except Exception:
-                    return  # a call words its errors differently
+                    return  # the call itself will raise this, in JAX's usual words
             compiled = lowered.compile()
         with self._optional():
             if call.built is None:
@@ -113,28 +118,16 @@ class Versioned:
                 warm.check(built, calling)
             warm.save(built, calling, files)
 
-    def _optional(self) -> "_Optional":
-        return _Optional(f'version="{self._version}" gives {self._plain.__name__} no warm start')
-
-
-@dataclass
-class _Optional:
-    """Around a step without which the function still runs."""
-
-    consequence: str
-    failed: bool = False
-
-    def __enter__(self) -> "_Optional":
-        return self
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
-        if isinstance(error, Unstorable):
-            log.warning("hlotool: %s: %s", self.consequence, error)
-        elif isinstance(error, Moved):
+    @contextmanager
+    def _optional(self) -> Iterator[None]:
+        """Reports and suppresses the failure of a step without which the function still runs."""
+        try:
+            yield
+        except Unstorable as reason:
+            log.warning('hlotool: version="%s" gives %s no warm start: %s', self._version, self._plain.__name__, reason)
+        except Moved as error:
             serialization.SEAM.lose(error)
-        elif isinstance(error, Exception) and not isinstance(error, HlotoolError | Warning):
+        except (HlotoolError, Warning):
+            raise
+        except Exception as error:
             fallback.tell(fallback.reason_for("a warm start", error), error, "The function is traced.")
-        else:
-            return False
-        self.failed = True
-        return True

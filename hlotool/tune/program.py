@@ -12,6 +12,7 @@ from pathlib import Path
 
 from jaxlib.mlir import ir
 
+from hlotool import writing
 from hlotool.cache import digests
 from hlotool.cache.key import digest_of
 from hlotool.driver import partitioning
@@ -124,7 +125,7 @@ class Program:
         return self.plain_compiler.with_options(environment.autotune_options(folder, self.settings.tune))
 
     def partitioned(self) -> ir.Module:
-        """It takes a compilation, so the rewrites start from this one too. Raises `Declined`."""
+        """Partitioning takes a compilation, so the cache key and the rewrites share the result. Raises `Declined`."""
         if self._partitioned is None:
             self._partitioned = partitioning.partitioned(self.module, self.plain_compiler)
         return self._partitioned
@@ -137,7 +138,7 @@ class Program:
         return Record.from_json(self.peers.propose(record.to_json()))
 
     def may_stay_as_written(self) -> bool:
-        """Proposes that to the other hosts, of which one may have rewritten it already."""
+        """Proposes to the other hosts to leave the program alone. False if one has already rewritten it."""
         return self.agreed(Record(self.name, 0, {PROGRAM: Pin(LEAVE)})).pins[PROGRAM] == LEAVE
 
     def settle(self, stored: Record | None = None, call: Call | None = None) -> Outcome:
@@ -159,8 +160,6 @@ class Program:
         own = self._common(self.filed or stored)
         must_tune = self.settings.tune and own is None
         if must_tune and self.settings.tactics and self.peers.is_first:
-            from hlotool import writing
-
             writing.check_writable(self.settings.tactics)
         decided = self.peers.meet() if must_tune else self.peers.decision()
         record = Record.from_json(decided) if decided else own
@@ -170,11 +169,8 @@ class Program:
             outcome = self._followed(agreed)
             if outcome.is_rewritten != (agreed.pins[PROGRAM] != LEAVE):
                 raise HlotoolError(f"this process cannot build {self.name} as the others did: {outcome.failure}")
-        if (
-            self.filed
-            and record is not self.filed
-            and not all(agreed.pins.get(key, pin) == pin for key, pin in self.filed.pins.items())
-        ):
+        overruled = self.filed.pins if self.filed and record is not self.filed else {}
+        if any(agreed.pins.get(key, pin) != pin for key, pin in overruled.items()):
             message = f"this job already runs {self.name} with other tactics than {self.settings.tactics} has"
             warnings.warn(f"hlotool: {message}. Keeping those.", FallbackWarning, 2)
         self.file(record_of(outcome))

@@ -7,9 +7,12 @@ from rich.text import Text
 from hlotool.tune.record import Pin, Record
 from hlotool.units import format_bytes
 
+_CAPTION = "* is in use. A cost is that of the whole program: a time, or the memory traffic that takes as long."
+
 
 def ranked(program: str, record: Record) -> Table:
-    table = Table(title=Text(f"{record.name} ({program})"), title_justify="left", box=box.SIMPLE_HEAD)
+    title = Text(f"{record.name} ({program})")
+    table = Table(title=title, caption=_CAPTION, title_justify="left", caption_justify="left", box=box.SIMPLE_HEAD)
     table.add_column("site", overflow="fold")
     table.add_column("tactic", no_wrap=True)
     for heading in ("cost", "ratio", "how"):
@@ -19,10 +22,6 @@ def ranked(program: str, record: Record) -> Table:
         columns = zip(*(_row(pin, tactic) for tactic in rows), strict=True)
         table.add_row(Text(key).append(f"\n{pin.name}", "dim"), *(Text("\n".join(cells)) for cells in columns))
         table.add_section()
-    table.caption, table.caption_justify = (
-        "* is in use. A cost is that of the whole program: a time, or the memory traffic that takes as long.",
-        "left",
-    )
     return table
 
 
@@ -31,9 +30,5 @@ def _row(pin: Pin, tactic: str) -> tuple[str, ...]:
     if (cost := pin.costs.get(tactic)) is None:
         return label, "", "", "not tried"
     ratio = f"{cost / best:.2f}" if (best := min(pin.costs.values())) else ""
-    return (
-        label,
-        f"{cost * 1e3:.4g} ms" if pin.timed else format_bytes(cost),
-        ratio,
-        "timed" if pin.timed else "counted",
-    )
+    shown, how = (f"{cost * 1e3:.4g} ms", "timed") if pin.timed else (format_bytes(cost), "counted")
+    return label, shown, ratio, how

@@ -1,4 +1,4 @@
-"""The tactic file: TOML, with one table for each site. Edits keep the user's comments and sequence."""
+"""The tactic file: TOML, with one table for each site. Edits keep the user's comments and order."""
 
 import contextlib
 import copy
@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import tomlkit
 from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import InlineTable
 
 from hlotool import writing
 from hlotool.errors import TacticError
-from hlotool.tune import toml_edits
 from hlotool.tune.record import Pin, Record
 
 FORMAT = 1
@@ -109,7 +110,9 @@ class TacticFile:
         """The new text is read back first, because tomlkit misplaces additions among dotted keys."""
         wanted = self.records()
         try:
-            text = toml_edits.edited(self._text, self._saved, self._fields, _COSTS.values())
+            document = tomlkit.parse(self._text)
+            _apply_changes(document, self._saved, self._fields)
+            text = tomlkit.dumps(document)
             is_faithful = TacticFile(self.path, text).records() == wanted
         except (TOMLKitError, TacticError, ValueError, LookupError, RecursionError):
             is_faithful = False
@@ -178,3 +181,23 @@ def editing(path: Path, device: str | None = None) -> Iterator[TacticFile]:
         file.save()
     finally:
         lock.release()
+
+
+def _apply_changes(table: Any, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    """Writes only the keys that were added or changed, so that tomlkit keeps the rest as it was typed."""
+    for key, value in new.items():
+        if key in old and isinstance(value, dict):
+            if value != old[key]:
+                _apply_changes(table[key], old[key], value)
+        elif key not in old or [value] != [old[key]]:  # in a list, a NaN equals itself
+            table[key] = _as_toml(value, isinstance(table, InlineTable))
+
+
+def _as_toml(value: Any, inline: bool) -> Any:
+    """Tables of costs are written inline."""
+    if not isinstance(value, dict):
+        return value
+    only_tables = all(isinstance(inner, dict) for inner in value.values())
+    table = tomlkit.inline_table() if inline else tomlkit.table(is_super_table=bool(value) and only_tables)
+    table.update({key: _as_toml(inner, inline or key in _COSTS.values()) for key, inner in value.items()})
+    return table

@@ -80,15 +80,10 @@ class Arguments:
         return {number % len(args) for number in self._numbers if -len(args) <= number < len(args)}
 
 
-def new_context() -> Any:
-    """Making one changes the key of every trace, so that is done once, and early."""
-    return jax.make_user_context(OwnContext())
-
-
 @cache
-def fresh_context() -> Any:
-    """Under a new value, JAX runs the Python of inner jitted functions again, whatever it remembers of them."""
-    return new_context()
+def user_context(purpose: str) -> Any:
+    """One for each purpose. Making one changes the key of every trace, so callers do that early."""
+    return jax.make_user_context(OwnContext())
 
 
 def _placement(leaf: Any) -> Hashable:

@@ -29,7 +29,7 @@ from hlotool.xla import hook, private
 
 X = noise((240, 200))
 NAMES = [name for name, value in vars(private).items() if isinstance(value, private.Global | private.Member)]
-SEAMS = [importlib.import_module(f"hlotool.xla.{name}").SEAM for name in diagnosis._WITH_SEAMS]
+SEAMS = [importlib.import_module(f"hlotool.xla.{name}").SEAM for name in diagnosis._WITH_SEAMS.split()]
 
 WITH_FALLBACK = [name for name in NAMES if name not in ("JOB_STATE", "HLO_BINDINGS")]  # those have tests of their own
 # Without each, whether a local and an automatically sharded program are still rewritten.
