@@ -8,7 +8,7 @@ import numpy as np
 from hlotool.bench.workload import Job
 from hlotool.driver.verification import deviation
 
-_TOLERANCES = {"bfloat16": 2e-2, "float32": 1e-4, "complex64": 1e-4, "float64": 1e-11, "complex128": 1e-11}
+TOLERANCES = {"bfloat16": 2e-2, "float32": 1e-4, "complex64": 1e-4, "float64": 1e-11, "complex128": 1e-11}
 
 
 def random_inputs(job: Job, shapes: Sequence[jax.ShapeDtypeStruct]) -> list[jax.Array]:
@@ -34,7 +34,3 @@ def relative_error(actual: jax.Array, expected: jax.Array) -> float:
     pairs = [(np.asarray(shard.data), np.asarray(shards[shard.device])) for shard in expected.addressable_shards]
     found = deviation.between_blocks([wanted for wanted, _ in pairs], [got for _, got in pairs])
     return found.in_two_norm if found.finite == sum(wanted.size for wanted, _ in pairs) else np.inf
-
-
-def tolerance(expected: jax.Array) -> float:
-    return _TOLERANCES[expected.dtype.name]

@@ -11,8 +11,8 @@ from jax.experimental.compilation_cache import compilation_cache
 from jaxlib.mlir import ir
 
 import hlotool
+from hlotool.bench.harness import BenchSettings
 from hlotool.bench.results import Counted
-from hlotool.bench.settings import BenchSettings
 from hlotool.bench.share import COMPILER_OPTIONS, share_of
 from hlotool.bench.workload import Job
 from hlotool.driver import pipeline
@@ -60,15 +60,9 @@ def with_hlotool(job: Job, options: Settings) -> Compiled:
 
 
 def with_tuning(job: Job, settings: BenchSettings) -> Compiled:
-    options, start = settings.chosen, _cold_start()
-    lowered = hlotool.jit(
-        job.function,
-        exact=options.exact,
-        overlap=options.overlap,
-        cache=False,
-        tune=True,
-        tune_budget=settings.tune_budget,
-    ).lower(*job.shapes)
+    start = _cold_start()
+    function = hlotool.jit(job.function, cache=False, tune=True, tune_budget=settings.tune_budget, **settings.options)
+    lowered = function.lower(*job.shapes)
     return Compiled(lowered.compile(), time.perf_counter() - start, LoweredCompiler(lowered))
 
 

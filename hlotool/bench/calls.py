@@ -9,19 +9,17 @@ import numpy as np
 
 import hlotool
 from hlotool.bench import timing
-from hlotool.bench.machine import Machine
-from hlotool.bench.progress import Progress
+from hlotool.bench.harness import Harness
 from hlotool.bench.results import BASELINE, DEFAULT, Overhead
-from hlotool.bench.settings import BenchSettings
 
 _ROUNDS = 31
 _CASES = (("one array", 1, 2000), ("tree of 500 arrays", 500, 20))  # a name, arrays, and calls in a sample
 
 
-def measure(machine: Machine, settings: BenchSettings, progress: Progress) -> list[Overhead]:
+def measure(harness: Harness) -> list[Overhead]:
     rows = []
     for name, count, calls in _CASES:
-        leaves = [jax.device_put(np.full(8, index, np.float32), machine.devices[0]) for index in range(count)]
+        leaves = [jax.device_put(np.full(8, index, np.float32), harness.machine.devices[0]) for index in range(count)]
         tree = leaves[0] if count == 1 else {f"leaf{index}": leaf for index, leaf in enumerate(leaves)}
         functions = {
             BASELINE: jax.jit(_first_plus_last, keep_unused=True),
@@ -30,7 +28,7 @@ def measure(machine: Machine, settings: BenchSettings, progress: Progress) -> li
         samplers = {who: partial(_seconds_per_call, function, tree, calls) for who, function in functions.items()}
         for sampler in samplers.values():
             sampler()
-        samples = timing.interleaved(samplers, settings.runs or _ROUNDS, Progress(f"{progress.subject}, {name}"))
+        samples = timing.interleaved(samplers, _ROUNDS, harness.about(name))
         timed: dict[str, Any] = {who: timing.times_of(seconds) for who, seconds in samples.items()}
         rows.append(Overhead(name, timed | {"ratio": timing.ratio_of(samples[DEFAULT], samples[BASELINE])}))
     return rows

@@ -1,59 +1,137 @@
-"""Checks compiled contenders against jax.jit, and then times those that are right."""
+"""One workload against jax.jit: compiles each contender, checks its result, and times those that are right."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import importlib
+import importlib.util
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
 
-from hlotool.bench import arrays, timing
+from hlotool.bench import arrays, builds, timing
 from hlotool.bench.builds import Compiled
-from hlotool.bench.machine import Machine
-from hlotool.bench.progress import Progress
-from hlotool.bench.results import BASELINE, OK, WRONG, Contender, Timings
-from hlotool.bench.workload import Job
+from hlotool.bench.harness import Harness
+from hlotool.bench.results import BASELINE, DEFAULT, OK, SKIPPED, TUNED, WRONG, Contender, Timings, WorkloadResult
+from hlotool.bench.workload import Job, Workload
 from hlotool.driver.verification import memory
-from hlotool.errors import HlotoolError
+from hlotool.errors import Declined, HlotoolError, first_line
 from hlotool.target import Target
 from hlotool.xla import targets
 from hlotool.xla.lowered import LoweredCompiler
 
 ROUNDS = 15
 
+Builders = Mapping[str, Callable[[Job], Compiled]]
 
-def run(
-    job: Job, builds: Mapping[str, Compiled], machine: Machine, as_share: bool, rounds: int | None, progress: Progress
-) -> dict[str, Contender]:
-    """With `as_share`, the builds are shares. Their values mean nothing, so `check_on_cpu` must come first."""
-    contenders = {name: Contender(counted=build.counts()) for name, build in builds.items()}
-    if not machine.can_run:
+
+@dataclass(frozen=True)
+class Contest:
+    workload: Workload
+    harness: Harness
+
+    @property
+    def size(self) -> int:
+        return self.workload.size_on(self.harness.machine.platform, self.harness.settings.size)
+
+    @property
+    def as_share(self) -> bool:
+        count = self.workload.device_count
+        return count > len(self.harness.machine.devices) or (self.harness.settings.share and count > 1)
+
+    def measure(self) -> WorkloadResult:
+        workload, settings = self.workload, self.harness.settings
+        result = WorkloadResult(workload.name, self.size, workload.device_count, one_share=self.as_share)
+        if workload.needs and not importlib.util.find_spec(workload.needs):
+            return replace(result, skipped=f"{workload.needs} is not installed")
+        builders = {DEFAULT: lambda job: builds.with_hlotool(job, settings.chosen)}
+        if settings.tune and not self.as_share:
+            builders[TUNED] = lambda job: builds.with_tuning(job, settings)
+        try:
+            compiled, result.contenders = self.against_jax(builders)
+        except Declined as reason:
+            return replace(result, skipped=f"one device's share cannot be cut out: {reason}")
+        except RuntimeError as error:
+            raise HlotoolError(f"XLA cannot run {workload.name} at size {self.size}: {first_line(error)}") from None
+        if settings.tune and self.as_share:
+            result.contenders[TUNED] = Contender(SKIPPED, "tuning needs all the devices")
+        outcome = compiled[DEFAULT].outcome
+        assert outcome is not None
+        result.rewrites = list(dict.fromkeys(event.rewrite for event in outcome.chosen.log.fired))
+        result.fallback = outcome.failure
+        return result
+
+    def against_jax(self, builders: Builders) -> tuple[dict[str, Compiled], dict[str, Contender]]:
+        """Compiles, checks and times jax.jit and these contenders."""
+        if self.workload.needs:
+            importlib.import_module(self.workload.needs)  # or jax.jit's compile time would include that
+        job, compiled = self._job(self.size), {}
+        with job.precision():
+            for name, build in {BASELINE: builds.with_jax, **builders}.items():
+                self.harness.step(f"compiling with {name}")
+                compiled[name] = build(job)
+            return compiled, self._as_shares(job, compiled, builders) if self.as_share else self._run(job, compiled)
+
+    def _job(self, size: int) -> Job:
+        devices = self.harness.machine.planning_devices(self.workload.device_count)
+        return Job(self.workload, self.workload.arguments(size, self.harness.machine.platform), devices)
+
+    def _as_shares(self, job: Job, compiled: Mapping[str, Compiled], builders: Builders) -> dict[str, Contender]:
+        """A share computes meaningless values, so the whole program is checked first."""
+        verdicts = {name: Contender() for name in compiled}
+        if self.harness.machine.can_run:
+            self.harness.step("checking the whole program on virtual CPU devices")
+            small = self._job(min(self.size, self.workload.cpu_size))
+            for name, build in builders.items():
+                is_same = small.arguments == job.arguments
+                verdicts[name] = check_on_cpu(small, compiled[name] if is_same else build(small))
+        self.harness.step("cutting out one device's share")
+        device = self.harness.machine.devices[0]
+        shares = {name: build.as_share(device) for name, build in compiled.items() if verdicts[name].status == OK}
+        for name, figures in self._run(job, shares).items():
+            verdicts[name] = replace(figures, relative_error=verdicts[name].relative_error)
+        return verdicts
+
+    def _run(self, job: Job, compiled: Mapping[str, Compiled]) -> dict[str, Contender]:
+        contenders = {name: Contender(counted=build.counts()) for name, build in compiled.items()}
+        if not self.harness.machine.can_run:
+            return contenders
+        devices = self.harness.machine.devices[: 1 if self.as_share else self.workload.device_count]
+        self._require_memory(contenders, Target.of(devices))
+        inputs = arrays.random_inputs(job, _shard_shapes(job, devices[0]) if self.as_share else job.shapes)
+
+        def sample(build: Compiled) -> float:
+            return timing.seconds_of(lambda: jax.block_until_ready(build.executable(*inputs)))
+
+        if self.as_share:
+            for build in compiled.values():
+                sample(build)  # a warm-up, which whole programs get from their check
+        else:
+            self.harness.step("checking results")
+            expected = compiled[BASELINE].executable(*inputs)
+            for name in compiled.keys() - {BASELINE}:
+                contenders[name] = judged(contenders[name], compiled[name].executable(*inputs), expected)
+            del expected
+        samplers = {name: partial(sample, build) for name, build in compiled.items() if contenders[name].status == OK}
+        samples = timing.interleaved(samplers, ROUNDS, self.harness)
+        for name, seconds in samples.items():
+            contenders[name].timed = Timings(
+                compiled[name].seconds,
+                compiled[name].seconds / compiled[BASELINE].seconds,
+                timing.times_of(seconds),
+                timing.ratio_of(samples[BASELINE], seconds),
+            )
         return contenders
-    _require_memory(job, contenders, machine, 1 if as_share else job.workload.device_count)
-    inputs = arrays.random_inputs(job, _shares(job, machine) if as_share else job.shapes)
-    if not as_share:
-        progress.step("checking results")
-        expected = builds[BASELINE].executable(*inputs)
-        for name in builds.keys() - {BASELINE}:
-            contenders[name] = judged(contenders[name], builds[name].executable(*inputs), expected)
-        del expected
 
-    def sample(build: Compiled) -> float:
-        return timing.seconds_of(lambda: jax.block_until_ready(build.executable(*inputs)))
-
-    samplers = {name: partial(sample, build) for name, build in builds.items() if contenders[name].status == OK}
-    if as_share:  # the check has warmed up the others
-        for sampler in samplers.values():
-            sampler()
-    samples = timing.interleaved(samplers, rounds or ROUNDS, progress)
-    for name, seconds in samples.items():
-        contenders[name].timed = Timings(
-            builds[name].seconds,
-            builds[name].seconds / builds[BASELINE].seconds,
-            timing.times_of(seconds),
-            timing.ratio_of(samples[BASELINE], seconds),
-        )
-    return contenders
+    def _require_memory(self, contenders: Mapping[str, Contender], target: Target) -> None:
+        """The check holds two results at once."""
+        counts = [contender.counted for contender in contenders.values() if contender.counted]
+        needed = max(each.argument_bytes + 2 * each.output_bytes + each.scratch_bytes for each in counts)
+        if lack := memory.shortfall(target, needed):
+            raise HlotoolError(
+                f"at this size {self.workload.name} {lack}. Pass a smaller --size, or count it with --target h100."
+            )
 
 
 def check_on_cpu(job: Job, build: Compiled) -> Contender:
@@ -67,26 +145,13 @@ def check_on_cpu(job: Job, build: Compiled) -> Contender:
 
 
 def judged(contender: Contender, actual: jax.Array, expected: jax.Array) -> Contender:
-    error, allowed = arrays.relative_error(actual, expected), arrays.tolerance(expected)
+    error, allowed = arrays.relative_error(actual, expected), arrays.TOLERANCES[expected.dtype.name]
     if error <= allowed:
         return replace(contender, relative_error=error)
     reason = f"its relative error is {error:.1e}, and {allowed:.0e} is allowed"
     return replace(contender, status=WRONG, reason=reason, relative_error=error if np.isfinite(error) else None)
 
 
-def _shares(job: Job, machine: Machine) -> Sequence[jax.ShapeDtypeStruct]:
-    sharding = jax.sharding.make_single_device_sharding(machine.devices[0])
-    return [
-        jax.ShapeDtypeStruct(whole.sharding.shard_shape(whole.shape), whole.dtype, sharding=sharding)
-        for whole in job.shapes
-    ]
-
-
-def _require_memory(job: Job, contenders: Mapping[str, Contender], machine: Machine, devices: int) -> None:
-    """The check holds two results at once."""
-    counts = [contender.counted for contender in contenders.values() if contender.counted]
-    needed = max(each.argument_bytes + 2 * each.output_bytes + each.scratch_bytes for each in counts)
-    if lack := memory.shortfall(Target.of(machine.devices[:devices]), needed):
-        raise HlotoolError(
-            f"at this size {job.workload.name} {lack}. Pass a smaller --size, or count it with --target h100."
-        )
+def _shard_shapes(job: Job, device: Any) -> list[jax.ShapeDtypeStruct]:
+    sharding = jax.sharding.make_single_device_sharding(device)
+    return [jax.ShapeDtypeStruct(x.sharding.shard_shape(x.shape), x.dtype, sharding=sharding) for x in job.shapes]

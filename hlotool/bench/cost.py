@@ -12,11 +12,9 @@ from typing import Any
 import jax
 
 from hlotool.bench import transformer
+from hlotool.bench.harness import Harness
 from hlotool.bench.isolation import in_fresh_process
-from hlotool.bench.machine import Machine
-from hlotool.bench.progress import Progress
 from hlotool.bench.results import Overhead
-from hlotool.bench.settings import BenchSettings
 from hlotool.bench.timing import seconds_of
 from hlotool.driver import pipeline
 from hlotool.files import loading
@@ -32,27 +30,26 @@ from hlotool.xla.lowered import LoweredCompiler
 GROWTH = 10
 
 
-def measure(machine: Machine, settings: BenchSettings, progress: Progress) -> list[Overhead]:
-    variants = {"plain": machine.devices[:1], "all_to_all": machine.planning_devices(8)}
-    return [
-        _row(name, devices, settings, Progress(f"{progress.subject}, {name}")) for name, devices in variants.items()
-    ]
+def measure(harness: Harness) -> list[Overhead]:
+    variants = {"plain": harness.machine.devices[:1], "all_to_all": harness.machine.planning_devices(8)}
+    return [_row(name, devices, harness.about(name)) for name, devices in variants.items()]
 
 
-def _row(name: str, devices: Sequence[Any], settings: BenchSettings, progress: Progress) -> Overhead:
-    progress.step("compiling with hlotool")
+def _row(name: str, devices: Sequence[Any], harness: Harness) -> Overhead:
+    layers, options = harness.settings.layers, harness.settings.chosen
+    harness.step("compiling with hlotool")
     jax.clear_caches()
     start = time.perf_counter()
-    compiler = _lowered(settings.layers, devices)
+    compiler = _lowered(layers, devices)
     lowering = time.perf_counter() - start
     with meter.compilations() as compiles:
-        optimizing = seconds_of(lambda: pipeline.optimize(compiler.module, compiler, settings.chosen))
+        optimizing = seconds_of(lambda: pipeline.optimize(compiler.module, compiler, options))
 
-    plan = plans_for(replace(compiler.target, devices=()), settings.chosen)[-1]  # it goes to another process
-    progress.step("running the passes alone")
+    plan = plans_for(replace(compiler.target, devices=()), options)[-1]  # it goes to another process
+    harness.step("running the passes alone")
     ops, seconds, memory = _passes_alone(compiler, plan)
-    progress.step(f"running the passes alone on {GROWTH * settings.layers} layers")
-    large_ops, large_seconds, large_memory = _passes_alone(_lowered(GROWTH * settings.layers, devices), plan)
+    harness.step(f"running the passes alone on {GROWTH * layers} layers")
+    large_ops, large_seconds, large_memory = _passes_alone(_lowered(GROWTH * layers, devices), plan)
     timed = {
         "own_seconds": optimizing - sum(compiles),
         "xla_seconds": sum(compiles),

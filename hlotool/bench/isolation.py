@@ -1,6 +1,5 @@
 """Runs one function in a fresh Python process: for a true first start, and for code that may crash."""
 
-import importlib
 import logging
 import os
 import pickle
@@ -29,7 +28,7 @@ def in_fresh_process(
 ) -> Result:
     with tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
         request, reply = Path(folder, "request"), Path(folder, "reply")
-        request.write_bytes(pickle.dumps((function.__module__, function.__name__, arguments)))
+        request.write_bytes(pickle.dumps((function, arguments)))
         try:
             process = subprocess.run(
                 [sys.executable, "-m", __name__, request, reply],
@@ -41,24 +40,21 @@ def in_fresh_process(
         except subprocess.TimeoutExpired:
             raise ChildFailed(f"it did not finish in {timeout:.0f} s") from None
         if not reply.exists():
-            raise ChildFailed(_cause_of_death(process.returncode))
+            status = process.returncode
+            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            raise ChildFailed(f"it crashed the process ({cause})")
         result, failure = pickle.loads(reply.read_bytes())
     if failure:
         raise ChildFailed(failure)
     return result
 
 
-def _cause_of_death(status: int) -> str:
-    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-    return f"it crashed the process ({cause})"
-
-
 def _serve(request: Path, reply: Path) -> None:
     logging.getLogger("jax._src.xla_bridge").setLevel(logging.CRITICAL)
     outcome: tuple[Any, str | None]
     try:
-        module, name, arguments = pickle.loads(request.read_bytes())
-        outcome = getattr(importlib.import_module(module), name)(*arguments), None
+        function, arguments = pickle.loads(request.read_bytes())
+        outcome = function(*arguments), None
     except Exception as error:
         outcome = None, f"{type(error).__name__}: {first_line(error)}"
     reply.write_bytes(pickle.dumps(outcome))

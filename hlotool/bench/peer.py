@@ -6,12 +6,11 @@ from contextlib import nullcontext
 import jax
 
 from hlotool.bench import builds, catalog
+from hlotool.bench.contest import Contest
+from hlotool.bench.harness import BenchSettings, Harness
 from hlotool.bench.isolation import ChildFailed, in_fresh_process
 from hlotool.bench.machine import machine_for
-from hlotool.bench.measure import Contest
-from hlotool.bench.progress import Progress
 from hlotool.bench.results import FAILED, PEER, Contender
-from hlotool.bench.settings import BenchSettings
 from hlotool.bench.workload import Job
 
 _MODULE = "enzyme_ad.jax"
@@ -23,9 +22,9 @@ def is_installed() -> bool:
 
 
 def measure(trial: Contest) -> Contender:
-    trial.progress.step(f"running {PEER} in a process of its own")
+    trial.harness.step(f"running {PEER} in a process of its own")
     try:
-        return in_fresh_process(_measure_here, trial.workload.name, trial.settings, timeout=_TIMEOUT_SECONDS)
+        return in_fresh_process(_measure_here, trial.workload.name, trial.harness.settings, timeout=_TIMEOUT_SECONDS)
     except ChildFailed as failure:
         return Contender(FAILED, str(failure))
 
@@ -33,7 +32,7 @@ def measure(trial: Contest) -> Contender:
 def _measure_here(name: str, settings: BenchSettings) -> Contender:
     machine = machine_for(settings.target)
     importlib.import_module(_MODULE)  # outside its compile time
-    trial = Contest(catalog.WORKLOADS[name], machine, settings, Progress(name))
+    trial = Contest(catalog.WORKLOADS[name], Harness(machine, settings, name))
     with builds.cold_compiles(machine.devices[0]):
         _, contenders = trial.against_jax({PEER: _build})
     return contenders[PEER]

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from rich.console import Console
@@ -17,7 +17,8 @@ _UNLIMITED_WIDTH = 1000  # a figure cut to fit would mislead
 
 
 def as_table(results: Results, brief: bool = False) -> None:
-    _print_tables(tables.tables_of(results, brief))
+    for table in tables.tables_of(results, brief):
+        _print_table(table)
     print(tables.machine_line(results))
 
 
@@ -32,10 +33,9 @@ def as_markdown(results: Results, brief: bool = False) -> None:
 
 
 def as_json(results: Results, brief: bool = False) -> None:
-    workloads = results.workloads
     means = {
-        "timed": {"speedup": {name: tables.speedup_means(workloads, name) for name in tables.rivals(workloads)}},
-        "counted": {"memory_ratio": tables.means(workloads, lambda result: result.memory_ratio)},
+        "timed": {"speedup": tables.speedup_means(results.workloads)},
+        "counted": {"memory_ratio": tables.means(results.workloads, lambda result: result.memory_ratio)},
     }
     document = {"schema_version": SCHEMA_VERSION, **asdict(results), "geometric_means": means}
     json.dump(document, sys.stdout, indent=2, default=asdict, allow_nan=False)
@@ -47,28 +47,16 @@ FORMATS = {"table": as_table, "markdown": as_markdown, "json": as_json}
 
 def list_workloads() -> None:
     headings = ["name", "program", "devices", "CPU size", "GPU size"]
-    listing = [
-        tables.table(
-            f"Workloads in the group {group}",
-            headings,
-            [
-                [each.name, each.summary, "{}×{}".format(*each.grid), str(each.cpu_size), str(each.gpu_size)]
-                for each in workloads
-            ],
-            labels=2,
-        )
-        for group, workloads in catalog.GROUPS.items()
-    ]
-    overheads = [list(entry) for entry in catalog.OVERHEADS.items()]
-    _print_tables([*listing, tables.table("Run only when named", ["name", "measures"], overheads, labels=2)])
+    for group, workloads in catalog.GROUPS.items():
+        rows = [(x.name, x.summary, "{}×{}".format(*x.grid), str(x.cpu_size), str(x.gpu_size)) for x in workloads]
+        _print_table(tables.table(f"Workloads in the group {group}", headings, rows, labels=2))
+    _print_table(tables.table("Run only when named", ["name", "measures"], list(catalog.OVERHEADS.items()), labels=2))
 
 
-def _print_tables(found: Iterable[Table]) -> None:
+def _print_table(table: Table) -> None:
     console = Console(width=_UNLIMITED_WIDTH, markup=False, highlight=False, emoji=False)
-    for table in found:
-        console.print(
-            Text(table.title, "bold"), as_text.grid(table), *[Text(table.note, "dim")] * bool(table.note), "", sep="\n"
-        )
+    note = [Text(table.note, "dim")] if table.note else []
+    console.print(Text(table.title, "bold"), as_text.grid(table), *note, "", sep="\n")
 
 
 def _markdown_row(cells: Sequence[str]) -> str:

@@ -1,7 +1,6 @@
 """What a benchmark run finds. The JSON output is these fields, where every figure is under `timed` or `counted`."""
 
 from dataclasses import dataclass, field
-from statistics import geometric_mean
 from typing import Any
 
 from hlotool.bench.timing import Ratio, Times
@@ -73,11 +72,6 @@ class Mean:
 
     value: float
     workloads: int
-
-
-def mean_of(figures: list[float | None]) -> Mean | None:
-    present = [figure for figure in figures if figure]
-    return Mean(geometric_mean(present), len(present)) if present else None
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from hlotool.bench import small_script, timing
-from hlotool.bench.machine import Machine
-from hlotool.bench.progress import Progress
+from hlotool.bench.harness import Harness
 from hlotool.bench.results import Overhead
-from hlotool.bench.settings import BenchSettings
 from hlotool.errors import HlotoolError
 
 _ROUNDS = 3
@@ -27,18 +25,15 @@ class _Run:
     total: float  # of all results
 
 
-def measure(machine: Machine, settings: BenchSettings, progress: Progress) -> list[Overhead]:
+def measure(harness: Harness) -> list[Overhead]:
     with tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
         launchers = {
             _PLAIN: [],
             "hlotool run": ["-m", "hlotool", "run"],
             "hlotool run --report": ["-m", "hlotool", "run", "--report", os.path.join(folder, "report.html")],
         }
-        samplers = {
-            name: partial(_run, words, machine.platform, folder, small_script.PROGRAMS)
-            for name, words in launchers.items()
-        }
-        samples = timing.interleaved(samplers, settings.runs or _ROUNDS, progress)
+        samplers = {name: partial(_run, words, harness.machine.platform, folder) for name, words in launchers.items()}
+        samples = timing.interleaved(samplers, _ROUNDS, harness)
     if len({run.total for runs in samples.values() for run in runs}) > 1:
         raise HlotoolError("results differ from jax.jit's in: small_programs")
     seconds = {name: [run.seconds for run in runs] for name, runs in samples.items()}
@@ -52,7 +47,7 @@ def measure(machine: Machine, settings: BenchSettings, progress: Progress) -> li
     ]
 
 
-def _run(launcher: list[str], platform: str, folder: str, programs: int) -> _Run:
+def _run(launcher: list[str], platform: str, folder: str) -> _Run:
     environment = {
         **os.environ,
         "HLOTOOL_DISABLE": "0",
@@ -61,7 +56,7 @@ def _run(launcher: list[str], platform: str, folder: str, programs: int) -> _Run
         "PYTHONSAFEPATH": "1",  # the script's neighbours have names such as `peer` and `results`
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
-    command = [sys.executable, *launcher, small_script.__file__, platform, str(programs)]
+    command = [sys.executable, *launcher, small_script.__file__, platform, str(small_script.PROGRAMS)]
     start = time.perf_counter()
     process = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if process.returncode:

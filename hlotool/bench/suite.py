@@ -3,21 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from hlotool.bench import builds, calls, catalog, cost, peer, progress, small_programs, warm_start
+from hlotool.bench import builds, calls, catalog, cost, peer, small_programs, warm_start
+from hlotool.bench.contest import Contest
+from hlotool.bench.harness import BenchSettings, Harness, show_in_terminal
 from hlotool.bench.machine import Machine, machine_for
-from hlotool.bench.measure import Contest, measure
-from hlotool.bench.progress import Progress
 from hlotool.bench.results import PEER, Results
-from hlotool.bench.settings import BenchSettings
 from hlotool.bench.workload import Workload
 from hlotool.errors import HlotoolError
 
-_OVERHEADS = {
-    "cost": cost.measure,
-    "calls": calls.measure,
-    "warm_start": warm_start.measure,
-    "small_programs": small_programs.measure,
-}
+_OVERHEADS = {"cost": cost, "calls": calls, "warm_start": warm_start, "small_programs": small_programs}
 
 
 def run(names: Sequence[str], settings: BenchSettings) -> Results:
@@ -28,14 +22,14 @@ def run(names: Sequence[str], settings: BenchSettings) -> Results:
     try:
         with builds.cold_compiles(machine.devices[0]):
             for index, workload in enumerate(workloads, 1):
-                trial = Contest(workload, machine, settings, Progress(f"[{index}/{len(workloads)}] {workload.name}"))
-                results.workloads.append(result := measure(trial))
+                trial = Contest(workload, Harness(machine, settings, f"[{index}/{len(workloads)}] {workload.name}"))
+                results.workloads.append(result := trial.measure())
                 if settings.peer and machine.can_run and not result.skipped and peer.is_installed():
                     result.contenders[PEER] = peer.measure(trial)
             for name in overheads:
-                results.overheads[name] = _OVERHEADS[name](machine, settings, Progress(name))
+                results.overheads[name] = _OVERHEADS[name].measure(Harness(machine, settings, name))
     finally:
-        progress.clear()
+        show_in_terminal("")
     return results
 
 

@@ -1,6 +1,8 @@
 """Results as tables of text, in no particular output format."""
 
 from collections.abc import Callable, Iterator, Sequence
+from operator import methodcaller
+from statistics import geometric_mean
 from typing import Any
 
 from hlotool.bench import catalog, results
@@ -52,33 +54,29 @@ def means(workloads: Sequence[WorkloadResult], figure: Callable[[WorkloadResult]
     groups = {"all": list(workloads)}
     if core < {result.workload for result in workloads}:
         groups = {"core": [result for result in workloads if result.workload in core], **groups}
-    found = {group: results.mean_of([figure(result) for result in members]) for group, members in groups.items()}
-    return {group: mean for group, mean in found.items() if mean}
+    found = {group: list(filter(None, map(figure, members))) for group, members in groups.items()}
+    return {group: Mean(geometric_mean(figures), len(figures)) for group, figures in found.items() if figures}
 
 
-def speedup_means(workloads: Sequence[WorkloadResult], name: str) -> dict[str, Mean]:
-    return means(workloads, lambda result: result.speedup(name))
-
-
-def rivals(workloads: Sequence[WorkloadResult]) -> list[str]:
-    return [DEFAULT, *(name for name in (TUNED, PEER) if any(name in result.contenders for result in workloads))]
+def speedup_means(workloads: Sequence[WorkloadResult]) -> dict[str, dict[str, Mean]]:
+    """For hlotool, and for each other contender that took part."""
+    others = (name for name in (TUNED, PEER) if any(name in result.contenders for result in workloads))
+    return {name: means(workloads, methodcaller("speedup", name)) for name in (DEFAULT, *others)}
 
 
 def _speedups(workloads: Sequence[WorkloadResult]) -> Table:
-    names, rows = rivals(workloads), []
+    by_name, rows = speedup_means(workloads), []
     for result in workloads:
         before, after = (result.contenders.get(name, Contender()).timed for name in (BASELINE, DEFAULT))
         medians = [format_seconds(timed.run.median) if timed else "" for timed in (before, after)]
-        speedups = [_speedup(result.contenders.get(name, Contender(results.SKIPPED))) for name in names]
+        speedups = [_speedup(result.contenders.get(name, Contender(results.SKIPPED))) for name in by_name]
         rows.append([*_identity(result), *medians, *speedups, f"{after.compile_ratio:.1f}×" if after else ""])
-    by_name = [speedup_means(workloads, name) for name in names]
-    for group, own in by_name[0].items() if len(workloads) > 1 else ():
-        rows.append([_mean_label(group, own), "", "", "", "", *(_mean(each.get(group), own) for each in by_name), ""])
-    speedup_headings = ["speed-up", *names[1:]]
-    headings = ["workload", "size", "devices", BASELINE, DEFAULT, *speedup_headings, "cold compile"]
-    return table(
-        "Timed: median run, speed-up over jax.jit, and compile time over jax.jit's", headings, rows, _notes(workloads)
-    )
+    for group, own in by_name[DEFAULT].items() if len(workloads) > 1 else ():
+        averages = (_mean(each.get(group), own) for each in by_name.values())
+        rows.append([_mean_label(group, own), "", "", "", "", *averages, ""])
+    headings = ["workload", "size", "devices", BASELINE, DEFAULT, "speed-up", *list(by_name)[1:], "cold compile"]
+    title = "Timed: median run, speed-up over jax.jit, and compile time over jax.jit's"
+    return table(title, headings, rows, _notes(workloads))
 
 
 def _times(workloads: Sequence[WorkloadResult]) -> Table:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from hlotool.bench.progress import Progress
+from hlotool.bench.harness import Harness, show_in_terminal
 
 Sample = TypeVar("Sample")
 
@@ -52,14 +52,14 @@ def seconds_of(action: Callable[[], object]) -> float:
 
 
 def interleaved(
-    samplers: Mapping[str, Callable[[], Sample]], rounds: int, progress: Progress
+    samplers: Mapping[str, Callable[[], Sample]], usual_rounds: int, harness: Harness
 ) -> dict[str, list[Sample]]:
     """Takes one sample from each in every round. The first to go rotates."""
-    names = list(samplers)
+    names, rounds = list(samplers), harness.settings.runs or usual_rounds
     samples: dict[str, list[Sample]] = {name: [] for name in names}
-    progress.step(f"timing {rounds} rounds")
+    harness.step(f"timing {rounds} rounds")
     for round_ in range(rounds):
-        progress.tick(f"round {round_ + 1} of {rounds}")
+        show_in_terminal(f"{harness.subject}: round {round_ + 1} of {rounds}")
         first = round_ % len(names)
         for name in names[first:] + names[:first]:
             samples[name].append(samplers[name]())

@@ -8,30 +8,28 @@ from pathlib import Path
 
 from hlotool.bench import timing
 from hlotool.bench.first_result import FirstResult, first_result
+from hlotool.bench.harness import Harness
 from hlotool.bench.isolation import in_fresh_process
-from hlotool.bench.machine import Machine
-from hlotool.bench.progress import Progress
 from hlotool.bench.results import Overhead
-from hlotool.bench.settings import BenchSettings
 from hlotool.errors import HlotoolError
 
 _ROUNDS = 3
 _JAX = "jax.jit, persistent cache"
 
 
-def measure(machine: Machine, settings: BenchSettings, progress: Progress) -> list[Overhead]:
+def measure(harness: Harness) -> list[Overhead]:
     with tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
-        start = partial(_start, machine.platform, settings.layers, Path(folder))
-        options = {"cache_dir": str(Path(folder, "hlotool")), **settings.options}
+        start = partial(_start, harness.machine.platform, harness.settings.layers, Path(folder))
+        options = {"cache_dir": str(Path(folder, "hlotool")), **harness.settings.options}
         samplers = {
             _JAX: partial(start, None),
             "hlotool.jit": partial(start, options),
             "hlotool.jit, version=": partial(start, options | {"version": "1"}),
         }
         for name, sampler in samplers.items():
-            progress.step(f"filling the cache of {name}")
+            harness.step(f"filling the cache of {name}")
             sampler()
-        samples = timing.interleaved(samplers, settings.runs or _ROUNDS, progress)
+        samples = timing.interleaved(samplers, _ROUNDS, harness)
     baseline = samples[_JAX]
     for name, starts in samples.items():
         if not all(math.isclose(each.norm, baseline[0].norm, rel_tol=1e-4) for each in starts):

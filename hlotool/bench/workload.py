@@ -1,7 +1,7 @@
 """What a workload is, and the job that it becomes at one size on one set of devices."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -89,7 +89,5 @@ class Job:
         is_alone = self.workload.device_count == 1
         return jax.sharding.make_single_device_sharding(self.devices[0]) if is_alone else NamedSharding(self.mesh, spec)
 
-    @contextmanager
-    def precision(self) -> Iterator[None]:
-        with jax.enable_x64(any(argument.dtype == "complex128" for argument in self.arguments)):
-            yield
+    def precision(self) -> AbstractContextManager[None]:
+        return jax.enable_x64(any(argument.dtype == "complex128" for argument in self.arguments))

@@ -38,7 +38,7 @@ def bench(
     """Check hlotool's results against jax.jit's, then time both. With h100 or a100, count in place of timing."""
     configure_jax(target)
     from hlotool.bench import render, suite
-    from hlotool.bench.settings import BenchSettings
+    from hlotool.bench.harness import BenchSettings
 
     if list_only:
         render.list_workloads()

@@ -11,7 +11,8 @@ from cli_support import hlotool_cli  # noqa: F401
 from typer.testing import CliRunner
 
 from hlotool.bench import arrays, builds, catalog, cost, small_script, timing
-from hlotool.bench.progress import Progress
+from hlotool.bench.harness import BenchSettings, Harness
+from hlotool.bench.machine import machine_for
 from hlotool.cli import app
 from hlotool.errors import HlotoolError
 
@@ -148,8 +149,8 @@ def test_names_select_workloads_once_and_overheads_only_when_named():
 
 
 def test_each_contender_takes_its_turn_at_going_first():
-    order = []
-    timing.interleaved({name: lambda name=name: order.append(name) for name in "abc"}, 3, Progress("test"))
+    order, harness = [], Harness(machine_for("cpu"), BenchSettings(), "test")
+    timing.interleaved({name: lambda name=name: order.append(name) for name in "abc"}, 3, harness)
     assert "".join(order) == "abc" + "bca" + "cab"
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from hlotool.bench import render, suite
+from hlotool.bench.harness import BenchSettings
 from hlotool.bench.results import PEER
-from hlotool.bench.settings import BenchSettings
 
 
 @pytest.fixture

@@ -6,10 +6,8 @@ import jax
 import pytest
 
 from hlotool.bench import builds, catalog, contest
+from hlotool.bench.harness import BenchSettings, Harness
 from hlotool.bench.machine import Machine, machine_for
-from hlotool.bench.measure import Contest, measure
-from hlotool.bench.progress import Progress
-from hlotool.bench.settings import BenchSettings
 from hlotool.bench.workload import Job
 from hlotool.settings import Settings
 
@@ -61,8 +59,7 @@ def test_one_gpu_plans_for_eight_of_its_kind(h100s):
 
 def test_one_gpu_times_a_share(gpu):
     machine = replace(machine_for("gpu"), devices=[gpu])
-    result = measure(
-        Contest(catalog.WORKLOADS["pencil_ifft"], machine, BenchSettings(size=128, runs=2), Progress("test"))
-    )
+    harness = Harness(machine, BenchSettings(size=128, runs=2), "test")
+    result = contest.Contest(catalog.WORKLOADS["pencil_ifft"], harness).measure()
     assert result.one_share
     assert all(contender.timed for contender in result.contenders.values())

@@ -42,7 +42,7 @@ def test_against_numpy(name):
         result = jax.jit(job.function)(x)
     expected = REFERENCES[name](np.asarray(x))
     assert result.dtype == job.arguments[0].dtype
-    np.testing.assert_allclose(result, expected, atol=arrays.tolerance(result) * np.abs(expected).max())
+    np.testing.assert_allclose(result, expected, atol=arrays.TOLERANCES[result.dtype.name] * np.abs(expected).max())
 
 
 @pytest.mark.parametrize("name", catalog.WORKLOADS)
