@@ -18,6 +18,7 @@ from hlotool.cache.entry import Damaged, Header
 from hlotool.cache.key import Key
 from hlotool.errors import CacheWarning, HlotoolError
 from hlotool.settings import is_set
+from hlotool.units import format_bytes
 
 log = logging.getLogger("hlotool.cache")
 
@@ -44,6 +45,10 @@ class File:
     @property
     def digest(self) -> str:
         return self.path.stem
+
+
+def total_of(files: list[File]) -> str:
+    return f"{len(files)} {'entry' if len(files) == 1 else 'entries'}, {format_bytes(sum(f.size for f in files))}"
 
 
 @dataclass(frozen=True)

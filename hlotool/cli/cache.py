@@ -2,33 +2,26 @@
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from hlotool.cache.explain import explanation
 from hlotool.cache.key import short_id
+from hlotool.cache.store import Store, parse_size, total_of
 from hlotool.cli.common import CacheDirOption
 from hlotool.errors import HlotoolError
 from hlotool.units import format_bytes
-
-if TYPE_CHECKING:
-    from hlotool.cache.store import File, Store
 
 app = typer.Typer(help="Inspect and trim the cache.", no_args_is_help=True, rich_markup_mode=None)
 _DAY = 86400
 
 
-def _store(folder: Path | None) -> "Store":
-    from hlotool.cache.store import Store
-
+def _store(folder: Path | None) -> Store:
     store = Store.at(folder)
     if store.folder.exists() and not store.folder.is_dir():
         raise HlotoolError(f"{store.folder} is not a folder")
     return store
-
-
-def _total(files: "list[File]") -> str:
-    return f"{len(files)} {'entry' if len(files) == 1 else 'entries'}, {format_bytes(sum(f.size for f in files))}"
 
 
 @app.command("list")
@@ -41,7 +34,7 @@ def list_entries(cache_dir: CacheDirOption = None) -> None:
         kind, label = (header.key.kind, header.label) if header else ("damaged", "")
         used = time.strftime("%Y-%m-%d %H:%M", time.localtime(file.used))
         print(f"{short_id(file.digest)}  {kind:10}  {format_bytes(file.size):>10}  {used}  {label!r}")
-    print(f"{_total(files)} of {format_bytes(store.cap)} in {store.folder}")
+    print(f"{total_of(files)} of {format_bytes(store.cap)} in {store.folder}")
 
 
 @app.command(epilog="Example: hlotool cache explain")
@@ -50,8 +43,6 @@ def explain(
     cache_dir: CacheDirOption = None,
 ) -> None:
     """Name the parts of the key that made a build miss."""
-    from hlotool.cache.explain import explanation
-
     print(explanation(_store(cache_dir), entry))
 
 
@@ -64,7 +55,7 @@ def verify(cache_dir: CacheDirOption = None) -> None:
         print(f"{short_id(file.digest)} {reason}")
     if damaged:
         raise HlotoolError(f"{len(damaged)} of {len(store.files())} entries are unusable. Run: hlotool cache prune")
-    print(f"{_total(store.files())}, all sound")
+    print(f"{total_of(store.files())}, all sound")
 
 
 @app.command(epilog="Example: hlotool cache prune --size 500M --days 30")
@@ -74,19 +65,17 @@ def prune(
     cache_dir: CacheDirOption = None,
 ) -> None:
     """Remove damaged entries, then the least recently used."""
-    from hlotool.cache.store import parse_size
-
     store = _store(cache_dir)
     cap = store.cap if size is None else parse_size(size)
     removed = [file for file, _ in store.damaged() if store.remove(file.path)]
     removed += store.prune(cap, 0 if days is None else time.time() - days * _DAY)
-    print(f"Removed {_total(removed)}. Kept {_total(store.files())}.")
+    print(f"Removed {total_of(removed)}. Kept {total_of(store.files())}.")
 
 
 @app.command()
 def clear(cache_dir: CacheDirOption = None) -> None:
     """Remove hlotool's entries, and nothing else in the folder."""
     store = _store(cache_dir)
-    print(f"Removed {_total(store.clear())}.")
+    print(f"Removed {total_of(store.clear())}.")
     if left := store.files():
-        raise HlotoolError(f"cannot remove {_total(left)} from {store.folder}")
+        raise HlotoolError(f"cannot remove {total_of(left)} from {store.folder}")

@@ -12,7 +12,7 @@ from importlib import metadata
 from unittest import mock
 
 import hlotool
-from hlotool.cache.store import Store
+from hlotool.cache.store import Store, total_of
 from hlotool.errors import HlotoolError, first_line
 from hlotool.settings import is_set
 from hlotool.target import cores
@@ -112,7 +112,7 @@ def _seams() -> Iterator[Check]:
 
 
 def _trial() -> Iterator[Check]:
-    """Probes are quick, so they miss what this finds."""
+    """Runs a rewrite and a warm start from end to end, which finds faults that the seams' quick probes miss."""
     import jax.numpy as jnp
     import numpy as np
 
@@ -147,6 +147,4 @@ def _cache() -> Iterator[Check]:
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         yield Check(BROKEN, f"{store.folder} cannot be written", "Set HLOTOOL_CACHE_DIR to a folder that can.")
         return
-    files = store.files()
-    size = f"{format_bytes(sum(file.size for file in files))} of {format_bytes(store.cap)}"
-    yield Check(FINE, f"{store.folder}: {len(files)} {'entry' if len(files) == 1 else 'entries'}, {size}")
+    yield Check(FINE, f"{store.folder}: {total_of(store.files())} of {format_bytes(store.cap)}")

@@ -58,7 +58,7 @@ def run(
 
 
 def with_spaced_module(arguments: list[str]) -> list[str]:
-    """Python takes `-mNAME` too. The parser would go on to read that module's options as hlotool's."""
+    """Splits `-mNAME` into `-m NAME`. Otherwise the parser would read that module's options as hlotool's."""
     takes_value = False
     for place, word in enumerate(arguments[1:], 1):
         if not takes_value and not word.startswith("--"):
@@ -69,7 +69,7 @@ def with_spaced_module(arguments: list[str]) -> list[str]:
 
 
 def _check_files(report: Path | None, tactics: Path | None, tune: bool, is_strict: bool, script: Path) -> None:
-    """Now, and not an hour into the script."""
+    """Checks the paths before the script starts, so that a bad one does not fail an hour into the run."""
     from hlotool import writing
 
     common.check_reports([report] if report else [], [script])

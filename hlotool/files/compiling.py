@@ -1,7 +1,6 @@
 """Compiles and optimizes modules from files, with no JAX program behind them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,29 +52,25 @@ def compilers_for(sources: Sequence[Loaded], target_name: str | None) -> list[Mo
 
 
 def optimize(source: Loaded, compiler: ModuleCompiler, settings: Settings) -> Outcome | Uncompiled:
-    with _explaining(source, compiler) as failure:
+    try:
         return outcome.build(Program(source.module, compiler, settings))
-    return failure[0]
+    except RuntimeError as error:
+        return _refused(source, compiler, error)
 
 
 def compile_original(source: Loaded, compiler: ModuleCompiler) -> Candidate | Uncompiled:
-    with _explaining(source, compiler) as failure:
-        return Candidate(source.module, compiler.compile(source.module), compiler.target)
-    return failure[0]
-
-
-@contextmanager
-def _explaining(source: Loaded, compiler: ModuleCompiler) -> Iterator[list[Uncompiled]]:
-    """Turns XLA's refusal into the reason to pass a module through, or else into an error."""
-    failure: list[Uncompiled] = []
     try:
-        yield failure
+        return Candidate(source.module, compiler.compile(source.module), compiler.target)
     except RuntimeError as error:
-        if reason := _dynamic_shape(source.module) or _unknown_call(source.module, str(error)):
-            failure.append(Uncompiled(reason))
-        else:
-            description = compiler.target.description
-            raise HlotoolError(f"XLA cannot compile {source.name} for {description}: {first_line(error)}") from None
+        return _refused(source, compiler, error)
+
+
+def _refused(source: Loaded, compiler: ModuleCompiler, error: RuntimeError) -> Uncompiled:
+    """Turns XLA's refusal into the reason to pass a module through, or else into an error."""
+    if reason := _dynamic_shape(source.module) or _unknown_call(source.module, str(error)):
+        return Uncompiled(reason)
+    description = compiler.target.description
+    raise HlotoolError(f"XLA cannot compile {source.name} for {description}: {first_line(error)}") from None
 
 
 def _dynamic_shape(module: ir.Module) -> str | None:

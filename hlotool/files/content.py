@@ -9,8 +9,8 @@ import zlib
 from contextlib import nullcontext
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
 
 from markdown_it import MarkdownIt
 
@@ -25,7 +25,7 @@ _PREAMBLE = rb"(?:\s|//[^\n]*)*+"
 _MLIR = re.compile(_PREAMBLE + rb'(?:module\b|func\.func\b|sdy\.mesh\b|"\w+\.\w+"\(|[#!][\w.]+ = )')
 _HLO = re.compile(_PREAMBLE + rb"(?:HloModule|ENTRY)\s")
 _JAXPR = re.compile(_PREAMBLE + rb"(?:let \S+ = )?\{ *(?:\x1b\[[\d;]*m)*lambda\b")
-_FENCE = re.compile(rb"\n[ >]*(?:```|~~~)")
+_FENCE = re.compile(rb"^[ >]*(?:```|~~~)", re.MULTILINE)
 _ARTIFACT = re.compile(rb"ML\xefR.StableHLO_v(\d+\.\d+\.\d+)\0", re.DOTALL)
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x1a\x1c-\x1f]")
 _PASTED_SPACE = re.compile(r'("(?:[^"\\\n]++|\\.)*+"?)|\xa0')  # a no-break space, outside strings
@@ -50,7 +50,7 @@ class Content:
 
 
 def read(path: Path) -> Content:
-    name = name_of(path)
+    name = "<stdin>" if path == STANDARD_STREAM else str(path).encode(errors="replace").decode()
     try:
         data = _bytes_of(path, name)
     except OSError as error:
@@ -69,41 +69,31 @@ def read(path: Path) -> Content:
     return _text(name, (_PASTED_SPACE.sub(lambda match: match[1] or " ", text) if "\xa0" in text else text).encode())
 
 
-def name_of(path: Path) -> str:
-    return "<stdin>" if path == STANDARD_STREAM else str(path).encode(errors="replace").decode()
-
-
 def artifact_version(data: bytes) -> str | None:
     match = _ARTIFACT.match(data)
     return match[1].decode() if match else None
 
 
 def _bytes_of(path: Path, name: str) -> bytes:
-    if path == STANDARD_STREAM or not path.is_file():
-        with nullcontext(sys.stdin.buffer) if path == STANDARD_STREAM else path.open("rb") as stream:
-            return _drained(name, stream)
-    if path.stat().st_size > limits.FILE_BYTES:
-        raise limits.too_large(name, limits.FILE_BYTES)
-    return path.read_bytes()
-
-
-def _drained(name: str, stream: BinaryIO) -> bytes:
+    if path != STANDARD_STREAM and path.is_file():
+        if path.stat().st_size > limits.FILE_BYTES:
+            raise limits.too_large(name, limits.FILE_BYTES)
+        return path.read_bytes()
     kept = io.BytesIO()
-    while chunk := stream.read(_CHUNK):
-        kept.write(chunk)
-        if kept.tell() > limits.STREAM_BYTES:
-            raise limits.too_large(name, limits.STREAM_BYTES, " for a pipe")
+    with nullcontext(sys.stdin.buffer) if path == STANDARD_STREAM else path.open("rb") as stream:
+        while chunk := stream.read(_CHUNK):
+            kept.write(chunk)
+            if kept.tell() > limits.STREAM_BYTES:
+                raise limits.too_large(name, limits.STREAM_BYTES, " for a pipe")
     return kept.getvalue()
 
 
 def _decompressed(name: str, data: bytes) -> bytes:
-    """Measures first, so that a refusal takes no memory."""
+    """Finds the size by seeking, so that a file over the limit is refused without taking memory."""
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
-            while stream.read(_CHUNK):
-                if stream.tell() > limits.STREAM_BYTES:
-                    raise limits.too_large(name, limits.STREAM_BYTES, " after decompression")
-            size = stream.tell()
+            if (size := stream.seek(limits.STREAM_BYTES + 1)) > limits.STREAM_BYTES:
+                raise limits.too_large(name, limits.STREAM_BYTES, " after decompression")
             stream.rewind()
             return stream.read(size)
     except (EOFError, OSError, zlib.error):
@@ -128,13 +118,13 @@ def _text(name: str, text: bytes) -> Content:
         return Content(name, Form.HLO_TEXT, text)
     if _JAXPR.match(text):
         raise HlotoolError(f"{name} holds a jaxpr, not StableHLO. Lower the function, and save that:\n  {HOW_TO_SAVE}")
-    if not _MLIR.match(text) and (text.startswith((b"```", b"~~~")) or _FENCE.search(text)):
+    if not _MLIR.match(text) and _FENCE.search(text):
         return _fenced(name, text)
     return Content(name, Form.TEXT, text)
 
 
 def _fenced(name: str, text: bytes) -> Content:
-    """A write-up often shows a module beside what XLA made of it. The module is what is meant."""
+    """Takes the module from a Markdown fence. StableHLO wins over HLO, which is often shown beside it."""
     tokens = MarkdownIt("commonmark").disable("html_block").parse(text.decode(errors="replace"))
     fences = {token.content.encode(): token.map[0] + 1 for token in tokens if token.type == "fence" and token.map}
     for form, start in ((Form.TEXT, _MLIR), (Form.HLO_TEXT, _HLO)):
@@ -144,6 +134,11 @@ def _fenced(name: str, text: bytes) -> Content:
         if found:
             return Content(name, form, b"\n" * fences[found[0]] + found[0], from_markdown=True)
     raise HlotoolError(f"{name}: none of its code fences holds StableHLO or HLO. Save a program with:\n  {HOW_TO_SAVE}")
+
+
+def module_lines(text: bytes, start: bytes) -> list[int]:
+    """The lines at which the first two modules start."""
+    return [line_at(text, match.start()) for match in islice(re.finditer(start, text, re.MULTILINE), 2)]
 
 
 def several_modules(name: str, lines: list[int]) -> HlotoolError:

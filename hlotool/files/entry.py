@@ -34,7 +34,7 @@ def find(name: str, module: ir.Module, asked: str | None) -> str:
 
 
 def swap_with_main(module: ir.Module, entry: str) -> None:
-    """Doing it twice restores the names."""
+    """Swaps the names of `entry` and main, so a second call undoes the first."""
     if entry != MAIN:
         aside = f"{MAIN}.aside"
         for old, new in ((MAIN, aside), (entry, MAIN), (aside, entry)):
@@ -54,7 +54,7 @@ def make_compilable(module: ir.Module) -> None:
 
 
 def declare_devices(module: ir.Module, replicas: int = 1, partitions: int = 1) -> None:
-    """A bare function has lost the module's counts, but its shardings and groups still show them."""
+    """Infers the device counts from shardings and replica groups, for a module that does not state them."""
     attributes = module.operation.attributes
     if "mhlo.num_partitions" in attributes or "mhlo.num_replicas" in attributes:
         return

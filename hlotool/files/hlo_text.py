@@ -21,7 +21,7 @@ _LARGEST_INTEGER = (1 << 63) - 1  # XLA's
 
 
 def check_sizes(name: str, text: bytes) -> None:
-    """Comes before any parser, XLA's too."""
+    """Refuses huge numbers and device lists. It must run before any parser, which would expand them."""
     if number := _LONG_NUMBER.search(text):
         raise HlotoolError(f"{name}:{line_at(text, number.end())}: a number is too long for HLO. Dump it again.")
     for grid in _DEVICE_GRID.finditer(text):
@@ -34,7 +34,7 @@ def check_sizes(name: str, text: bytes) -> None:
 
 
 def check_compiled(name: str, text: str) -> None:
-    """After this every name resolves, every walk ends soon, and every count fits a float."""
+    """Checks that every name resolves, that calls do not explode, and that every count fits a float."""
     try:
         module = parser.parse(text)
         for symbol, body in module.computations.items():

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from jaxlib.mlir import ir
@@ -104,8 +103,7 @@ def _from_hlo(found: Content) -> Loaded | CompiledText:
 
 def _checked_hlo(found: Content) -> str:
     name, data = found.name, found.data
-    starts = [content.line_at(data, match.start()) for match in islice(re.finditer(rb"(?m)^HloModule ", data), 2)]
-    if len(starts) > 1:
+    if len(starts := content.module_lines(data, b"^HloModule ")) > 1:
         raise content.several_modules(name, starts)
     if limits.check_brackets(name, data) > 0 or b"ENTRY " not in data:
         last = content.line_at(data, len(data.rstrip()))

@@ -11,11 +11,11 @@ from jaxlib.mlir.dialects import stablehlo
 
 from hlotool.errors import HlotoolError
 from hlotool.files import limits
-from hlotool.files.content import HOW_TO_SAVE, artifact_version, line_at, several_modules
+from hlotool.files.content import HOW_TO_SAVE, artifact_version, line_at, module_lines, several_modules
 from hlotool.ir import query
 
 _ELIDED = (b"__elided__", b'<"elided_large_const"', b"dense<...>")
-_MODULE_START = re.compile(rb'^(?:module\b|"builtin\.module")', re.MULTILINE)
+_MODULE_START = rb'^(?:module\b|"builtin\.module")'
 _FOREIGN = re.compile(r"[Dd]ialect [`'\"](\w+)|unregistered dialect")
 _UNNAMED = re.compile(r'loc\("-":(\d+):(\d+)\)')
 
@@ -24,14 +24,14 @@ def from_text(name: str, text: bytes, context: ir.Context) -> ir.Module:
     unclosed = limits.check_brackets(name, text)
     for mark in _ELIDED:
         if (position := text.find(mark)) >= 0:
-            raise elided(f"{name}:{line_at(text, position)}")
+            raise _elided(f"{name}:{line_at(text, position)}")
     try:
         module = ir.Module.parse(text, context)
     except (ir.MLIRError, UnicodeDecodeError) as error:
         raise _explained(name, text, unclosed, error) from None
     operations = [query.name_of(op) for op in module.body.operations]
     if "builtin.module" in operations and not any(op.endswith("func") for op in operations):
-        raise several_modules(name, _module_lines(text))
+        raise several_modules(name, module_lines(text, _MODULE_START))
     if any(op.startswith("vhlo.") for op in operations):
         bytecode = io.BytesIO()
         module.operation.write_bytecode(bytecode)
@@ -66,7 +66,7 @@ def from_artifact(name: str, data: bytes, context: ir.Context) -> ir.Module:
     return _checked(name, data, module)
 
 
-def elided(where: str) -> HlotoolError:
+def _elided(where: str) -> HlotoolError:
     return HlotoolError(
         f"{where}: a constant's values were elided when this was printed, and cannot be recovered. "
         f"Save the program whole:\n  {HOW_TO_SAVE}"
@@ -75,7 +75,7 @@ def elided(where: str) -> HlotoolError:
 
 @contextmanager
 def collected_diagnostics(context: ir.Context) -> Iterator[list[str]]:
-    """MLIR would print them."""
+    """Collects MLIR's error messages, which it would otherwise print to stderr."""
     messages: list[str] = []
 
     def keep(diagnostic: ir.Diagnostic) -> bool:
@@ -91,7 +91,7 @@ def collected_diagnostics(context: ir.Context) -> Iterator[list[str]]:
 
 def _checked(name: str, data: bytes, module: ir.Module) -> ir.Module:
     if _ELIDED[0] in data:
-        raise elided(name)
+        raise _elided(name)
     limits.check_nesting(name, module)
     return module
 
@@ -107,7 +107,7 @@ def _explained(name: str, text: bytes, unclosed: int, error: Exception) -> Hloto
     line, cause = _diagnosis(error)
     where = f"{name}:{line}" if line else name
     last = line_at(text, len(text.rstrip()))
-    if len(starts := _module_lines(text)) > 1:
+    if len(starts := module_lines(text, _MODULE_START)) > 1:
         return several_modules(name, starts)
     ends_in_alias = line == last and text.startswith(b"#", text.rstrip().rfind(b"\n") + 1)
     if ends_in_alias or (unclosed > 0 and line >= last - 1) or "location alias was never defined" in cause:
@@ -131,10 +131,6 @@ def _diagnosis(error: Exception) -> tuple[int, str]:
         return int(position[1]) if position else 0, f"{cause} (traced at {source})" if source else cause
     except (AttributeError, IndexError, UnicodeDecodeError):
         return 0, "it holds bytes that are not UTF-8"
-
-
-def _module_lines(text: bytes) -> list[int]:
-    return [line_at(text, match.start()) for match, _ in zip(_MODULE_START.finditer(text), range(2), strict=False)]
 
 
 def _name_locations(module: ir.Module, name: str) -> None:

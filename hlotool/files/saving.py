@@ -61,7 +61,7 @@ def _without_gz(path: Path) -> Path:
 
 
 def _artifact(module: ir.Module, source: Loaded) -> bytes:
-    """For the version that it came in, so that whatever read the input can read this."""
+    """Serializes for the input's version, so that whatever read the input can read the output."""
     with parsing.collected_diagnostics(module.context) as messages:
         try:
             return jax.extend.mlir.serialize_portable_artifact(module, source.version, True)

@@ -45,18 +45,7 @@ def render(findings: Findings, details: Details) -> str:
 
 
 def page(template: str, **fields: Any) -> str:
-    script = _asset("page.js")
-    return (
-        _environment()
-        .get_template(template)
-        .render(
-            **fields,
-            style=Markup(_asset("page.css")),
-            script=Markup(script),
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            version=hlotool.__version__,
-        )
-    )
+    return _environment().get_template(template).render(fields)
 
 
 @cache
@@ -64,6 +53,9 @@ def _environment() -> jinja2.Environment:
     loader = jinja2.FunctionLoader(_asset)
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters.update(bytes=format_bytes, printable=tables.printable, line=_short_source)
+    style, script = Markup(_asset("page.css")), Markup(_asset("page.js"))
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment.globals.update(style=style, script=script, script_hash=script_hash, version=hlotool.__version__)
     return environment
 
 

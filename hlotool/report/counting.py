@@ -4,12 +4,14 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import jax
 
 from hlotool.xla.hlo import parser, traffic
 from hlotool.xla.hlo.parser import Computation, Instruction, Module
+from hlotool.xla.hlo.sources import Sources
 from hlotool.xla.hlo.traffic import Launch, Traffic
 
 _AMONG_ALL = ("all-gather", "all-reduce", "all-to-all", "collective-broadcast", "collective-permute")
@@ -64,8 +66,13 @@ class CountedHlo:
     @classmethod
     def of_text(cls, text: str, platform: str, sizes: Any = None) -> "CountedHlo":
         module = parser.parse(text)
-        counted = traffic.count(module, sizes or _Sizes(*map(sum, _signature(module))), platform)
-        return cls(text, module, counted, sizes is not None)
+        arguments, outputs = map(sum, _signature(module))
+        shown = SimpleNamespace(argument_size_in_bytes=arguments, output_size_in_bytes=outputs, temp_size_in_bytes=0)
+        return cls(text, module, traffic.count(module, sizes or shown, platform), sizes is not None)
+
+    @cached_property
+    def sources(self) -> Sources:
+        return Sources(self.text)
 
     @property
     def counts(self) -> Counts:
@@ -111,13 +118,6 @@ class CountedHlo:
 
 def platform_of(text: str) -> str:
     return "gpu" if _GPU_MARKS.search(text) else "cpu"
-
-
-@dataclass(frozen=True)
-class _Sizes:
-    argument_size_in_bytes: int
-    output_size_in_bytes: int
-    temp_size_in_bytes: int = 0
 
 
 def _signature(module: parser.Module) -> tuple[list[int], list[int]]:

@@ -8,7 +8,6 @@ from hlotool.report.hints import MOVES
 from hlotool.report.model import Step
 from hlotool.xla.hlo import parser, replica_groups, traffic
 from hlotool.xla.hlo.parser import Instruction
-from hlotool.xla.hlo.sources import Sources
 
 MOST_STEPS = 200
 _PLUMBING = ("broadcast", "concatenate", "convert", "iota", "reshape", "slice")  # named last
@@ -33,7 +32,6 @@ def steps_of(program: CountedHlo) -> list[Step]:
 class _Tracer:
     def __init__(self, program: CountedHlo, smallest: int) -> None:
         self._program, self._smallest = program, smallest
-        self._sources = Sources(program.text)
         self._launches = {id(launch.op): launch for launch in reversed(program.traffic.launches)}
         self._scaled = {id(x.op) for x in program.traffic.launches if x.opcode == "fft-scaling"}
         self.steps: list[Step] = []
@@ -57,7 +55,9 @@ class _Tracer:
         if op.opcode in ("while", "conditional") and len(self.steps) < MOST_STEPS:
             trips = traffic.trip_count(op)
             label = "branch" if op.opcode == "conditional" else "loop" if trips is None else f"loop of {trips} trips"
-            self.steps.append(Step("control", label, "", 0, tuple(sorted(inputs)), depth, 1, self._sources.of(op)))
+            self.steps.append(
+                Step("control", label, "", 0, tuple(sorted(inputs)), depth, 1, self._program.sources.of(op))
+            )
             inputs, depth = frozenset([len(self.steps) - 1]), depth + 1
         bodies = self._program.hlo.computations
         return frozenset().union(*(self.trace(bodies[callee], inputs, depth) for callee in callees))
@@ -75,7 +75,7 @@ class _Tracer:
 
     def _add(self, kind: str, label: str, op: Instruction, inputs: frozenset[int], depth: int) -> frozenset[int]:
         size = max(op.buffers, default=0) if op.opcode.endswith("-start") else op.bytes
-        step = Step(kind, label, _shape(op), size, tuple(sorted(inputs)), depth, 1, self._sources.of(op))
+        step = Step(kind, label, _shape(op), size, tuple(sorted(inputs)), depth, 1, self._program.sources.of(op))
         if self.steps and replace(self.steps[-1], times=1) == step:
             self.steps[-1] = replace(step, times=self.steps[-1].times + 1)
         elif len(self.steps) < MOST_STEPS and (op.bytes >= self._smallest or kind == "collective"):

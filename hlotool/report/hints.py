@@ -8,7 +8,6 @@ from hlotool.report.counting import CountedHlo
 from hlotool.report.model import Remark
 from hlotool.units import format_bytes
 from hlotool.xla.hlo import parser, replica_groups, traffic
-from hlotool.xla.hlo.sources import Sources
 from hlotool.xla.hlo.traffic import Launch
 
 MOVES = frozenset(
@@ -22,12 +21,11 @@ _NOTABLE_SHARE = 0.1
 
 
 def hints(program: CountedHlo) -> list[Remark]:
-    sources = Sources(program.text)
-    found = Counter(hint for rule in _RULES for hint in rule(program, sources))
+    found = Counter(hint for rule in _RULES for hint in rule(program))
     return [Remark(hint.subject, hint.text, hint.source, times) for hint, times in found.items()]
 
 
-def _gathers(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
+def _gathers(program: CountedHlo) -> Iterator[Remark]:
     for launch in program.traffic.launches:
         if launch.opcode == "all-gather" and launch.op and (launch.wire or 0) >= _WORTH_NAMING:
             groups = replica_groups.read(launch.op.attributes)
@@ -38,25 +36,25 @@ def _gathers(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
                 else f"every device gathers a whole array of {size}"
             )
             advice = "Shard an axis that the next op does not need whole, or write that op with shard_map"
-            yield Remark("gather", f"{what}. {advice}", sources.of(launch.op))
+            yield Remark("gather", f"{what}. {advice}", program.sources.of(launch.op))
 
 
-def _large_sums(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
+def _large_sums(program: CountedHlo) -> Iterator[Remark]:
     for launch in program.traffic.launches:
         if launch.opcode == "all-reduce" and launch.op and (launch.wire or 0) >= _LARGE:
             size = format_bytes(launch.wire or 0)
             text = f"{size} is summed onto every device. If each needs only its part, psum_scatter sends half as much"
-            yield Remark("large all-reduce", text, sources.of(launch.op))
+            yield Remark("large all-reduce", text, program.sources.of(launch.op))
 
 
-def _small_messages(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
+def _small_messages(program: CountedHlo) -> Iterator[Remark]:
     small = [x for x in program.traffic.launches if x.wire is not None and x.wire < _SMALL_MESSAGE]
     if len(small) >= _MANY and small[0].op:
         text = f"{len(small)} collectives each send under {format_bytes(_SMALL_MESSAGE)}. Stack their operands"
-        yield Remark("small messages", text, sources.of(small[0].op))
+        yield Remark("small messages", text, program.sources.of(small[0].op))
 
 
-def _pure_moves(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
+def _pure_moves(program: CountedHlo) -> Iterator[Remark]:
     moves = [x for x in program.traffic.launches if x.op and x.touches and set(program.opcodes_in(x.op)) <= MOVES]
     if share := _share(program, moves):
         largest = max(moves, key=_bytes).op
@@ -64,17 +62,17 @@ def _pure_moves(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
             f"kernels that only reorder or copy data make {share:.0%} of the memory bytes. Most exchanges need one "
             "on each side; others may go if the caller takes the axes in another order"
         )
-        yield Remark("data movement", text, sources.of(largest) if largest else "")
+        yield Remark("data movement", text, program.sources.of(largest) if largest else "")
 
 
-def _scaling(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
+def _scaling(program: CountedHlo) -> Iterator[Remark]:
     passes = [launch for launch in program.traffic.launches if launch.opcode == "fft-scaling"]
     if (share := _share(program, passes)) and passes[0].op:
         text = f"the pass that scales each inverse FFT, which HLO does not show, makes {share:.0%} of the memory bytes"
-        yield Remark("FFT scaling", text, sources.of(passes[0].op))
+        yield Remark("FFT scaling", text, program.sources.of(passes[0].op))
 
 
-def _undonated(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
+def _undonated(program: CountedHlo) -> Iterator[Remark]:
     if re.search("input_output_alias|buffer_donor", program.hlo.header):
         return
     body = program.hlo.computations[program.hlo.entry]
@@ -89,12 +87,12 @@ def _undonated(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
         yield Remark("donation", text)
 
 
-def _open_loops(program: CountedHlo, sources: Sources) -> Iterator[Remark]:
+def _open_loops(program: CountedHlo) -> Iterator[Remark]:
     for body in program.hlo.computations.values():
         for op in body.values():
             if op.opcode == "while" and traffic.trip_count(op) is None:
                 text = "XLA does not know this loop's trip count, so the figures count one trip"
-                yield Remark("open loop", text, sources.of(op))
+                yield Remark("open loop", text, program.sources.of(op))
 
 
 def _bytes(launch: Launch) -> int:

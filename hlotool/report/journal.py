@@ -18,7 +18,7 @@ _open: list["Journal"] = []
 
 
 class Journal:
-    """A process that another has started or forked gets a file of its own, if it compiles anything."""
+    """Collects the entries of one report. A child process writes a file of its own, if it compiles anything."""
 
     def __init__(self, path: Path, is_child: bool = False) -> None:
         self._asked = path

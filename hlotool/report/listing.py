@@ -74,7 +74,7 @@ def _result(entry: Compilation) -> str:
 
 
 def _explained(entries: Sequence[Compilation]) -> Iterator[tuple[int, Compilation, list[Table], list[Table]]]:
-    """Those of which there is more to say than their row: their figures, and their remarks."""
+    """The programs that have remarks, rewritten ones first, each with its tables of figures and of remarks."""
     for number, entry in sorted(enumerate(entries, 1), key=lambda pair: pair[1].status != "rewritten"):
         if entry.findings and (remarks := tables.remarks(entry.findings, entry.details.savings)):
             yield number, entry, tables.figures(entry.findings) if entry.status == "rewritten" else [], remarks

@@ -12,14 +12,13 @@ from hlotool.report import flow
 from hlotool.report.counting import CountedHlo
 from hlotool.report.diff import from_hlo, from_mlir, rows
 from hlotool.report.hints import hints
-from hlotool.report.model import COUNTED, TIMED, Details, Figure, Findings, Remark, Saving, Tactics, figures_of
+from hlotool.report.model import COUNTED, TIMED, Details, Figure, Findings, Remark, Saving, Tactics
 from hlotool.report.report import Report
 from hlotool.report.savings import savings
 from hlotool.rewrite.common.log import Event
 from hlotool.rewrite.memory.tiling import tile
 from hlotool.settings import Settings
 from hlotool.xla.compiler import Compiler
-from hlotool.xla.hlo.sources import Sources
 
 _HEADLINE = ("cost", "memory_bytes", "wire_bytes", "scratch_bytes", "collectives", "kernels")
 _CPU_NOTE = "Tiling adds kernels and memory traffic, but that traffic stays in the CPU's cache, where it costs less."
@@ -40,7 +39,7 @@ class Side:
 
 
 def of_outcome(outcome: Outcome, name: str, compiler: Compiler, settings: Settings) -> Report:
-    """Compiles nothing until the report is shown in full, with what each rewrite saved."""
+    """What each rewrite saved takes more compilations, so that waits until the full report is shown."""
     before, after = Side.of(name, outcome.original), Side.of(name, outcome.chosen)
     return Report(
         _findings(outcome, before, after), lambda: _details(before, after, savings(outcome, compiler, settings))
@@ -48,7 +47,7 @@ def of_outcome(outcome: Outcome, name: str, compiler: Compiler, settings: Settin
 
 
 def without_compiling(outcome: Outcome, name: str) -> tuple[Findings, Details]:
-    """For a program that is waiting to run. It leaves out what each rewrite saved alone."""
+    """Leaves out what each rewrite saved, so as not to delay a program that is waiting to run."""
     before, after = Side.of(name, outcome.original), Side.of(name, outcome.chosen)
     return _findings(outcome, before, after), _details(before, after, []) if outcome.is_rewritten else Details()
 
@@ -113,7 +112,29 @@ def _guesses(*sides: Side) -> list[str]:
 
 
 def _figures(before: Side, after: Side) -> list[Figure]:
-    return figures_of(*(side.program.counts if side.program else None for side in (before, after)))
+    sides = [side.program.counts if side.program else None for side in (before, after)]
+
+    def figure(key: str, label: str, unit: str) -> Figure:
+        old, new = (None if side is None else side.collectives.get(key, getattr(side, key, 0)) for side in sides)
+        return Figure(key, label, unit, old, new)
+
+    if not any(sides):
+        return []
+    kinds = sorted({kind for side in sides if side for kind, count in side.collectives.items() if count})
+    old, new = (None if side is None else sum(side.collectives.values()) for side in sides)
+    return [
+        figure("kernels", "kernels", "count"),
+        figure("ffts", "  FFTs", "count"),
+        figure("transposes", "  transposes", "count"),
+        figure("passes", "passes over memory", "passes"),
+        figure("memory_bytes", "memory bytes", "bytes"),
+        figure("wire_bytes", "wire bytes", "bytes"),
+        Figure("collectives", "collectives", "count", old, new),
+        *(figure(kind, f"  {kind}", "count") for kind in kinds),
+        figure("argument_bytes", "arguments", "bytes"),
+        figure("output_bytes", "outputs", "bytes"),
+        figure("scratch_bytes", "scratch", "bytes"),
+    ]
 
 
 def _changes(figures: list[Figure]) -> str:
@@ -133,7 +154,7 @@ def _details(before: Side, after: Side, saved: list[Saving]) -> Details:
     if before.module is not None and after.module is not None:
         diffs["stablehlo"] = rows.compare(from_mlir.structure(before.module), from_mlir.structure(after.module))
     if before.program and after.program:
-        old, new = (from_hlo.structure(p.hlo, Sources(p.text)) for p in (before.program, after.program))
+        old, new = (from_hlo.structure(p.hlo, p.sources) for p in (before.program, after.program))
         diffs["hlo"] = rows.compare(old, new)
     flows = {key: flow.steps_of(side.program) for key, side in (("before", before), ("after", after)) if side.program}
     return Details(diffs, flows, saved)

@@ -1,12 +1,8 @@
 """What a report says, as plain data. Every format is made from this."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from hlotool.report.diff.rows import Diff
-
-if TYPE_CHECKING:  # the report of a run may be written at exit, when JAX can no longer be imported
-    from hlotool.report.counting import Counts
 
 COUNTED, TIMED = "counted", "timed"
 
@@ -99,29 +95,3 @@ class Findings:
     lost: list[Remark] = field(default_factory=list)
     hints: list[Remark] = field(default_factory=list)
     tactics: list[Tactics] = field(default_factory=list)
-
-
-def figures_of(before: "Counts | None", after: "Counts | None") -> list[Figure]:
-    sides = (before, after)
-
-    def figure(key: str, label: str, unit: str) -> Figure:
-        old, new = (None if side is None else side.collectives.get(key, getattr(side, key, 0)) for side in sides)
-        return Figure(key, label, unit, old, new)
-
-    if before is None and after is None:
-        return []
-    kinds = sorted({kind for side in sides if side for kind, count in side.collectives.items() if count})
-    old, new = (None if side is None else sum(side.collectives.values()) for side in sides)
-    return [
-        figure("kernels", "kernels", "count"),
-        figure("ffts", "  FFTs", "count"),
-        figure("transposes", "  transposes", "count"),
-        figure("passes", "passes over memory", "passes"),
-        figure("memory_bytes", "memory bytes", "bytes"),
-        figure("wire_bytes", "wire bytes", "bytes"),
-        Figure("collectives", "collectives", "count", old, new),
-        *(figure(kind, f"  {kind}", "count") for kind in kinds),
-        figure("argument_bytes", "arguments", "bytes"),
-        figure("output_bytes", "outputs", "bytes"),
-        figure("scratch_bytes", "scratch", "bytes"),
-    ]

@@ -28,14 +28,11 @@ def _without(name: str, outcome: Outcome, bench: Callable[[], Workbench]) -> Sav
     left = _rewrites(other)
     if name in left:
         return Saving(name, "cannot be turned off alone")
-    notes = [
-        f"{words} {', '.join(names)}"
-        for words, names in (
-            ("includes", [x for x in _rewrites(chosen) if x != name and x not in left]),
-            ("against", [x for x in left if x not in _rewrites(chosen)]),
-        )
-        if names
-    ]
+    differences = {
+        "includes": [x for x in _rewrites(chosen) if x != name and x not in left],
+        "against": [x for x in left if x not in _rewrites(chosen)],
+    }
+    notes = [f"{word} {', '.join(names)}" for word, names in differences.items() if names]
     return _saving(name, other, chosen, "; ".join(notes))
 
 

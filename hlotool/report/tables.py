@@ -24,7 +24,7 @@ class Table:
 
 
 def printable(text: str) -> str:
-    """Names come from files, and must not steer a terminal or break a line."""
+    """Escapes control characters, because names come from files and must not steer a terminal or break a line."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -72,14 +72,8 @@ def tactics(site: Tactics) -> Table:
             cells = (_UNKNOWN, _UNKNOWN, "not tried" if cost is None else "ruled out")
         rows.append((name, *cells, "chosen" if name == site.chosen else ""))
     columns = ("tactic", "time" if site.basis == TIMED else "cost", "over best", "basis", "")
-    return Table(
-        site.name,
-        columns,
-        rows,
-        range(1, 3),
-        f"Key in a tactic file: {site.key}  {site.source}".strip(),
-        [r[-1] for r in rows],
-    )
+    note = f"Key in a tactic file: {site.key}  {site.source}".strip()
+    return Table(site.name, columns, rows, range(1, 3), note, tones=[row[-1] for row in rows])
 
 
 def unranked(findings: Findings) -> list[Table]:
@@ -113,7 +107,7 @@ def _tone(figure: Figure) -> str:
 
 
 def _against_chosen(name: str, findings: Findings) -> str:
-    """A candidate is named by its rewrites, most of which the chosen one has too."""
+    """Names a candidate by how its rewrites differ from the chosen one's, since they share most."""
     own, chosen = name.split(" + "), list(dict.fromkeys(remark.subject for remark in findings.fired))
     differences = {"with": [x for x in own if x not in chosen], "without": [x for x in chosen if x not in own]}
     words = [f"{word} {', '.join(names)}" for word, names in differences.items() if names]

@@ -37,7 +37,7 @@ class Call:
         try:
             with hook.Ticket.to(lambda _: stand_in) as ticket:
                 self.jit(ticket)(*self.args, **self.kwargs)
-        except _Inputs as taken:
+        except hook.Captured as taken:
             return taken.args[0]
         finally:
             stand_in.xla = None  # JAX's caches keep it
@@ -51,10 +51,6 @@ def current() -> Call | None:
     return _current.get()
 
 
-class _Inputs(BaseException):
-    """Not an `Exception`, which JAX would annotate on its way out."""
-
-
 @dataclass(eq=False)
 class _StandIn:
     xla: Any
@@ -64,11 +60,11 @@ class _StandIn:
 
 
 def _take(inputs: Sequence[jax.Array], *_: Any, **__: Any) -> None:
-    raise _Inputs(list(inputs))
+    raise hook.Captured(list(inputs))
 
 
 def _probe() -> None:
-    """On a program of its own, because a stand-in that JAX saw through would consume donated arguments."""
+    """Uses its own program: if JAX bypassed the stand-in, the user's would run and consume donated arguments."""
 
     def negate(x: Any) -> Any:
         return -x

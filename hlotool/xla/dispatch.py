@@ -48,7 +48,7 @@ def state_of(jitted: Any) -> dict[str, Any]:
 
 
 def miss_of(jitted: Any) -> Miss:
-    """JAX's own way through Python."""
+    """The Python function that JAX calls when its C++ dispatch misses."""
     if SEAM.fault:
         return lambda *args, **kwargs: served_once(jitted(*args, **kwargs))
     return state_of(jitted)["cache_miss"]

@@ -10,7 +10,6 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -87,20 +86,25 @@ def is_ready() -> bool:
 
 def request_of(lowered: Any, compiler_options: Any = None) -> Request:
     """What JAX would hand to XLA, without compiling it."""
+    return _intercepted(lambda ticket: lowered.compile({**(compiler_options or {}), **ticket}))
+
+
+class Captured(BaseException):
+    """Carries a value out of JAX. Not an `Exception`, which JAX would annotate on its way out."""
+
+
+def _intercepted(compile_: Callable[[dict[str, Any]], object]) -> Request:
+    """Stops `compile_` as it reaches XLA. It must pass its argument on as compiler options."""
 
     def capture(request: Request) -> None:
-        raise _Captured(request)
+        raise Captured(request)
 
     try:
         with Ticket.to(capture) as ticket:
-            lowered.compile({**(compiler_options or {}), **ticket})
-    except _Captured as captured:
+            compile_(ticket)
+    except Captured as captured:
         return captured.args[0]
     raise Moved(f"JAX compiles without calling {private.COMPILE}")
-
-
-class _Captured(BaseException):
-    """Not an `Exception`, which JAX would annotate on its way out."""
 
 
 def _install() -> None:
@@ -167,16 +171,12 @@ def _watch_for_bypass() -> None:
 
 
 def _probe() -> None:
-    def capture(request: Request) -> None:
-        assert request.module.operation.name == "builtin.module" and request.target.platform
-        raise _Captured
-
     _install()
     outer = _is_handling.set(True)
     try:
-        with jax.core.eval_context(), jax.set_mesh(None), Ticket.to(capture) as ticket, suppress(_Captured):
-            jax.jit(lambda: None, compiler_options=ticket).lower().compile()
-            raise Moved(f"JAX compiles without calling {private.COMPILE}")
+        with jax.core.eval_context(), jax.set_mesh(None):
+            request = _intercepted(lambda ticket: jax.jit(lambda: None, compiler_options=ticket).lower().compile())
+        assert request.module.operation.name == "builtin.module" and request.target.platform
     except jax.errors.JaxRuntimeError as error:
         raise Moved(f"JAX compiles without calling {private.COMPILE}") from error
     finally:

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from hlotool.report.diff.structure import Body, Op
-from hlotool.xla.hlo import parser, spelling
+from hlotool.xla.hlo import parser, replica_groups
 from hlotool.xla.hlo.parser import STRING
 from hlotool.xla.hlo.sources import Sources
 
@@ -51,7 +51,7 @@ def _attributes(op: parser.Instruction, predecessors: int) -> str:
     text = _NO_MEANING.sub(lambda match: match[1] or "", _with_terse_config(op.attributes))
     if not op.opcode.startswith(_POINT_TO_POINT):
         text = re.sub(r"\bchannel_id=\d+", "channel", text)  # only its presence has meaning
-    text = op.literal + spelling.with_plain_shardings(spelling.with_listed_groups(text))
+    text = op.literal + replica_groups.with_plain_shardings(replica_groups.with_listed_groups(text))
     return (f"{text}, control-predecessors={predecessors}" if predecessors else text).strip(", ")
 
 

@@ -11,7 +11,7 @@ from hlotool.ir import query
 from hlotool.ir.groups import read_groups
 from hlotool.ir.meshes import meshes_of
 from hlotool.report.diff.structure import Body, Op, Use
-from hlotool.xla.hlo import spelling
+from hlotool.xla.hlo import replica_groups
 
 _METADATA = ("sym_name", "sym_visibility", "jax.result_info", "jax.arg_info", "mhlo.original_value")
 _SYMBOL_ROLES = ("callee", "decomposition")
@@ -134,11 +134,11 @@ class _Reader:
         texts = []
         for name in sorted(attributes.keys() - set(_METADATA)):
             if name == "replica_groups" and (groups := read_groups(attributes, self._meshes)):
-                texts.append(f"replica_groups={spelling.listed(sorted(groups.rows))}")
+                texts.append(replica_groups.listed(groups.rows))
             elif name == "channel_handle" and op_name not in ("stablehlo.send", "stablehlo.recv"):
                 texts += [] if "handle = 0" in str(attributes[name]) else ["channel"]  # its number has no meaning
             else:
-                text = spelling.with_plain_shardings(str(attributes[name]))
+                text = replica_groups.with_plain_shardings(str(attributes[name]))
                 for pattern, replacement in _TERSER:
                     text = pattern.sub(replacement, text)
                 texts.append(f"{name}={_abridged(text.encode())}")

@@ -6,7 +6,7 @@ from typing import Any
 import jax.extend
 
 from hlotool.xla import private
-from hlotool.xla.hlo import protobuf, spelling
+from hlotool.xla.hlo import protobuf, replica_groups
 from hlotool.xla.seams import Seam
 
 MODULE, COMPUTATIONS = 1, 3  # fields of HloProto and of HloModuleProto
@@ -57,7 +57,7 @@ def to_stablehlo(text: str, module: Any | None) -> bytes:
     """`module` is the same program as `text`, if it is already parsed."""
     # Some importers drop the device order of groups that are given by mesh axes. None can misread a list.
     if module is None or "replica_groups=mesh" in text:
-        listed = spelling.with_listed_groups(text if module is None else text_of(module, with_constants=True))
+        listed = replica_groups.with_listed_groups(text if module is None else text_of(module, with_constants=True))
         if "replica_groups=mesh" in listed:
             raise ValueError("its replica groups are spelled in an unknown way")
         module = _bindings().hlo_module_from_text(listed)
