@@ -213,7 +213,6 @@ def test_jax_clear_caches_retraces():
 
 
 SOLVER = """
-    from hlotool.building.program import Program
     mesh = Mesh(np.reshape(jax.devices()[:4], (2, 2)), ("z", "y"))
     x = jax.device_put(np.arange(8 * 12 * 16.0).reshape(8, 12, 16).astype("F"), NamedSharding(mesh, P("z", "y")))
 

@@ -348,9 +348,9 @@ def test_xlas_autotuning_is_saved_and_replayed_on_a_gpu(path, gpu):
 
 HOST = """
     import gc
-    from hlotool import tuning
+    from hlotool.driver import cost
     if process == 1:  # left alone, this host would keep the original, and deadlock against the other's exchanges
-        tuning.why_it_loses = lambda *candidates: "this host disagrees"
+        cost.why_it_loses = lambda *candidates: "this host disagrees"
     data = np.random.default_rng(0).random((8, 12, 16)).astype("F")
     x = jax.make_array_from_callback(data.shape, rows, lambda index: data[index])
     traces, texts, known = [], [], []
