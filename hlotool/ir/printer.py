@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 
 from hlotool.ir import declared, query
-from hlotool.ir.graph import Graph, Kind, Node
+from hlotool.ir.graph import Declared, Graph, Kind, Node, Permutation, Transform
+from hlotool.ir.groups import Groups
 from hlotool.ir.types import ValueType
 
 
@@ -34,8 +35,8 @@ def _block(graph: Graph, numbers: Iterator[int], sources: bool) -> Iterator[str]
 def _op(node: Node) -> str:
     if node.kind is Kind.OPAQUE:
         return f'"{node.name}"' + (f" @{node.call_target}" if node.call_target else "")
-    if node.kind is Kind.FFT:
-        return node.transform.type.lower()
+    if isinstance(node.payload, Transform):
+        return node.payload.type.lower()
     short = node.name.partition(".")[2]
     return f"reduce.{short}" if node.kind is Kind.REDUCE else short or node.kind
 
@@ -45,11 +46,11 @@ def _fields(node: Node) -> Iterator[str]:
         yield f"axes={list(node.axes)}"
     if several := declared.relation_of_several(node):
         yield f"axes={list(several.acted)}"
-    if node.kind is Kind.EXCHANGE:
+    if isinstance(node.payload, Groups):  # by type, since the verifier prints ops that hold the wrong one
         yield f"groups={[list(row) for row in node.groups.rows]}"
-    elif node.kind is Kind.PERMUTE:
+    elif isinstance(node.payload, Permutation):
         yield f"places={list(node.permutation.places)}"
-    elif node.kind is Kind.DECLARED:
+    elif isinstance(node.payload, Declared):
         yield from (f"{key}={list(items)}" for key, items in node.declared.per_axis)
     elif node.payload is not None and node.kind is not Kind.FFT:
         yield str(list(node.payload) if isinstance(node.payload, tuple) else node.payload)
