@@ -15,7 +15,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 WATCHED = """
 import runpy, sys, warnings
 import hlotool
-from hlotool.pipeline import Workbench
+from hlotool.driver.pipeline import Workbench
 
 def outcome(*args, unwatched=Workbench.outcome, **kwargs):
     found = unwatched(*args, **kwargs)

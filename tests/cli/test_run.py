@@ -107,8 +107,8 @@ HOST = """
     data = np.random.default_rng(0).random((32, 24, 48)).astype("F")
     x = jax.make_array_from_callback(data.shape, rows, lambda index: data[index])
     if process == 1:  # left alone, this host would keep the original, and deadlock against the other's exchanges
-        from hlotool import tuning
-        tuning.why_it_loses = lambda *candidates: "this host disagrees"
+        from hlotool.driver import cost
+        cost.why_it_loses = lambda *candidates: "this host disagrees"
         import time; time.sleep(2)
     function = jax.jit(jnp.fft.fftn, out_shardings=rows)
     for shard in function(x).addressable_shards:

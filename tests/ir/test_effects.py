@@ -208,7 +208,7 @@ def test_tiles_overwrite_an_argument_only_if_it_is_donated(signature, donated):
     body = f"%a = stablehlo.fft %x, type = FFT, length = [30] : ({T}) -> {T}\n%b = {all_to_all('%a')}"
     rewritten, module = rewrite_module(module_with(body, "%b", signature), plan_with(cache_bytes=32 << 10))
     assert rewritten.fired("tiling")
-    assert ("tiles written over their input" in rewritten.fired("tiling")) == donated
+    assert ("each tile is written over its input" in rewritten.fired("tiling")) == donated
     assert signature in str(module)
 
 

@@ -160,7 +160,7 @@ def test_save_picks_the_format_from_the_name(tmp_path):
 
 def test_optimize_prints_the_verdict_and_writes_the_reports(hlotool_cli):
     Path("[b]model.mlir").write_text(round_trip_lowered().as_text())
-    ran = hlotool_cli("optimize", "[b]model.mlir", "--report", "r.json", "--report", "r.md")
+    ran = hlotool_cli("optimize", "[b]model.mlir", "--report", "r.json", "--report", "r.md", "-v")
     report = json.loads(Path("r.json").read_text())
     assert ran.out.startswith(report["verdict"])
     assert report["fired"][0]["source"].startswith("[b]model.mlir:")

@@ -89,13 +89,13 @@ def test_different_products_of_slices_stay_different():
     assert simplified(program, noise((11, 7))).fired("prune")
 
 
-def test_different_products_of_slices_are_not_taken_for_siblings():
+def test_different_products_of_slices_are_not_taken_for_one_array():
     def program(x, w):
         low, high = x[:5], x[5:]
         return fft(low * w[:5]), fft(low * w[5:]), fft(high * w[:5])
 
     result = simplified(program, noise((10, 7)), noise((10, 1), seed=1))
-    assert result.fired("shared stages") == ["one fft serves 2 siblings"]
+    assert result.fired("shared stages") == ["one FFT in place of 2 of the same array"]
 
 
 def test_parts_of_different_arrays_are_not_taken_for_one_scaled_array():

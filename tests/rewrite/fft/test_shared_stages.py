@@ -21,7 +21,7 @@ def wavenumbers(axis, offset=1):
 
 def test_multipliers_along_other_axes_wait_for_one_transform():
     rewritten = simplified(lambda x: [jnp.fft.fft(y) for y in (x, x * wavenumbers(0), x / wavenumbers(1))])
-    assert rewritten.fired(NAME) == ["one fft serves 3 siblings"]
+    assert rewritten.fired(NAME) == ["one FFT in place of 3 of the same array"]
     assert rewritten.count(Kind.FFT) == 1
 
 

@@ -25,10 +25,10 @@ CARRIED = {
 
 
 @pytest.mark.parametrize("case", CARRIED)
-def test_reversal_and_scale_ride_on_a_neighbour(case):
+def test_a_neighbouring_kernel_reverses_and_scales(case):
     side, program = CARRIED[case]
     rewritten = check(program, noise((5, 6, 7)), using=PLAN)
-    assert rewritten.fired(NAME) == [f"reversal and scale ride on the kernel {side} it"]
+    assert rewritten.fired(NAME) == [f"it runs as a forward FFT, and the kernel {side} it reverses and scales the data"]
     assert directions(rewritten) == ["FFT"]
 
 

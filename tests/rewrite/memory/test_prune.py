@@ -49,7 +49,7 @@ def test_part_of_a_real_arrays_spectrum_takes_a_real_fft():
 
 def test_a_real_array_padded_for_a_convolution():
     result = simplified(lambda x: fft2(jnp.pad(x, ((0, 0), (0, 13), (0, 17)))), noise(SHAPE, "float32"))
-    assert result.fired("prune") == ["14 of 27 rows of this fft are not zero"]
+    assert result.fired("prune") == ["14 of 27 rows of this FFT are not zero"]
 
 
 def low(fftfreq, length):
@@ -68,13 +68,13 @@ DEALIASING = {
 @pytest.mark.parametrize("spelling", DEALIASING)
 def test_the_two_thirds_rule(spelling):
     result = simplified(lambda x: ifft2(DEALIASING[spelling](fft2(x * x))), noise(SHAPE))
-    assert "11 of 18 rows of this fft are read" in result.fired("prune")
+    assert "11 of 18 rows of this FFT are read" in result.fired("prune")
     assert transformed_elements(result.after) < 0.9 * transformed_elements(result.before)
 
 
 def test_rows_that_a_real_mask_clears_in_a_complex_array():
     result = simplified(lambda x: ifft2(x * (jnp.arange(12) < 5)), noise((7, 12)))
-    assert result.fired("prune") == ["5 of 12 rows of this fft are not zero"]
+    assert result.fired("prune") == ["5 of 12 rows of this FFT are not zero"]
 
 
 @pytest.mark.parametrize("spelling", ["a mask from jnp", "set"])
@@ -94,7 +94,7 @@ def test_a_frequency_on_the_masks_edge_is_kept_for_xla_to_decide(length):
 
     kept = 2 * (length // 3) + 1
     assert set(simplified(program, noise((5, length))).fired("prune")) <= {
-        f"{kept} of {length} rows of this fft are read"
+        f"{kept} of {length} rows of this FFT are read"
     }
 
 

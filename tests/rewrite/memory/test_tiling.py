@@ -26,7 +26,7 @@ NAME = "tiling"
 
 CACHE = 16 << 10
 PLAN = plan_with(cache_bytes=CACHE)
-OVERWRITES = "tiles written over their input"
+OVERWRITES = "each tile is written over its input"
 
 
 def stage(x):

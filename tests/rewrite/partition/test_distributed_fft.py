@@ -9,8 +9,10 @@ from support import PENCIL, assert_close, grid, noise, optimized, partition_firs
 import hlotool
 from hlotool.ir.graph import Kind
 from hlotool.ir.lift import lift
+from hlotool.rewrite.common.context import Plan
 from hlotool.rewrite.common.log import Log
-from hlotool.rewrite.partition.distribute_fft import distribute_ffts
+from hlotool.rewrite.passes import apply_before_partitioning
+from hlotool.target import Target
 from hlotool.xla.hlo.defects import PARTITIONS_SCATTERS
 from hlotool.xla.lowered import LoweredCompiler
 
@@ -176,7 +178,7 @@ def test_mesh_axes_are_regrouped_only_where_xla_survives_it(sizes, fires, given,
     x, log = placed(values, mesh, given), Log()
     module = LoweredCompiler(jax.jit(program).lower(x)).module
     with module.context:
-        distribute_ffts(lift(module), module, log)
+        apply_before_partitioning(lift(module), Plan(Target()), log, module)
     assert (log.has(NAME), bool(log.declined)) == (fires, not fires)
     if fires:
         assert_close(partition_first(program, x)[1](x), afterwards(2 * np.fft.fft(values, axis=0)))
