@@ -33,13 +33,10 @@ def _is_filler(node: Node) -> bool:
 def _without(graph: Graph, dropped: set[Node]) -> Graph:
     """An op gives way to an operand of its type, or else to zeros."""
 
-    def drop(build: Builder, node: Node, new: New) -> Node | None:
-        if node not in dropped:
-            return None
+    def drop(build: Builder, node: Node, new: New) -> Node:
         alike = (new(operand) for operand in node.operands if operand.type == node.type and not _is_filler(operand))
         return next(alike, None) or build.full(0, node.type)
 
     inner = {node: tuple(_without(region, dropped) for region in node.regions) for node in graph.nodes if node.regions}
     renewed = with_regions(graph, inner)
-    dropped = {new for old, new in zip(graph.nodes, renewed.nodes, strict=True) if old in dropped} | dropped
-    return rebuild(renewed, drop)
+    return rebuild(renewed, drop, (new for old, new in zip(graph.nodes, renewed.nodes, strict=True) if old in dropped))

@@ -1,6 +1,6 @@
 """Builds graphs. Equal pure ops are merged, trivial ones are skipped, and unused ones are dropped."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from math import prod
 
@@ -247,14 +247,14 @@ New = Callable[[Node], Node]  # gives the new version of an earlier node
 Rule = Callable[[Builder, Node, New], Node | None]  # builds a node's replacement, or declines
 
 
-def rebuild(graph: Graph, rule: Rule) -> Graph:
-    """One sweep over a block. Returns `graph` itself if the rule declines every node."""
-    builder = Builder()
+def rebuild(graph: Graph, rule: Rule, roots: Iterable[Node] | None = None) -> Graph:
+    """One sweep that tries the rule on the `roots`, or on every op. Returns `graph` itself if it declines them all."""
+    builder, roots = Builder(), set(graph.nodes if roots is None else roots)
     new = {node: node for node in graph.parameters}
     changed = False
     for node in graph.nodes:
         builder.location = node.location
-        replacement = rule(builder, node, new.__getitem__)
+        replacement = rule(builder, node, new.__getitem__) if node in roots else None
         if replacement is not None:
             assert replacement.type.element == node.type.element or node.result_types, f"{node} became {replacement}"
             changed = True

@@ -5,7 +5,7 @@ pad(f(slice(x))) becomes f(x) with its padding masked, where f is pointwise.
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, rebuild
 from hlotool.layout import Digit, digits
-from hlotool.rewrite.common import Context, rewrite, seen_through
+from hlotool.rewrite.common import Context, of_kind, rewrite, seen_through
 from hlotool.rewrite.common.pushing import Push
 
 _MOST_OPS = 120
@@ -15,11 +15,9 @@ _MOST_OPS = 120
 def keep_padding(graph: Graph, context: Context) -> Graph:
     """Keeps an uneven axis padded between two exchanges, so that they can cancel."""
     spans = Spans(graph)
-    sent = {seen_through(node.operands[0])[0] for node in graph.nodes if node.kind is Kind.EXCHANGE}
+    sent = {seen_through(node.operands[0])[0] for node in of_kind(graph, Kind.EXCHANGE)}
 
     def keep(build: Builder, pad: Node, new: New) -> Node | None:
-        if pad.kind is not Kind.PAD or pad not in sent or len(pad.axes) != 1:
-            return None
         (axis,), ((low, high, interior),), (x, value) = pad.axes, pad.windows.values(), pad.operands
         if low or interior or high < 0 or x.shape[axis] == 1:
             return None
@@ -49,7 +47,7 @@ def keep_padding(graph: Graph, context: Context) -> Graph:
         mask, filler = build.broadcast(inside, pad.shape, (axis,)), build.broadcast(new(value), pad.shape, ())
         return build.pointwise("select", mask, wide, filler)
 
-    return rebuild(graph, keep)
+    return rebuild(graph, keep, (node for node in sent if node.kind is Kind.PAD and len(node.axes) == 1))
 
 
 def _drops_received_padding(node: Node, digit: Digit, length: int) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from functools import partial
 
 from hlotool.ir import Builder, Graph, Kind, Node, Spans
-from hlotool.rewrite.common import Context, described, rewrite
+from hlotool.rewrite.common import Context, described, of_kind, rewrite
 from hlotool.rewrite.common.replacements import Replacement, replace_together
 from hlotool.settings import LEAVE
 
@@ -16,10 +16,9 @@ def merge_exchanges(graph: Graph, context: Context) -> Graph:
     largest_bytes = context.target.merged_bytes
     spans, stage = Spans(graph), graph.stages(Kind.EXCHANGE)
     families: defaultdict[Hashable, list[Node]] = defaultdict(list)
-    for node in graph.nodes:
-        if node.kind is Kind.EXCHANGE:
-            is_small = node.type.bytes <= largest_bytes
-            families[spans.index(node), stage[node], node.groups, node.type.element, is_small].append(node)
+    for node in of_kind(graph, Kind.EXCHANGE):
+        is_small = node.type.bytes <= largest_bytes
+        families[spans.index(node), stage[node], node.groups, node.type.element, is_small].append(node)
     replacements = []
     for first, *others in families.values():
         default = "merge" if first.type.bytes <= largest_bytes else LEAVE

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from hlotool.ir import Builder, Graph, Kind, New, Node, forward, rebuild
 from hlotool.layout import Digit
 from hlotool.rewrite.collectives.transport import Route, Router, Way, send
-from hlotool.rewrite.common import Context, rewrite
+from hlotool.rewrite.common import Context, of_kind, rewrite
 from hlotool.rewrite.common.ops import is_own_kernel, peer_digit
 
 EARLIER = "exchange before growing"
@@ -29,8 +29,6 @@ class _Mover:
 
     def earlier(self) -> Graph:
         def move(build: Builder, node: Node, new: New) -> Node | None:
-            if node.kind is not Kind.EXCHANGE:
-                return None
             if node.groups.peers == 1:
                 self._context.fire("an exchange in a group of one", node)
                 return new(node.operands[0])
@@ -43,7 +41,7 @@ class _Mover:
                 self._context.fire(f"only {route.sent / node.type.bytes:.0%} of the bytes are sent", node, EARLIER)
             return route.build(build, new)
 
-        return rebuild(self._graph, move)
+        return rebuild(self._graph, move, of_kind(self._graph, Kind.EXCHANGE))
 
     def later(self) -> Graph:
         arrived: dict[Node, tuple[Node, Digit]] = {}  # from which exchange, and where its peers digit is now

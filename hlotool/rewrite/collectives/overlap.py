@@ -4,7 +4,7 @@ from functools import partial
 
 from hlotool.ir import Builder, Graph, Kind, Node
 from hlotool.layout import digits
-from hlotool.rewrite.common import Context, described, rewrite
+from hlotool.rewrite.common import Context, described, of_kind, rewrite
 from hlotool.rewrite.common.replacements import Replacement, replace_together
 from hlotool.rewrite.common.runs import Run, RunFinder
 from hlotool.settings import LEAVE
@@ -15,9 +15,8 @@ _CHUNKS = 4
 @rewrite("overlap", ["chunks-N"], exact=True, needs=[Kind.EXCHANGE], suits="overlaps_exchanges", adds_views=True)
 def overlap_exchanges(graph: Graph, context: Context) -> Graph:
     """Cuts an exchange into chunks, so that one is sent while another computes."""
-    seeds = [node for node in graph.nodes if node.kind is Kind.EXCHANGE]
     finder, replacements = RunFinder(graph, through_sums=not context.exact), []
-    for seed in seeds:
+    for seed in of_kind(graph, Kind.EXCHANGE):
         if finder.is_taken(seed):
             continue
         axes = [axis for axis, size in enumerate(seed.shape) if size >= _CHUNKS]

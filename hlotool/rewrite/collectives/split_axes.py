@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, backward, forward, names, rebuild
 from hlotool.layout import Digit
-from hlotool.rewrite.common import Context, helper, peer_digit
+from hlotool.rewrite.common import Context, helper, of_kind, peer_digit
 
 
 @helper("split at exchanged axes", needs=[Kind.EXCHANGE])
@@ -14,9 +14,7 @@ def split_at_exchanged_axes(graph: Graph, context: Context) -> Graph:
     received, to_send = _received_digits(graph), _digits_to_send(graph)
 
     def split(build: Builder, node: Node, new: New) -> Node | None:
-        found = (
-            to_send.get(node) if node.kind is Kind.PAD else received.get(node.operands[0]) if node.operands else None
-        )
+        found = to_send.get(node) if node.kind is Kind.PAD else received.get(node.operands[0])
         if found is None or len(node.axes) < 2 or found[1].axis not in node.axes or not spans.together(node, found[0]):
             return None
         axis, x = found[1].axis, new(node.operands[0])
@@ -29,14 +27,14 @@ def split_at_exchanged_axes(graph: Graph, context: Context) -> Graph:
             if any(size < 0 for margin in margins.values() for size in margin):
                 return None
             return build.pad(build.pad(x, value, {axis: margins.pop(axis)}), value, margins)
-        if node.kind is Kind.REDUCE and not context.exact and _may_store_partial_result(node):
-            others = tuple(other for other in node.axes if other != axis)
-            partial = _reduced(build, node, x, new(node.operands[1]), others)
-            remaining = axis - sum(other < axis for other in others)
-            return _reduced(build, node, partial, new(node.operands[1]), (remaining,))
-        return None
+        if context.exact or not _may_store_partial_result(node):
+            return None
+        others = tuple(other for other in node.axes if other != axis)
+        partial = _reduced(build, node, x, new(node.operands[1]), others)
+        remaining = axis - sum(other < axis for other in others)
+        return _reduced(build, node, partial, new(node.operands[1]), (remaining,))
 
-    return rebuild(graph, split)
+    return rebuild(graph, split, of_kind(graph, Kind.SLICE, Kind.PAD, Kind.REDUCE))
 
 
 def _may_store_partial_result(reduce: Node) -> bool:

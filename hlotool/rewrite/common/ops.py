@@ -9,6 +9,14 @@ Cut = tuple[Node, Digit]
 """A value, and where a digit that is being followed lies in it."""
 
 
+def of_kind(graph: Graph, *kinds: Kind) -> list[Node]:
+    return [node for node in graph.nodes if node.kind in kinds]
+
+
+def is_1d_fft(node: Node, fft_type: str) -> bool:
+    return node.kind is Kind.FFT and node.transform.type == fft_type and len(node.axes) == 1
+
+
 def is_op(node: Node, *ops: str) -> bool:
     return node.kind is Kind.POINTWISE and not node.attributes and node.name.partition(".")[2] in ops
 

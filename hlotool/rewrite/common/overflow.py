@@ -77,12 +77,10 @@ def _separated(graph: Graph, outer: _Constants | None) -> Graph:
         scope = _scope_of(graph := with_regions(graph, changed), outer)
     apart = {*_exposed_folds(graph, scope), *_extreme_scales(graph, scope.known), *_extreme_offsets(graph, scope.known)}
 
-    def separate(build: Builder, node: Node, new: New) -> Node | None:
-        if not any((node, operand) in apart for operand in node.operands):
-            return None
+    def separate(build: Builder, node: Node, new: New) -> Node:
         return build.copy(node, [build.barrier(new(x)) if (node, x) in apart else new(x) for x in node.operands])
 
-    return rebuild(graph, separate) if apart else graph
+    return rebuild(graph, separate, (node for node, _ in apart)) if apart else graph
 
 
 def _exposed_folds(graph: Graph, scope: _Constants) -> Iterator[Edge]:

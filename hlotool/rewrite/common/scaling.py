@@ -23,8 +23,6 @@ def join_scalings(graph: Graph, context: Context) -> Graph:
     spans = Spans(graph)
 
     def join(build: Builder, node: Node, new: New) -> Node | None:
-        if not is_op(node, "complex"):
-            return None
         for real in products(node.operands[0]):
             for imaginary in products(node.operands[1]):
                 if (
@@ -39,7 +37,7 @@ def join_scalings(graph: Graph, context: Context) -> Graph:
                     return build.product(real.op, new(real.value.operands[0]), new(real.factor))
         return None
 
-    return rebuild(graph, join)
+    return rebuild(graph, join, (node for node in graph.nodes if is_op(node, "complex")))
 
 
 @helper("drop added zeros", exact=False)

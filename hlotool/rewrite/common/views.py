@@ -30,9 +30,7 @@ def _collapse_block(graph: Graph) -> Graph:
     spans = Spans(graph)
     collapsed: dict[Node, tuple[Node, View]] = {}
 
-    def collapse(build: Builder, node: Node, new: New) -> Node | None:
-        if not node.is_view:
-            return None
+    def collapse(build: Builder, node: Node, new: New) -> Node:
         (operand,) = node.operands
         view = None
         if operand in collapsed and spans.together(operand, node):
@@ -44,4 +42,4 @@ def _collapse_block(graph: Graph) -> Graph:
         collapsed[node] = buffer, view
         return build.view(new(buffer), view)
 
-    return rebuild(graph, collapse)
+    return rebuild(graph, collapse, (node for node in graph.nodes if node.is_view))

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from hlotool.ir import ANCHORS, Builder, Graph, Kind, New, Node, Spans, backward, rebuild
 from hlotool.layout import Digit, digits
-from hlotool.rewrite.common import Context, as_scaled, is_linear, rewrite
+from hlotool.rewrite.common import Context, as_scaled, is_linear, of_kind, rewrite
 from hlotool.rewrite.common.chains import digits_before, is_view_or_scale, main_operand, replayed
 from hlotool.rewrite.fft.hermitian import joined
 
@@ -17,14 +17,12 @@ _LONGEST = 64
 @rewrite("cancel FFTs", needs=[Kind.FFT])
 def cancel_ffts(graph: Graph, context: Context) -> Graph:
     """Removes an FFT and the inverse that undoes it."""
-    if sum(node.kind is Kind.FFT for node in graph.nodes) < 2:
+    if len(ffts := of_kind(graph, Kind.FFT)) < 2:
         return graph
     spans, users = Spans(graph), graph.users()
     used_up: set[Node] = set()
 
     def cancel(build: Builder, second: Node, new: New) -> Node | None:
-        if second.kind is not Kind.FFT or len(second.axes) != 1:
-            return None
         node, between = second.operands[0], list[tuple[Node, Digit]]()
         parts = [digits.whole_axis(node.shape, second.axes[0])]  # views may spread the axis over several
         is_real, is_shared = not second.type.is_complex, False
@@ -37,10 +35,8 @@ def cancel_ffts(graph: Graph, context: Context) -> Graph:
                 return None
             between.insert(0, (node, parts[0]))
             node, parts = main_operand(node), earlier
-        undoes = (
-            _UNDONE_BY.get(node.transform.type) == second.transform.type
-            and node.transform.lengths == second.transform.lengths
-        )
+        first = node.transform
+        undoes = (_UNDONE_BY.get(first.type), first.lengths) == (second.transform.type, second.transform.lengths)
         is_same_axis = parts == [digits.whole_axis(node.shape, node.axes[0])]
         if not (undoes and is_same_axis) or node in used_up or not spans.together(node, second):
             return None
@@ -50,10 +46,10 @@ def cancel_ffts(graph: Graph, context: Context) -> Graph:
             shape = digits.resized(op.shape, digit, second.shape[-1]) if is_real else op.shape
             x = replayed(build, [op if as_scaled(op) else replace(op, type=x.type.reshaped(shape))], x, new)
         used_up.update([second, *(op for op, _ in between if op.kind in ANCHORS)])
-        context.fire(f"{second.transform.type} undoes {node.transform.type}", second)
+        context.fire(f"{second.transform.type} undoes {first.type}", second)
         return x
 
-    return rebuild(graph, cancel)
+    return rebuild(graph, cancel, (fft for fft in ffts if len(fft.axes) == 1))
 
 
 def _scales_after_views(ops: list[tuple[Node, Digit]]) -> Iterator[tuple[Node, Digit]]:

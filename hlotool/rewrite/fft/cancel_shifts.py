@@ -2,7 +2,7 @@
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, rebuild
 from hlotool.layout import Digit, digits
-from hlotool.rewrite.common import Context, rewrite
+from hlotool.rewrite.common import Context, of_kind, rewrite
 from hlotool.rewrite.common.pushing import Push
 
 _MOST_OPS = 100
@@ -12,14 +12,12 @@ _PASSED = (Kind.RESHAPE, Kind.TRANSPOSE, Kind.POINTWISE, Kind.BROADCAST, Kind.RO
 @rewrite("cancel shifts", exact=True, needs=[Kind.ROLL])
 def cancel_rolls(graph: Graph, context: Context) -> Graph:
     """Removes a roll or fftshift and the one that undoes it."""
-    if sum(node.kind is Kind.ROLL for node in graph.nodes) < 2:
+    if len(rolls := of_kind(graph, Kind.ROLL)) < 2:
         return graph
     spans, users = Spans(graph), graph.users()
     changed: set[Node] = set()  # overlapping moves wait for the next sweep
 
     def cancel(build: Builder, roll: Node, new: New) -> Node | None:
-        if roll.kind is not Kind.ROLL:
-            return None
         cancelled: list[Node] = []
         added: list[Node] = []
 
@@ -50,4 +48,4 @@ def cancel_rolls(graph: Graph, context: Context) -> Graph:
         context.fire("it meets an earlier shift of the same axis", roll)
         return result
 
-    return rebuild(graph, cancel)
+    return rebuild(graph, cancel, rolls)

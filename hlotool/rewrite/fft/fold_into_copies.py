@@ -4,7 +4,7 @@ A shift by half of a transformed axis becomes a change of sign at every other in
 """
 
 from hlotool.ir import Builder, Fusion, Graph, Kind, New, Node, ValueType, rebuild
-from hlotool.rewrite.common import Context, as_scaled, rewrite
+from hlotool.rewrite.common import Context, as_scaled, of_kind, rewrite
 from hlotool.rewrite.common.chains import chain_after, chain_before, main_operand
 from hlotool.rewrite.common.fusion import NeighbourKernels
 
@@ -15,7 +15,7 @@ def fold_into_copies(graph: Graph, context: Context) -> Graph:
     kernels = NeighbourKernels(graph, Fusion.ELEMENTWISE, Fusion.SHIFTING, Fusion.REDUCTION)
     moves: dict[Node, tuple[Node, list[Node], bool]] = {}  # by the last op: the FFT, the ops to move, and their side
     taken: set[Node] = set()
-    for fft in (node for node in graph.nodes if node.kind is Kind.FFT):
+    for fft in of_kind(graph, Kind.FFT):
         source, before, after = _movable_ops(fft, kernels)
         end = after[-1] if after else fft
         fuses_before, fuses_after = kernels.before(source, fft), kernels.after(end, fft)
@@ -25,9 +25,7 @@ def fold_into_copies(graph: Graph, context: Context) -> Graph:
             moves[end] = fft, after, False
             taken.update(after)
 
-    def move(build: Builder, node: Node, new: New) -> Node | None:
-        if node not in moves:
-            return None
+    def move(build: Builder, node: Node, new: New) -> Node:
         fft, ops, were_before = moves[node]
         x = build.copy(fft, [new(main_operand(ops[0]))]) if were_before else new(fft.operands[0])
         for op in ops:
@@ -35,7 +33,7 @@ def fold_into_copies(graph: Graph, context: Context) -> Graph:
         context.fire(f"a shift or scale is fused into the kernel {'after' if were_before else 'before'} this FFT", fft)
         return x if were_before else build.copy(fft, [x])
 
-    return rebuild(graph, move)
+    return rebuild(graph, move, moves)
 
 
 def _movable_ops(fft: Node, kernels: NeighbourKernels) -> tuple[Node, list[Node], list[Node]]:

@@ -25,7 +25,7 @@ class _Term:
 @rewrite("linearity", needs=ANCHORS)
 def merge_linear_terms(graph: Graph, context: Context) -> Graph:
     """Adds arrays first, so that one FFT or exchange serves them all."""
-    return rebuild(graph, _Merger(graph, context).merge)
+    return rebuild(graph, _Merger(graph, context).merge, filter(_is_sum, graph.nodes))
 
 
 class _Merger:
@@ -35,7 +35,7 @@ class _Merger:
         self._generated, self._backgrounds = generated_values(graph), Backgrounds(graph)
 
     def merge(self, build: Builder, root: Node, new: New) -> Node | None:
-        if not _is_sum(root) or not is_wide(root):
+        if not is_wide(root):
             return None
         (user, *others) = self._users[root]
         if not others and user is not None and _is_sum(user) and self._spans.together(root, user):
@@ -58,9 +58,8 @@ class _Merger:
 
     def _keeps_small_terms(self, terms: list[_Term], root: Node) -> bool:
         anchor, *after = terms[0].ops
-        if anchor.kind is Kind.EXCHANGE or self._backgrounds.may_add_first(
-            [term.ops[0] for term in terms], after, root
-        ):
+        anchors = [term.ops[0] for term in terms]
+        if anchor.kind is Kind.EXCHANGE or self._backgrounds.may_add_first(anchors, after, root):
             return True
         self._context.decline("a sum before this FFT could lose a small field beside a large one", anchor)
         return False

@@ -6,16 +6,17 @@ there. cuFFT does not define its result for such input.
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, in_every_block, rebuild
 from hlotool.rewrite.common import Context, helper
+from hlotool.rewrite.common.ops import is_1d_fft
 
 
 @helper("make edge bins real", needs=[Kind.FFT], suits="reads_edge_bins", whole=True)
 def make_edges_real(graph: Graph, context: Context) -> Graph:
-    # Those that the user wrote get what they get under `jax.jit`.
     """Gives each new inverse real FFT only input that cuFFT defines."""
-    written = {node.transform.origin for node in context.written.walk() if _is_1d_irfft(node)}
+    # The user's own transforms keep the input that they have under `jax.jit`.
+    written = {node.transform.origin for node in context.written.walk() if is_1d_fft(node, "IRFFT")}
 
     def clean(build: Builder, node: Node, new: New) -> Node | None:
-        if not _is_1d_irfft(node) or node.transform.origin in written:
+        if not is_1d_fft(node, "IRFFT") or node.transform.origin in written:
             return None
         spectrum = new(node.operands[0])
         bins, shape, real = spectrum.shape[-1], spectrum.shape, spectrum.type.real_element
@@ -28,7 +29,3 @@ def make_edges_real(graph: Graph, context: Context) -> Graph:
         return build.copy(node, [build.pointwise("complex", build.real(spectrum), kept, element=spectrum.type.element)])
 
     return in_every_block(graph, lambda block: rebuild(block, clean))
-
-
-def _is_1d_irfft(node: Node) -> bool:
-    return node.kind is Kind.FFT and node.transform.type == "IRFFT" and len(node.axes) == 1

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from hlotool.ir import ANCHORS, Builder, Graph, Kind, New, Node, rebuild
 from hlotool.layout import View, digits, view as views
 from hlotool.rewrite.collectives.transport import Route, Router
-from hlotool.rewrite.common import Context, Product, Scale, noun, products, rewrite, step_of
+from hlotool.rewrite.common import Context, Product, Scale, noun, of_kind, products, rewrite, step_of
 from hlotool.rewrite.common.chains import chain_before, digits_before, is_view_or_scale, replayed, scales_in
 from hlotool.rewrite.common.multipliers import is_constant_along
 from hlotool.rewrite.common.ops import generated_values, is_wide, peer_digit, signature
@@ -31,8 +31,7 @@ class _Consumer:
 @rewrite("shared stages", needs=ANCHORS)
 def share_stages(graph: Graph, context: Context) -> Graph:
     """Transforms or sends an array once for consumers that differ in a multiplier."""
-    anchors = [node for node in graph.nodes if node.kind in ANCHORS]
-    if len(anchors) < 2:
+    if len(anchors := of_kind(graph, *ANCHORS)) < 2:
         return graph
     finder = _Finder(graph)
     families: defaultdict[Hashable, dict[Node, _Consumer]] = defaultdict(dict)
@@ -47,9 +46,8 @@ def share_stages(graph: Graph, context: Context) -> Graph:
             shared.update(members)
             context.fire(f"one {noun(first)} in place of {len(members)} of the same array", first)
 
-    def share(build: Builder, node: Node, new: New) -> Node | None:
-        if (consumer := shared.get(node)) is None:
-            return None
+    def share(build: Builder, node: Node, new: New) -> Node:
+        consumer = shared[node]
         x = replayed(build, consumer.scales, new(consumer.source), new)
         x = build.copy(node, [build.view(x, consumer.view)])
         if consumer.product is None:
@@ -57,7 +55,7 @@ def share_stages(graph: Graph, context: Context) -> Graph:
         multiplier = consumer.route.build(build, new) if consumer.route else new(consumer.product.factor)
         return build.product(consumer.product.op, x, replayed(build, consumer.ops[:-1], multiplier, new))
 
-    return rebuild(graph, share)
+    return rebuild(graph, share, shared)
 
 
 class _Finder:

@@ -8,7 +8,7 @@ from math import prod
 
 from hlotool.ir import Builder, Fusion, Graph, Kind, New, Node, Transform, rebuild
 from hlotool.layout import View, digits, view as views
-from hlotool.rewrite.common import Context, rewrite, seen_through
+from hlotool.rewrite.common import Context, of_kind, rewrite, seen_through
 from hlotool.rewrite.common.fusion import NeighbourKernels
 from hlotool.settings import LEAVE
 
@@ -19,8 +19,6 @@ def unscale_inverse_ffts(graph: Graph, context: Context) -> Graph:
     kernels = NeighbourKernels(graph, Fusion.ELEMENTWISE)
 
     def unscale(build: Builder, node: Node, new: New) -> Node | None:
-        if node.kind is not Kind.FFT or node.transform.type != "IFFT":
-            return None
         fuses = {"before": kernels.before(node.operands[0], node), "after": kernels.after(node, node)}
         sides = [side for side, has_kernel in fuses.items() if has_kernel]
         if not sides:
@@ -35,7 +33,7 @@ def unscale_inverse_ffts(graph: Graph, context: Context) -> Graph:
             return _reversed_and_scaled(build, build.fft(x, forward), views.dense(node.shape), node.axes)
         return build.fft(_reversed_and_scaled(build, *seen_through(x), node.axes), forward)
 
-    return rebuild(graph, unscale)
+    return rebuild(graph, unscale, (fft for fft in of_kind(graph, Kind.FFT) if fft.transform.type == "IFFT"))
 
 
 def _reversed_and_scaled(build: Builder, buffer: Node, view: View, axes: tuple[int, ...]) -> Node:

@@ -12,11 +12,11 @@ from hlotool.rewrite.loops.trips import count_of, invariants, is_users_loop
 @rewrite("hoist", exact=True, needs=[Kind.WHILE])
 def hoist_invariants(graph: Graph, context: Context) -> Graph:
     """Moves work that is the same on every trip out of a loop."""
-    return rebuild(graph, partial(_hoist, context=context))
+    return rebuild(graph, partial(_hoist, context=context), filter(is_users_loop, graph.nodes))
 
 
 def _hoist(build: Builder, loop: Node, new: New, context: Context) -> Node | None:
-    if not is_users_loop(loop) or not effects.lets_pure_ops_pass(loop):
+    if not effects.lets_pure_ops_pass(loop):
         return None
     condition, body = loop.regions
     outside = {inner: new(value) for inner, value in invariants(loop, body).items()}

@@ -8,7 +8,7 @@ from math import prod
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, rebuild
 from hlotool.layout import Shape, view as views
-from hlotool.rewrite.common import Context, rewrite, seen_through
+from hlotool.rewrite.common import Context, of_kind, rewrite, seen_through
 from hlotool.rewrite.common.chains import views_after
 
 _FEWEST_LINES = 4  # between the elements of an unpacked row. Nearer ones do not evict each other
@@ -20,7 +20,7 @@ def block_unpacks(graph: Graph, context: Context) -> Graph:
     users, cache_bytes, line_bytes = graph.users(), context.target.cache_bytes or 0, context.target.line_bytes
 
     def block(build: Builder, node: Node, new: New) -> Node | None:
-        if node.kind is not Kind.EXCHANGE or node.type.bytes > cache_bytes or not _packs_rows_of_an_fft(node):
+        if node.type.bytes > cache_bytes or not _packs_rows_of_an_fft(node):
             return None
         source, view = seen_through([node, *views_after(node, users)][-1])
         if source is not node or (blocked := _blocked(*views.as_transpose(view), node, line_bytes)) is None:
@@ -30,7 +30,7 @@ def block_unpacks(graph: Graph, context: Context) -> Graph:
         received = build.exchange(build.transpose(build.reshape(new(node.operands[0]), shape), order), node.groups)
         return build.reshape(build.transpose(received, views.inverse_permutation(order)), node.shape)
 
-    return rebuild(graph, block)
+    return rebuild(graph, block, of_kind(graph, Kind.EXCHANGE))
 
 
 def _packs_rows_of_an_fft(exchange: Node) -> bool:

@@ -39,14 +39,12 @@ def gather_shifts(graph: Graph, context: Context) -> Graph:
     }
     leading = {whole[node].source for node in following}
 
-    def gather(build: Builder, node: Node, new: New) -> Node | None:
-        if node not in following and node not in leading:
-            return None
+    def gather(build: Builder, node: Node, new: New) -> Node:
         if node not in leading:
             context.fire("shifts or reflections along several axes take one pass", node)
         return _taken(build, new(whole[node].source), whole[node].indices, node)
 
-    return rebuild(graph, gather)
+    return rebuild(graph, gather, following | leading)
 
 
 def _as_selection(node: Node) -> _Selection | None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from jaxlib.mlir import ir
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, ValueType, parameter, rebuild
-from hlotool.rewrite.common import Context, is_wide, is_zero, rewrite
+from hlotool.rewrite.common import Context, is_wide, is_zero, of_kind, rewrite
 
 _ROWS = range(512, 15, -1)  # lengths. A row is summed in sequence, so longer ones would round worse
 
@@ -25,8 +25,6 @@ def fuse_reductions(graph: Graph, context: Context) -> Graph:
             from_complex.add(node)
 
     def fuse(build: Builder, node: Node, new: New) -> Node | None:
-        if node.kind is not Kind.REDUCE or node.name != "stablehlo.add":
-            return None
         summand, initial = node.operands
         if not (is_wide(node) and summand in from_complex and is_zero(initial)) or summand.type.bytes < smallest:
             return None
@@ -41,7 +39,7 @@ def fuse_reductions(graph: Graph, context: Context) -> Graph:
         rows = _row_sums(build, build.reshape(new(summand), (*outer, length // row, row)))
         return build.add(replace(node, operands=(rows, new(initial))))
 
-    return rebuild(graph, fuse)
+    return rebuild(graph, fuse, (node for node in of_kind(graph, Kind.REDUCE) if node.name == "stablehlo.add"))
 
 
 def _row_sums(build: Builder, x: Node) -> Node:

@@ -83,22 +83,15 @@ def _may_fuse_with_a_write(body: Graph, reader: Node) -> bool:
 
 
 def _overwriting(body: Graph, over: dict[int, int]) -> Graph:
-    readers = {body.results[written]: _window_read(body, read) for written, read in over.items()}
+    readers = {body.results[written]: reader for written, read in over.items() if (reader := _window_read(body, read))}
 
-    def write_over(build: Builder, node: Node, new: New) -> Node | None:
-        if (reader := readers.get(node)) is None:
-            return None
-        _, tile, start = node.operands
-        return build.write_window(
-            reader.operands[0], build.reshape(new(tile), reader.shape), {reader.axes[0]: new(start)}
-        )
+    def write_over(build: Builder, node: Node, new: New) -> Node:
+        reader, (_, tile, start) = readers[node], node.operands
+        tile = build.reshape(new(tile), reader.shape)
+        return build.write_window(reader.operands[0], tile, {reader.axes[0]: new(start)})
 
-    rebuilt = rebuild(body, write_over)
+    rebuilt = rebuild(body, write_over, readers)
     source = {read: written for written, read in over.items()}
-    return replace(
-        rebuilt,
-        parameters=tuple(node for index, node in enumerate(body.parameters) if index not in over),
-        results=tuple(
-            rebuilt.results[source.get(index, index)] for index in range(len(body.results)) if index not in over
-        ),
-    )
+    parameters = tuple(node for index, node in enumerate(body.parameters) if index not in over)
+    results = (rebuilt.results[source.get(index, index)] for index in range(len(body.results)) if index not in over)
+    return replace(rebuilt, parameters=parameters, results=tuple(results))

@@ -5,6 +5,7 @@ from functools import partial
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, backward, rebuild
 from hlotool.layout import Digit, digits
+from hlotool.rewrite.common import of_kind
 from hlotool.rewrite.common.pushing import on_changed_operands
 from hlotool.rewrite.memory.masks import Piece, pieces_of
 
@@ -21,8 +22,6 @@ def resolve_slices(graph: Graph) -> Graph:
     spans = Spans(graph)
 
     def resolve(build: Builder, node: Node, new: New) -> Node | None:
-        if node.kind is not Kind.SLICE:
-            return None
         windows = node.windows
         for axis, (start, limit, stride) in windows.items():
             narrower = _Narrower(build, new, lambda op: spans.together(op, node))
@@ -31,7 +30,7 @@ def resolve_slices(graph: Graph) -> Graph:
                 return build.slice(x, {other: window for other, window in windows.items() if other != axis})
         return None
 
-    return rebuild(graph, resolve)
+    return rebuild(graph, resolve, of_kind(graph, Kind.SLICE))
 
 
 class _Narrower:

@@ -2,7 +2,8 @@
 
 from hlotool.ir import ANCHORS, Builder, Graph, Kind, New, Node, Transform, backward, rebuild, resized
 from hlotool.layout import Digit, digits
-from hlotool.rewrite.common import Context, noun, rewrite
+from hlotool.rewrite.common import Context, noun, of_kind, rewrite
+from hlotool.rewrite.common.ops import is_1d_fft
 from hlotool.rewrite.fft.hermitian import completed, real_part, symmetries
 from hlotool.rewrite.memory import masks
 from hlotool.rewrite.memory.narrowing import narrowed, resolve_slices
@@ -18,13 +19,11 @@ Ranges = list[tuple[int, int]]
 def prune(graph: Graph, context: Context) -> Graph:
     """Skips rows of an FFT or exchange that are all zero or never read."""
     nonzero = masks.nonzero(graph)
-    if not (nonzero or any(node.kind in _LAYS_OUT for node in graph.nodes)):
+    if not (nonzero or of_kind(graph, *_LAYS_OUT)):
         return graph
     read, symmetry = masks.read(graph, nonzero), symmetries(graph)
 
     def shrink(build: Builder, node: Node, new: New) -> Node | None:
-        if node.kind not in ANCHORS:
-            return None
         x, wanted = new(node.operands[0]), read.get(node, {})
         choices = [(mask, digit, "are read") for digit, mask in wanted.items()]
         choices += [(mask, digit, "are not zero") for digit, mask in nonzero.get(node, {}).items()]
@@ -33,18 +32,15 @@ def prune(graph: Graph, context: Context) -> Graph:
                 context.fire(f"{mask.count} of {digit.size} rows of this {noun(node)} {why}", node)
                 return _on_ranges(build, node, x, digit, mask.ranges)
         is_partly_read = any(digit.axis in node.axes and mask.count < digit.size for digit, mask in wanted.items())
-        if is_partly_read and _is_forward_1d(node) and symmetry.get(node.operands[0]) == frozenset():
+        has_real_operand = symmetry.get(node.operands[0]) == frozenset()
+        if is_partly_read and has_real_operand and is_1d_fft(node, "FFT") and node.shape[-1] > 2:
             context.fire("a real FFT, where part of a real array's spectrum is read", node)
             half = build.fft(real_part(build, x), Transform("RFFT", node.transform.lengths, node.transform.origin))
             return completed(build, half, node.shape[-1])
         return None
 
-    pruned = rebuild(graph, shrink)
+    pruned = rebuild(graph, shrink, of_kind(graph, *ANCHORS))
     return graph if pruned is graph else resolve_slices(pruned)
-
-
-def _is_forward_1d(node: Node) -> bool:
-    return node.kind is Kind.FFT and node.transform.type == "FFT" and len(node.axes) == 1 and node.shape[-1] > 2
 
 
 def _on_ranges(build: Builder, op: Node, x: Node, digit: Digit, ranges: Ranges) -> Node:

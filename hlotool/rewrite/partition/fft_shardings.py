@@ -5,6 +5,7 @@ The answers only guide the plan. A manual computation reshards whatever reaches 
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import count
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
@@ -63,30 +64,27 @@ def _is_control_flow(node: Node) -> bool:
 
 def propagate(graph: Graph, module: ir.Module) -> list[FftSharding | None]:
     """One answer for each of `global_ffts`. None where the FFT is not sharded, or not in a known way."""
-    probes = 0
+    tags = count()
 
     def tagged(build: Builder, value: Node) -> Node:
-        nonlocal probes
-        tag = (_TAG, ir.IntegerAttr.get(ir.IntegerType.get_signless(64), probes))
-        probes += 1
+        tag = (_TAG, ir.IntegerAttr.get(ir.IntegerType.get_signless(64), next(tags)))
         return build.pointwise("negate", value, attributes=(tag,))
 
-    def stand_in(build: Builder, node: Node, new: New) -> Node | None:
-        if not is_global_fft(node):
-            return None
+    def stand_in(build: Builder, node: Node, new: New) -> Node:
         value, last = tagged(build, new(node.operands[0])), len(node.shape) - 1
         value = build.pointwise("convert" if node.type.is_complex else "real", value, element=node.type.element)
         growth = node.shape[last] - value.shape[last]
         return tagged(build, build.pad(value, build.scalar(0, node.type.element), {last: (0, growth, 0)}))
 
-    probed = emit(in_global_blocks(graph, lambda block: rebuild(block, stand_in)), module)
+    stand_ins = in_global_blocks(graph, lambda block: rebuild(block, stand_in, filter(is_global_fft, block.nodes)))
+    probed = emit(stand_ins, module)
     propagate_shardings(probed)
     meshes, found = meshes_of(probed), {}
     for operation in query.nested(probed.operation):
         if _TAG in operation.attributes and "sdy.sharding" in operation.attributes:
             (sharding,) = sdy.TensorShardingPerValueAttr(operation.attributes["sdy.sharding"]).shardings
             found[operation.attributes[_TAG].value] = read_sharding(sharding, meshes)
-    return [_joined(found.get(index), found.get(index + 1), meshes_of(module)) for index in range(0, probes, 2)]
+    return [_joined(found.get(index), found.get(index + 1), meshes_of(module)) for index in range(0, next(tags), 2)]
 
 
 def _joined(
