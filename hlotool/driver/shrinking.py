@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable
 
-from hlotool.ir import Builder, Graph, Kind, New, Node, effects, rebuild, with_regions
+from hlotool.ir import Builder, Graph, Kind, New, Node, effects, rebuild
+from hlotool.ir.walks import map_regions
 
 
 def shrunk(graph: Graph, shows_fault: Callable[[Graph], bool], seconds: float) -> Graph:
@@ -37,6 +38,5 @@ def _without(graph: Graph, dropped: set[Node]) -> Graph:
         alike = (new(operand) for operand in node.operands if operand.type == node.type and not _is_filler(operand))
         return next(alike, None) or build.full(0, node.type)
 
-    inner = {node: tuple(_without(region, dropped) for region in node.regions) for node in graph.nodes if node.regions}
-    renewed = with_regions(graph, inner)
+    renewed = map_regions(graph, lambda _, region: _without(region, dropped))
     return rebuild(renewed, drop, (new for old, new in zip(graph.nodes, renewed.nodes, strict=True) if old in dropped))

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from hlotool.ir.builder import Builder, New, rebuild
 from hlotool.ir.graph import Graph, Kind, Node, in_every_block, with_regions
 from hlotool.ir.variation import is_function_of_operands
+from hlotool.ir.walks import computed_from
 from hlotool.layout.view import inverse_permutation
 
 
@@ -34,11 +35,7 @@ def _checked(graph: Graph, same_parameters: Iterable[Node], is_global: bool) -> 
 
 
 def _same_on_all_devices(graph: Graph, parameters: Iterable[Node]) -> set[Node]:
-    same = set(parameters)
-    for node in graph.nodes:
-        if is_function_of_operands(node) and same.issuperset(node.operands):
-            same.add(node)
-    return same
+    return computed_from(graph.nodes, parameters, is_function_of_operands)
 
 
 def _same_ports(node: Node, same: set[Node]) -> set[int]:
@@ -78,8 +75,7 @@ def _with_exchanges(block: Graph) -> Graph:
         groups, rank = node.permutation.groups, len(node.shape)
         copies = build.broadcast(new(node.operands[0]), (groups.peers, *node.shape), range(1, rank + 1))
         sender = build.by_place(groups, inverse_permutation(node.permutation.places))
-        return build.reshape(
-            build.read_window(build.exchange(copies, groups), {0: sender}, (1, *node.shape)), node.shape
-        )
+        received = build.read_window(build.exchange(copies, groups), {0: sender}, (1, *node.shape))
+        return build.reshape(received, node.shape)
 
     return rebuild(block, as_exchange)

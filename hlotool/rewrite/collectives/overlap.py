@@ -5,7 +5,7 @@ from functools import partial
 from hlotool.ir import Builder, Graph, Kind, Node
 from hlotool.layout import digits
 from hlotool.rewrite.common import Context, described, of_kind, rewrite
-from hlotool.rewrite.common.replacements import Replacement, replace_together
+from hlotool.rewrite.common.replacements import replace_together
 from hlotool.rewrite.common.runs import Run, RunFinder
 from hlotool.settings import LEAVE
 
@@ -17,7 +17,7 @@ def overlap_exchanges(graph: Graph, context: Context) -> Graph:
     """Cuts an exchange into chunks, so that one is sent while another computes."""
     finder, replacements = RunFinder(graph, through_sums=not context.exact), []
     for seed in of_kind(graph, Kind.EXCHANGE):
-        if finder.is_taken(seed):
+        if seed in finder.taken:
             continue
         axes = [axis for axis, size in enumerate(seed.shape) if size >= _CHUNKS]
         runs = filter(None, (finder.grow(seed, digits.whole_axis(seed.shape, axis)) for axis in axes))
@@ -26,13 +26,11 @@ def overlap_exchanges(graph: Graph, context: Context) -> Graph:
             if not context.is_idle:
                 context.decline("no FFT or product beside this exchange leaves an axis to cut", seed)
             continue
-        finder.take(run)
+        finder.taken.update(run.members)
         counts = {f"chunks-{count}": count for count in (2, _CHUNKS, 8) if count <= run.extent}
         tactic = context.choose(described(seed), seed, list(counts), f"chunks-{_CHUNKS}")
         if tactic != LEAVE:
-            replacements.append(
-                Replacement(run.needs, run.outputs, run.last, partial(_in_chunks, run, counts[tactic], context))
-            )
+            replacements.append(run.replaced_by(partial(_in_chunks, run, counts[tactic], context)))
     return replace_together(graph, replacements)
 
 

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from hlotool.ir import Graph, Node, effects
+from hlotool.ir.walks import reachable
 from hlotool.rewrite.common import Context, helper
 
 
 @helper("schedule collectives")
 def hoist_collectives(graph: Graph, context: Context) -> Graph:
     """Runs each collective early, so that it splits no chain of other ops."""
-    # All fences keep their sequence.
+    # Fences stay in order. Other ops wait until a fence needs them, or may not be passed.
     scheduled: list[Node] = []
     waiting: dict[Node, int] = {}
     for position, node in enumerate(graph.nodes):
@@ -25,10 +26,5 @@ def hoist_collectives(graph: Graph, context: Context) -> Graph:
 
 
 def _needed_by(fence: Node, waiting: dict[Node, int]) -> list[Node]:
-    needed: set[Node] = set()
-    pending = [fence]
-    while pending:
-        fresh = {operand for operand in pending.pop().operands if operand in waiting} - needed
-        needed |= fresh
-        pending += fresh
+    needed = reachable(fence, lambda node: (operand for operand in node.operands if operand in waiting)) - {fence}
     return sorted(needed, key=waiting.__getitem__)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, backward, forward, names, rebuild
 from hlotool.layout import Digit
 from hlotool.rewrite.common import Context, helper, of_kind, peer_digit
+from hlotool.rewrite.common.ops import is_view_or_pointwise
 
 
 @helper("split at exchanged axes", needs=[Kind.EXCHANGE])
@@ -53,7 +54,7 @@ def _received_digits(graph: Graph) -> dict[Node, tuple[Node, Digit]]:
     for node in graph.nodes:
         if node.kind is Kind.EXCHANGE:
             found[node] = node, peer_digit(node)
-        elif node.is_view or node.kind is Kind.POINTWISE:
+        elif is_view_or_pointwise(node):
             for port, operand in enumerate(node.operands):
                 if operand in found and (digit := forward(node, port, found[operand][1])):
                     found[node] = found[operand][0], digit
@@ -65,7 +66,7 @@ def _digits_to_send(graph: Graph) -> dict[Node, tuple[Node, Digit]]:
     for node in reversed(graph.nodes):
         if node.kind is Kind.EXCHANGE:
             found[node.operands[0]] = node, peer_digit(node)
-        elif node in found and (node.is_view or node.kind is Kind.POINTWISE):
+        elif node in found and is_view_or_pointwise(node):
             for operand, digit in zip(node.operands, backward(node, found[node][1]) or (), strict=False):
                 if digit:
                     found[operand] = found[node][0], digit

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from hlotool.ir import Graph, Kind, Node, backward, table
+from hlotool.ir.walks import computed_from
 from hlotool.layout import Digit, digits
 
 Cut = tuple[Node, Digit]
@@ -19,6 +20,10 @@ def is_1d_fft(node: Node, fft_type: str) -> bool:
 
 def is_op(node: Node, *ops: str) -> bool:
     return node.kind is Kind.POINTWISE and not node.attributes and node.name.partition(".")[2] in ops
+
+
+def is_view_or_pointwise(node: Node) -> bool:
+    return node.is_view or node.kind is Kind.POINTWISE
 
 
 def is_linear(node: Node) -> bool:
@@ -67,12 +72,7 @@ def operand_cuts(node: Node, digit: Digit) -> list[Cut]:
 
 def generated_values(graph: Graph) -> set[Node]:
     """Arrays computed elementwise from broadcasts, which XLA never needs to store."""
-    generated: set[Node] = set()
-    for node in graph.nodes:
-        derived = (node.is_view or node.kind is Kind.POINTWISE) and generated.issuperset(node.operands)
-        if derived or node.kind is Kind.BROADCAST:
-            generated.add(node)
-    return generated
+    return computed_from(graph.nodes, of_kind(graph, Kind.BROADCAST), is_view_or_pointwise)
 
 
 def is_additive(node: Node) -> bool:

@@ -9,12 +9,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import inf, log2
 
-from hlotool.ir import Builder, Graph, Kind, New, Node, rebuild, with_regions
+from hlotool.ir import Builder, Graph, Kind, New, Node, rebuild
 from hlotool.ir.constants import value_of
 from hlotool.ir.table import entry_of
+from hlotool.ir.walks import computed_from, dependents, map_regions
 from hlotool.rewrite.common.chains import chain_before
 from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.ops import is_op, is_zero, scalar_of
+from hlotool.rewrite.common.ops import is_op, is_zero, of_kind, scalar_of
 from hlotool.rewrite.common.pass_type import helper
 from hlotool.rewrite.common.scaling import MODERATE, Product, products
 from hlotool.rewrite.loops.trips import invariants
@@ -29,8 +30,8 @@ Edge = tuple[Node, Node]  # an op, and its operand
 @dataclass(frozen=True)
 class _Constants:
     known: Known
-    fixed: frozenset[Node]  # values that XLA can compute while it compiles
-    tables: frozenset[Node]  # those of them that it stores as arrays
+    fixed: set[Node]  # values that XLA can compute while it compiles
+    tables: set[Node]  # those of them that it stores as arrays
 
 
 @dataclass(frozen=True)
@@ -44,16 +45,16 @@ class _Source:
 @helper("note written folds", whole=True)
 def note_written_folds(graph: Graph, context: Context) -> Graph:
     """Records which factors XLA would fold in the program as written."""
-    return _noted(graph, None)
+    return _noted(graph, _Constants({}, set(), set()))
 
 
 @helper("keep factors apart", whole=True)
 def keep_factors_apart(graph: Graph, context: Context) -> Graph:
     """Stops XLA from folding factors whose product could overflow."""
-    return _separated(graph, None)
+    return _separated(graph, _Constants({}, set(), set()))
 
 
-def _noted(graph: Graph, outer: _Constants | None) -> Graph:
+def _noted(graph: Graph, outer: _Constants) -> Graph:
     """Runs before all rewrites. `jax.jit` makes these folds too, so they need no barrier."""
     scope = _scope_of(graph, outer)
     found: dict[Node, list[tuple[int, str, frozenset[str]]]] = {}
@@ -70,11 +71,10 @@ def _noted(graph: Graph, outer: _Constants | None) -> Graph:
     return rebuild(graph, note)
 
 
-def _separated(graph: Graph, outer: _Constants | None) -> Graph:
+def _separated(graph: Graph, outer: _Constants) -> Graph:
     scope = _scope_of(graph, outer)
-    inner = {op: tuple(_separated(r, _scope_in(op, r, scope)) for r in op.regions) for op in graph.nodes}
-    if changed := {op: regions for op, regions in inner.items() if regions != op.regions}:
-        scope = _scope_of(graph := with_regions(graph, changed), outer)
+    if (inner := map_regions(graph, lambda op, region: _separated(region, _scope_in(op, region, scope)))) is not graph:
+        graph, scope = inner, _scope_of(inner, outer)
     apart = {*_exposed_folds(graph, scope), *_extreme_scales(graph, scope.known), *_extreme_offsets(graph, scope.known)}
 
     def separate(build: Builder, node: Node, new: New) -> Node:
@@ -114,11 +114,8 @@ def _carried(node: Node, sources: dict[Node, _Source], known: Known) -> _Source 
     octaves = min((source.octaves for source in reached), key=abs)
     if entry_of(node).copies:
         return _Source(past | {"view" if node.is_view else node.kind}, octaves)
-    if (
-        _is_passed(node)
-        or is_op(node, "convert")
-        or (is_op(node, "add", "subtract") and any(map(is_zero, node.operands)))
-    ):
+    adds_zero = is_op(node, "add", "subtract") and any(map(is_zero, node.operands))
+    if _is_passed(node) or is_op(node, "convert") or adds_zero:
         return _Source(past, octaves)
     scaled = (way for way in products(node) if way.value in sources and _constant(way.factor, known))
     if way := next(scaled, None):
@@ -180,17 +177,13 @@ def _is_literal(divisor: Node) -> bool:
     return chain_before(divisor, lambda node: node.kind is Kind.BROADCAST)[0].kind is Kind.CONSTANT
 
 
-def _scope_of(graph: Graph, outer: _Constants | None) -> _Constants:
-    known = outer.known if outer else {}
-    fixed = {inner for inner in graph.parameters if outer and inner in outer.fixed}
-    tables = {inner for inner in graph.parameters if outer and inner in outer.tables}
-    for node in graph.nodes:
-        if node.kind is Kind.CONSTANT or (node.operands and not node.regions and fixed.issuperset(node.operands)):
-            fixed.add(node)
-            is_stored = node.kind is Kind.CONSTANT or not tables.isdisjoint(node.operands)
-            if is_stored and node.shape and node.kind is not Kind.BROADCAST:
-                tables.add(node)
-    return _Constants(known, frozenset(fixed), frozenset(tables))
+def _scope_of(graph: Graph, outer: _Constants) -> _Constants:
+    """Extends what is known of a block's parameters to its ops."""
+    literals = of_kind(graph, Kind.CONSTANT)
+    fixed = computed_from(graph.nodes, [*outer.fixed, *literals], lambda op: op.operands and not op.regions)
+    tables = [*outer.tables, *(literal for literal in literals if literal.shape)]
+    arrays = (op for op in graph.nodes if op in fixed and op.shape and op.kind is not Kind.BROADCAST)
+    return _Constants(outer.known, fixed, dependents(arrays, tables))
 
 
 def _scope_in(op: Node, region: Graph, scope: _Constants) -> _Constants:
@@ -200,8 +193,8 @@ def _scope_in(op: Node, region: Graph, scope: _Constants) -> _Constants:
     given = invariants(op, region) if op.kind is Kind.WHILE else captured
     return _Constants(
         {**scope.known, **{inner: scope.known.get(outer, outer) for inner, outer in given.items()}},
-        frozenset(inner for inner, outer in given.items() if outer in scope.fixed),
-        frozenset(inner for inner, outer in given.items() if outer in scope.tables),
+        {inner for inner, outer in given.items() if outer in scope.fixed},
+        {inner for inner, outer in given.items() if outer in scope.tables},
     )
 
 

@@ -1,12 +1,15 @@
 """Finds runs: connected ops that all leave one digit alone, so that they can work on part of it at a time."""
 
 import heapq
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from hlotool.ir import Builder, Graph, Kind, Node, Spans, backward, forward, table
+from hlotool.ir.walks import dependents, reachable
 from hlotool.layout import Digit, digits
-from hlotool.rewrite.common.ops import Cut, generated_values, operand_cuts
+from hlotool.rewrite.common.ops import Cut, generated_values, is_view_or_pointwise, operand_cuts
 from hlotool.rewrite.common.pushing import on_changed_operands
+from hlotool.rewrite.common.replacements import Replacement
 
 _MOVES = (Kind.EXCHANGE, Kind.TRANSPOSE)
 _HORIZON = 400  # ops to look past the last member, which keeps the search linear
@@ -35,9 +38,8 @@ class Run:
         cuts = (zip(node.operands, backward(node, d) or (), strict=True) for node, d in self.members.items())
         return list(dict.fromkeys(operand for pairs in cuts for operand, cut in pairs if cut is None))
 
-    @property
-    def needs(self) -> tuple[Node, ...]:
-        return (*(node for node, _ in self.inputs), *self.untiled())
+    def replaced_by(self, build: Callable[[Builder, dict[Node, Node]], list[Node]]) -> Replacement:
+        return Replacement((*(node for node, _ in self.inputs), *self.untiled()), self.outputs, self.last, build)
 
     def on_part(self, build: Builder, windows: list[Node], untiled: dict[Node, Node], length: int) -> list[Node]:
         """The outputs for `length` indices of the digit. Both windows and outputs have it as axis 0."""
@@ -59,14 +61,7 @@ class RunFinder:
         self._users = graph.users()
         self._position = {node: index for index, node in enumerate(graph.nodes)}
         self._generated = generated_values(graph)
-        self._taken: set[Node] = set()
-
-    def take(self, run: Run) -> None:
-        """Keeps its ops out of later runs, but for those that cost nothing to repeat."""
-        self._taken.update(run.members)
-
-    def is_taken(self, node: Node) -> bool:
-        return node in self._taken
+        self.taken: set[Node] = set()  # members of earlier runs. Later ones may only repeat those that cost nothing
 
     def may_overwrite(self, value: Node, run: Run) -> bool:
         return self._spans.may_overwrite(value) and all(user in run.members for user in self._users[value])
@@ -104,7 +99,7 @@ class RunFinder:
             if not after_run.isdisjoint(node.operands):
                 after_run.add(node)
             elif ports:
-                is_free = node not in self._taken and self._may_join(node, seed)
+                is_free = node not in self.taken and self._may_join(node, seed)
                 reached = is_free and forward(node, ports[0], members[node.operands[ports[0]]])
                 wanted = reached and backward(node, reached)
                 if reached and wanted and all(wanted[port] == members[node.operands[port]] for port in ports):
@@ -127,12 +122,9 @@ class RunFinder:
                     feeds_inner_fft.add(node)
                 elif user in feeds_outer_fft or (user not in members and self._reaches_fft(user)):
                     feeds_outer_fft.add(node)
-        left: set[Node] = set()
-        for node in list(members):
-            trailing = node.kind in _MOVES and node in feeds_outer_fft and node not in feeds_inner_fft
-            if trailing or left.intersection(node.operands):
-                left.add(node)
-                del members[node]
+        trailing = (node for node in feeds_outer_fft - feeds_inner_fft if node.kind in _MOVES)
+        for node in dependents(members, trailing):
+            del members[node]
 
     def _leave_split_chains(self, members: dict[Node, Digit]) -> None:
         """Drops a trailing pointwise chain that continues outside the run, if splitting it costs more than it saves.
@@ -142,7 +134,7 @@ class RunFinder:
         tail: set[Node] = set()
         for node in reversed(members):
             inner_users = (user for user in self._users[node] if user in members)
-            if (node.kind is Kind.POINTWISE or node.is_view) and tail.issuperset(inner_users):
+            if is_view_or_pointwise(node) and tail.issuperset(inner_users):
                 tail.add(node)
 
         def goes_on(node: Node) -> bool:
@@ -154,16 +146,8 @@ class RunFinder:
                 del members[node]
 
     def _reaches_fft(self, node: Node) -> bool:
-        pending, seen = [node], {node}
-        while pending:
-            node = pending.pop()
-            if node.kind is Kind.FFT:
-                return True
-            if node.is_view or node.kind is Kind.POINTWISE:
-                fresh = set(filter(None, self._users[node])) - seen
-                seen |= fresh
-                pending += fresh
-        return False
+        reached = reachable(node, lambda op: filter(None, self._users[op]) if is_view_or_pointwise(op) else ())
+        return any(op.kind is Kind.FFT for op in reached)
 
     def _add_upstream(self, members: dict[Node, Digit], seed: Node) -> None:
         wanted: dict[Node, set[Digit | None]] = {}
@@ -174,8 +158,8 @@ class RunFinder:
             if node not in members and len(wanted[node]) == 1 and self._may_join(node, seed):
                 (digit,) = wanted[node]
                 # Others keep their own copy of a view or a generated value, which costs nothing.
-                repeatable = node in self._generated or (node.is_view and node not in self._taken)
-                exclusive = node not in self._taken and all(
+                repeatable = node in self._generated or (node.is_view and node not in self.taken)
+                exclusive = node not in self.taken and all(
                     user in members and user not in shared for user in self._users[node]
                 )
                 if digit and (repeatable or exclusive) and backward(node, digit) is not None:

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from hlotool.ir import Graph, Kind, Node, forward
+from hlotool.ir.walks import dependents
 from hlotool.layout import digits
-from hlotool.rewrite.common import as_scaled, products
+from hlotool.rewrite.common import as_scaled, of_kind, products
 from hlotool.rewrite.common.chains import digit_after
 from hlotool.rewrite.common.ops import is_additive, is_linear, is_op
 from hlotool.rewrite.fft.hermitian import Symmetry, symmetries
@@ -29,7 +30,7 @@ class Backgrounds:
             return False
         # An inverse FFT can serve as a forward one. Real operands show that, and a filter after it suggests it.
         unknown = [each.operands[0] for each in ffts if each.operands[0] not in self._spectra]
-        return not unknown or not (any(map(self._is_from_real_data, unknown)) or total in self._filtered)
+        return not unknown or not (any(x in self._symmetries for x in unknown) or total in self._filtered)
 
     def _is_undone(self, fft: Node, after: Sequence[Node], total: Node, axis: int) -> bool:
         """Whether every reader of the sum transforms this axis back before it weighs the frequencies."""
@@ -49,9 +50,6 @@ class Backgrounds:
                     pending.append(step)
         return True
 
-    def _is_from_real_data(self, node: Node) -> bool:
-        return self._symmetries.get(node) is not None
-
     @cached_property
     def _symmetries(self) -> dict[Node, Symmetry]:
         return symmetries(self._graph)
@@ -59,11 +57,8 @@ class Backgrounds:
     @cached_property
     def _spectra(self) -> set[Node]:
         """Values that a forward FFT went into."""
-        found: set[Node] = set()
-        for node in self._graph.nodes:
-            if (node.kind is Kind.FFT and not node.transform.is_inverse) or not found.isdisjoint(node.operands):
-                found.add(node)
-        return found
+        forward_ffts = (fft for fft in of_kind(self._graph, Kind.FFT) if not fft.transform.is_inverse)
+        return dependents(self._graph.nodes, forward_ffts)
 
     @cached_property
     def _filtered(self) -> set[Node]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from hlotool.ir import Builder, Effect, Graph, Kind, New, Node, effects, parameter, rebuild
+from hlotool.ir.walks import computed_from, dependents
 from hlotool.rewrite.common import Context, rewrite
 from hlotool.rewrite.common.ops import is_own_kernel
 from hlotool.rewrite.loops.trips import count_of, invariants, is_users_loop
@@ -20,7 +21,8 @@ def _hoist(build: Builder, loop: Node, new: New, context: Context) -> Node | Non
         return None
     condition, body = loop.regions
     outside = {inner: new(value) for inner, value in invariants(loop, body).items()}
-    hoisted = _worth_hoisting(body, set(outside), context.target.smallest_loop_bytes)
+    fixed = computed_from(body.nodes, outside, _is_movable)
+    hoisted = _worth_hoisting(body, fixed, context.target.smallest_loop_bytes)
     if not hoisted:
         return None
     # An exchange moved out of a loop that never runs would wait for peers that may not come.
@@ -28,7 +30,7 @@ def _hoist(build: Builder, loop: Node, new: New, context: Context) -> Node | Non
         context.decline("the loop is not known to run twice", loop)
         return None
     for node in body.nodes:
-        if _is_movable(node) and all(operand in outside for operand in node.operands):
+        if node in fixed:
             outside[node] = build.copy(node, [outside[operand] for operand in node.operands])
     captured = {node: parameter(node.type) for node in hoisted}
     shorter = rebuild(body, lambda build, node, new: captured.get(node))
@@ -45,18 +47,15 @@ def _is_movable(node: Node) -> bool:
     return effects.is_pure(node) and node.result_types is None and not node.regions
 
 
+def _is_heavy(node: Node, smallest_bytes: int) -> bool:
+    reads = max((operand.type.bytes for operand in node.operands if operand.kind is not Kind.BROADCAST), default=0)
+    is_kernel = is_own_kernel(node) or node.kind is Kind.TRANSPOSE
+    return node.effect is Effect.EXCHANGE or (is_kernel and reads >= smallest_bytes)
+
+
 def _worth_hoisting(body: Graph, fixed: set[Node], smallest_bytes: int) -> list[Node]:
     """Invariant values that the rest of the body reads, if they take a kernel or a collective of their own."""
-    costly: set[Node] = set()
-    for node in body.nodes:
-        if _is_movable(node) and fixed.issuperset(node.operands):
-            fixed.add(node)
-            is_heavy = is_own_kernel(node) or node.effect is Effect.EXCHANGE or node.kind is Kind.TRANSPOSE
-            reads = max(
-                (operand.type.bytes for operand in node.operands if operand.kind is not Kind.BROADCAST), default=0
-            )
-            follows_costly = node.kind is not Kind.BROADCAST and not costly.isdisjoint(node.operands)
-            if (is_heavy and (reads >= smallest_bytes or node.effect is Effect.EXCHANGE)) or follows_costly:
-                costly.add(node)
+    heavy = (node for node in fixed if _is_heavy(node, smallest_bytes))
+    costly = dependents(body.nodes, heavy, lambda node: node in fixed and node.kind is not Kind.BROADCAST)
     users = body.users()
     return [node for node in body.nodes if node in costly and not costly.issuperset(users[node])]

@@ -1,10 +1,12 @@
 """Stores every value of a block in the axis order that makes the copies around FFTs and exchanges cheapest."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
-from hlotool.ir import ANCHORS, Builder, Graph, Kind, Node, Spans, parameter, with_regions
+from hlotool.ir import ANCHORS, Builder, Graph, Kind, Node, Spans, parameter
 from hlotool.ir.axes import stored_in
+from hlotool.ir.walks import map_regions
 from hlotool.layout import Order, View, assignment, digits, view as views
 from hlotool.layout.assignment import Variable
 from hlotool.layout.relation import RESULT
@@ -16,24 +18,14 @@ from hlotool.rewrite.memory.order_problem import OrderProblem
 def choose_axis_orders(graph: Graph, context: Context) -> Graph:
     """Stores arrays in the axis order that needs the fewest copies."""
 
-    def order(block: Graph) -> Graph:
-        if not _has_anchor(block):
+    def order(block: Graph, is_loop: bool = False) -> Graph:
+        # A loop shares its orders with the block around it. Any other region is a problem of its own.
+        block = map_regions(block, lambda op, region: order(region, op.kind is Kind.WHILE))
+        if is_loop or not _has_anchor(block):
             return block
-        return _Rebuilder(OrderProblem(block, reorder_sums=not context.exact), context).block(block, [])
+        return _Rebuilder(OrderProblem(block, reorder_sums=not context.exact), context).block(block)
 
-    return order(_order_other_regions(graph, order))
-
-
-def _order_other_regions(graph: Graph, order: Callable[[Graph], Graph]) -> Graph:
-    """A loop shares its orders with the block around it. Any other region is a problem of its own."""
-    changed = {}
-    for node in graph.nodes:
-        regions = [_order_other_regions(region, order) for region in node.regions]
-        if node.kind is not Kind.WHILE:
-            regions = list(map(order, regions))
-        if tuple(regions) != node.regions:
-            changed[node] = tuple(regions)
-    return with_regions(graph, changed)
+    return order(graph)
 
 
 def _has_anchor(graph: Graph) -> bool:
@@ -76,7 +68,7 @@ class _Rebuilder:
         self._chosen = assignment.assign(stated.sites, stated.problem, context.target.has_cache)
         self._context = context
 
-    def block(self, graph: Graph, carries: list[Variable], returns_carries: bool = False) -> Graph:
+    def block(self, graph: Graph, carries: Sequence[Variable] = (), returned: Sequence[Variable] = ()) -> Graph:
         build, spans = Builder(), Spans(graph)
         stored = {node: _Stored.as_written(node) for node in graph.parameters}
         for node, site in zip(graph.parameters, carries, strict=False):
@@ -90,7 +82,7 @@ class _Rebuilder:
             stored[node] = self._node(build, node, [stored[operand] for operand in node.operands])
             if spans.outlives_span(node):
                 stored[node] = _Stored.as_written(stored[node].written_order(build))
-        results = self._ports(build, [stored[node] for node in graph.results], carries if returns_carries else [])
+        results = self._ports(build, [stored[node] for node in graph.results], returned)
         return build.finish(parameters, results, graph)
 
     def _node(self, build: Builder, node: Node, operands: list[_Stored]) -> _Stored:
@@ -108,22 +100,20 @@ class _Rebuilder:
             return _Stored.as_written(self._loop(build, node, operands))
         if node.kind is Kind.RESULT and node.operands[0].kind is Kind.WHILE:
             return self._result(self._stated.site_of[node], build.result(operands[0].buffer, node.index))
-        return _Stored.as_written(build.copy(node, self._ports(build, operands, [])))
+        return _Stored.as_written(build.copy(node, self._ports(build, operands)))
 
     def _loop(self, build: Builder, loop: Node, operands: list[_Stored]) -> Node:
         carries = self._stated.carries[loop]
         inputs = tuple(self._ports(build, operands, carries))
         condition, body = loop.regions
-        regions = (self.block(condition, carries), self.block(body, carries, returns_carries=True))
+        regions = (self.block(condition, carries), self.block(body, carries, returned=carries))
         result_types = tuple(value.type for value in inputs[: len(carries)])
         return build.add(replace(loop, operands=inputs, regions=regions, result_types=result_types))
 
-    def _ports(self, build: Builder, values: list[_Stored], carries: list[Variable]) -> list[Node]:
+    def _ports(self, build: Builder, values: list[_Stored], carries: Sequence[Variable] = ()) -> list[Node]:
         return [
-            value.in_order(build, self._order(carries[index], RESULT))
-            if index < len(carries)
-            else value.written_order(build)
-            for index, value in enumerate(values)
+            value.in_order(build, self._order(carry, RESULT)) if carry else value.written_order(build)
+            for value, carry in zip_longest(values, carries)
         ]
 
     def _order(self, site: Variable, port: int) -> Order:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from math import prod
 
 from hlotool.ir import ANCHORS, Builder, Graph, Kind, New, Node, rebuild
+from hlotool.ir.walks import dependents
 from hlotool.rewrite.common import Context, helper
 
 
@@ -75,11 +76,7 @@ def _same_tiles(loop: Node, read: int, written: int) -> bool:
 
 def _may_fuse_with_a_write(body: Graph, reader: Node) -> bool:
     """XLA's CPU kernels can read what they have just overwritten, so a tile must be stored in between."""
-    fused = {reader}
-    for node in body.nodes:
-        if node.kind not in ANCHORS and not fused.isdisjoint(node.operands):
-            fused.add(node)
-    return not fused.isdisjoint(body.results)
+    return not dependents(body.nodes, [reader], lambda node: node.kind not in ANCHORS).isdisjoint(body.results)
 
 
 def _overwriting(body: Graph, over: dict[int, int]) -> Graph:

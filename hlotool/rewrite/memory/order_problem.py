@@ -1,5 +1,8 @@
 """States a block's choice of axis orders as a problem for `layout.assignment`."""
 
+from collections.abc import Sequence
+from itertools import zip_longest
+
 from hlotool.ir import Graph, Kind, Node, Spans, table
 from hlotool.layout.assignment import Link, Problem, Reuse, Tiles, Variable, stored_value
 from hlotool.layout.relation import RESULT
@@ -23,7 +26,9 @@ class OrderProblem:
         self._reorder_sums = reorder_sums
         self._add_block(graph, [], 1)
 
-    def _add_block(self, graph: Graph, carries: list[Variable], repeats: int, returns_carries: bool = False) -> None:
+    def _add_block(
+        self, graph: Graph, carries: list[Variable], repeats: int, returned: Sequence[Variable] = ()
+    ) -> None:
         spans = Spans(graph)
         origins: dict[Node, tuple[Node, tuple[Step, ...]]] = {}
 
@@ -33,11 +38,13 @@ class OrderProblem:
             if value.type.is_plain and value.type.size > 1:
                 self.problem.links.append(Link(self.site_of[origin], steps, site, port, size))
 
-        def as_written(value: Node) -> None:
-            link(value, self._stored(value, fixed=True), RESULT)
+        def store(values: Sequence[Node], sites: Sequence[Variable] = ()) -> None:
+            """The first values take the orders of these sites, and the rest keep their written order."""
+            for value, site in zip_longest(values, sites):
+                link(value, site or self._stored(value, fixed=True), RESULT)
 
-        for index, parameter in enumerate(graph.parameters):
-            self.site_of[parameter] = carries[index] if index < len(carries) else self._stored(parameter, True)
+        for parameter, carry in zip_longest(graph.parameters, carries):
+            self.site_of[parameter] = carry or self._stored(parameter, fixed=True)
         for node in graph.nodes:
             if node.is_view:
                 origin, steps = origins.get(node.operands[0], (node.operands[0], ()))
@@ -48,29 +55,21 @@ class OrderProblem:
                     link(operand, site, port)
             elif node.kind is Kind.WHILE:
                 sites = self._carry_sites(node, repeats)
-                for operand, site in zip(node.operands, sites, strict=False):
-                    link(operand, site, RESULT)
-                for captured in node.operands[len(sites) :]:
-                    as_written(captured)
+                store(node.operands, sites)
                 trips = node.tiling.trips if node.tiling else _ASSUMED_TRIPS
                 self._add_block(node.regions[0], sites, repeats * trips)
-                self._add_block(node.regions[1], sites, repeats * trips, returns_carries=True)
+                self._add_block(node.regions[1], sites, repeats * trips, returned=sites)
             elif node.kind is Kind.RESULT and node.operands[0].kind is Kind.WHILE:
                 self.site_of[node] = self.carries[node.operands[0]][node.index]
             else:
-                for operand in node.operands:
-                    as_written(operand)
+                store(node.operands)
                 self.site_of[node] = self._stored(node, fixed=True)
             if spans.outlives_span(node) and node.type.is_plain:
-                as_written(node)
+                store([node])
                 # Later spans read that copy, so no copy of it is made between the fences.
                 copy = Node(node.kind, (), node.type)
                 origins[node], self.site_of[copy] = (copy, ()), self.sites[-1]
-        for index, result in enumerate(graph.results):
-            if returns_carries:
-                link(result, carries[index], RESULT)
-            else:
-                as_written(result)
+        store(graph.results, returned)
 
     def _stored(self, value: Node, fixed: bool, tiled_axis: int | None = None) -> Variable:
         plain = value.type.is_plain
@@ -79,9 +78,8 @@ class OrderProblem:
 
     def _op_site(self, node: Node) -> Variable:
         shapes = (*(operand.shape for operand in node.operands), node.shape)
-        self.site_of[node] = site = Variable(
-            table.relation_of(node), shapes, fuses=table.entry_of(node).fusion is not table.Fusion.NONE
-        )
+        fuses = table.entry_of(node).fusion is not table.Fusion.NONE
+        self.site_of[node] = site = Variable(table.relation_of(node), shapes, fuses=fuses)
         self.sites.append(site)
         self.reordered.add(node)
         return site

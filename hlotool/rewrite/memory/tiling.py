@@ -7,7 +7,7 @@ from hlotool.ir import ANCHORS, Builder, Graph, Kind, Node
 from hlotool.layout import digits
 from hlotool.layout.assignment import short_run_penalty
 from hlotool.rewrite.common import Context, described, noun, rewrite
-from hlotool.rewrite.common.replacements import Replacement, replace_together
+from hlotool.rewrite.common.replacements import replace_together
 from hlotool.rewrite.common.runs import Run, RunFinder
 from hlotool.rewrite.memory.tile_loop import tile_loop
 from hlotool.settings import LEAVE
@@ -44,19 +44,17 @@ def tile(graph: Graph, context: Context) -> Graph:
 
     # Seed runs in dependency order. A run grown from a later FFT would absorb producers that earlier runs need.
     for seed in sorted(seeds, key=graph.stages(*ANCHORS).__getitem__):
-        if finder.is_taken(seed):
+        if seed in finder.taken:
             continue
         if (run := _best_run(finder, seed, cache_bytes)) is None:
             context.decline(f"no axis of this {noun(seed)} gives tiles that save a pass", seed)
             continue
-        finder.take(run)
+        finder.taken.update(run.members)
         lengths = {f"tile-{n}": n for n in _lengths(run, cache_bytes)}
         default = f"tile-{tile_length(run.extent, run.bytes_per_index, cache_bytes)}"
         what = f"{_describe(run)} from {described(seed)}"
         if (tactic := context.choose(what, seed, list(lengths), default)) != LEAVE:
-            replacements.append(
-                Replacement(run.needs, run.outputs, run.last, partial(tiled, run, seed, lengths[tactic], blanks))
-            )
+            replacements.append(run.replaced_by(partial(tiled, run, seed, lengths[tactic], blanks)))
         blanks += len(run.outputs)
     return replace_together(graph, replacements)
 
@@ -88,16 +86,12 @@ def _saving(finder: RunFinder, run: Run, cache_bytes: int) -> float:
     tiled = 0.0
     for node, digit in edges:
         contiguous = digits.flat_stride(node.shape, digit) * length * node.type.element_bytes
-        order_is_free = finder.is_taken(node)  # an earlier loop writes it
+        order_is_free = node in finder.taken  # an earlier loop writes it
         tiled += node.type.bytes * (0.5 + (0 if order_is_free else short_run_penalty(contiguous)))
     return (untiled - tiled) / max(1.0, overflow)
 
 
 def _describe(run: Run) -> str:
     counts = Counter(node.kind for node in run.members)
-    parts = [
-        f"{counts[kind]} {name}{'s' * (counts[kind] > 1)}"
-        for kind, name in ((Kind.FFT, "FFT"), (Kind.EXCHANGE, "exchange"))
-        if counts[kind]
-    ]
-    return " and ".join(parts)
+    names = {Kind.FFT: "FFT", Kind.EXCHANGE: "exchange"}
+    return " and ".join(f"{counts[kind]} {names[kind]}{'s' * (counts[kind] > 1)}" for kind in names if counts[kind])
