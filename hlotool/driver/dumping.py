@@ -30,15 +30,14 @@ def prepare(folder: Path) -> None:
 def dump_passes(outcome: Outcome, compiler: Compiler, settings: Settings, folder: Path) -> int:
     """Repeats the chosen rewriting, or the one that lost to the original. Gives the number of files."""
     dumps: list[tuple[str, str]] = []
-    latest = ""
 
     def record(name: str, before: Graph, after: Graph) -> None:
-        nonlocal latest
         given, made = printed(before, sources=True), printed(after, sources=True)
         if given != made:
             # Partitioning comes between two passes, and repeated passes work on one block at a time.
-            dumps.extend([(f"before {name}", given), (name, made)][given == latest :])
-            latest = made
+            if not dumps or dumps[-1][1] != given:
+                dumps.append((f"before {name}", given))
+            dumps.append((name, made))
 
     bench = Workbench(outcome.original.module, compiler, settings, outcome.cache_bytes)
     with watching(record):

@@ -10,6 +10,7 @@ from math import prod
 from pathlib import Path
 
 from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 import hlotool
 from hlotool.driver.shrinking import shrunk
@@ -78,13 +79,10 @@ def _without_large_constants(module: ir.Module) -> ir.Module:
         shaped = constant.results[0].type
         if isinstance(shaped, ir.RankedTensorType) and prod(shaped.shape) > _LARGEST_CONSTANT:
             with module.context, constant.location, ir.InsertionPoint(constant):
-                splat = ir.DenseElementsAttr.get_splat(
-                    ir.RankedTensorType.get(shaped.shape, ir.IntegerType.get_signless(8)),
-                    ir.IntegerAttr.get(ir.IntegerType.get_signless(8), 0),
-                )
-                zeros = ir.Operation.create("stablehlo.constant", [splat.type], attributes={"value": splat})
-                converted = ir.Operation.create("stablehlo.convert", [shaped], [zeros.result])
-            constant.results[0].replace_all_uses_with(converted.result)
+                byte = ir.IntegerType.get_signless(8)
+                tensor, zero = ir.RankedTensorType.get(shaped.shape, byte), ir.IntegerAttr.get(byte, 0)
+                converted = stablehlo.convert(shaped, stablehlo.constant(ir.DenseElementsAttr.get_splat(tensor, zero)))
+            constant.results[0].replace_all_uses_with(converted)
             constant.operation.erase()
     return module
 

@@ -57,11 +57,9 @@ def literal(node: Node) -> np.ndarray | None:
     if node.kind is not Kind.CONSTANT or node.value is not None:
         return None
     if node.type.is_complex:  # the bindings cannot hand these over, so they are read from the printed form
-        text = (
-            node.literal.operation.get_asm(use_local_scope=True)
-            if node.literal is not None and len(node.shape) == 1
-            else ""
-        )
+        if node.literal is None or len(node.shape) != 1:
+            return None
+        text = node.literal.operation.get_asm(use_local_scope=True)
         values = np.array([complex(float(real), float(imaginary)) for real, imaginary in _COMPLEX.findall(text)])
     else:
         try:

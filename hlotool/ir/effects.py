@@ -31,10 +31,8 @@ class Classifier:
             return Effect.UNKNOWN
         if name in names.PURE or name in table.TABLE:
             return Effect.NONE
-        if name == "func.call":
-            return self._function_effect(operation.attributes["callee"].value)
-        if name == "stablehlo.composite":
-            return self._function_effect(operation.attributes["decomposition"].value)
+        if name in query.CALLEE_ROLES:
+            return self._function_effect(operation.attributes[query.CALLEE_ROLES[name]].value)
         if name == "stablehlo.custom_call":
             return _custom_call_effect(operation)
         if name in names.COLLECTIVES:

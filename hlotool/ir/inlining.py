@@ -71,12 +71,10 @@ def inlined_location(inner: ir.Location, caller: ir.Location) -> ir.Location:
 def _is_plain(function: ir.OpView) -> bool:
     """Whether inlining loses nothing that the function's attributes say."""
     attributes = query.attributes_of(function)
-    signature = [*attributes.pop("arg_attrs", ()), *attributes.pop("res_attrs", ())]
+    notes = [note for side in ("arg_attrs", "res_attrs") for entries in attributes.pop(side, ()) for note in entries]
     return (
         len(function.regions[0].blocks) == 1
         and set(attributes) <= {"sym_name", "sym_visibility", "function_type"}
-        and all(entry.name in _HARMLESS_SIGNATURE for entries in signature for entry in entries)
-        and all(
-            entries["mhlo.layout_mode"].value == "default" for entries in signature if "mhlo.layout_mode" in entries
-        )
+        and all(note.name in _HARMLESS_SIGNATURE for note in notes)
+        and all(note.attr.value == "default" for note in notes if note.name == "mhlo.layout_mode")
     )

@@ -17,7 +17,6 @@ from hlotool.ir.graph import Effect, Graph, Kind, Node
 from hlotool.ir.groups import read_groups
 from hlotool.ir.inlining import Inlining, inlined_location
 from hlotool.ir.meshes import meshes_of
-from hlotool.ir.query import donated_arguments
 
 # The partitioner may split these even when their operands are only constants, such as a loop that starts from zeros.
 _SPLIT_REGARDLESS = names.CONTROL_FLOW | {"stablehlo.fft", "stablehlo.all_to_all"}
@@ -57,7 +56,7 @@ class _Lifter:
 
     def entry(self, main: ir.OpView) -> Graph:
         block = main.regions[0].blocks[0]
-        donated = donated_arguments(main)
+        donated = query.donated_arguments(main)
         parameters = [parameter(types.from_mlir(value.type), at in donated) for at, value in enumerate(block.arguments)]
         scope = _Scope(dict(zip(block.arguments, parameters, strict=True)))
         if query.device_counts(self._module)[1] > 1:
@@ -110,9 +109,8 @@ class _Lifter:
             if (node := readers.read(scope.builder, source)) is not None:
                 return [node]
 
-        node = Node(
-            Kind.OPAQUE, operands, types.ValueType(), name=name, attributes=tuple(attributes.items()), location=location
-        )
+        node = Node(Kind.OPAQUE, operands, types.ValueType(), name=name, attributes=tuple(attributes.items()))
+        node.location = location
         node.effect = self._effects.effect_of(operation)
         node.literal = operation if query.is_constant(operation) else None
         if name == "stablehlo.all_gather" and "use_global_device_ids" in attributes:
@@ -138,12 +136,12 @@ class _Lifter:
         if not len(operation.regions):
             return
         is_manual = node.name == "sdy.manual_computation"
-        manual_axes = scope.manual_axes | (_manual_axes(operation) if is_manual else set())
+        manual_axes, automatic = scope.manual_axes, scope.automatic
         if is_manual:
-            unpartitioned = not self._covers_mesh(operation, manual_axes)
+            manual_axes |= set(sdy.ManualAxesAttr(operation.attributes["manual_axes"]))
+            unpartitioned = automatic = not self._covers_mesh(operation, manual_axes)
         else:
             unpartitioned = self._reads_unpartitioned(node.name, node.operands, scope)
-        automatic = unpartitioned if is_manual else scope.automatic
         frozen = (
             scope.frozen
             or not (is_manual or node.name in names.CONTROL_FLOW)
@@ -197,7 +195,3 @@ class _Lifter:
             return False
         mesh = self._meshes.get(shardings[0].mesh_or_ref.value)
         return mesh is not None and all(size == 1 or name in manual_axes for name, size in mesh.sizes.items())
-
-
-def _manual_axes(computation: ir.OpView) -> set[str]:
-    return set(sdy.ManualAxesAttr(computation.attributes["manual_axes"]))

@@ -9,9 +9,7 @@ from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import sdy
 
 from hlotool.ir import query
-
-Spec = tuple[tuple[str, ...], ...]
-"""For each axis of an array, the mesh axes that cut it, major first."""
+from hlotool.layout.decomposition import Spec
 
 
 @dataclass(frozen=True)

@@ -81,12 +81,8 @@ def source_line(location: ir.Location | None) -> str:
 
 
 def donated_arguments(function: ir.OpView) -> frozenset[int]:
-    if "arg_attrs" not in function.attributes:
-        return frozenset()
-    signature = function.attributes["arg_attrs"]
-    return frozenset(
-        index for index, entries in enumerate(signature) if any(mark in entries for mark in _DONATION_MARKS)
-    )
+    signature = attributes_of(function).get("arg_attrs", ())
+    return frozenset(index for index, notes in enumerate(signature) if any(mark in notes for mark in _DONATION_MARKS))
 
 
 def emptied(module: ir.Module) -> ir.Module:

@@ -40,8 +40,7 @@ class SourceOp:
         return tuple(self.attributes[name])
 
     def windows(self, *columns: str) -> dict[int, tuple[int, int, int]]:
-        rows = zip(*map(self.integers, columns), strict=True)
-        return {axis: (first, second, third) for axis, (first, second, third) in enumerate(rows)}
+        return dict(enumerate(zip(*map(self.integers, columns), strict=True)))
 
 
 def _pointwise(build: Builder, op: SourceOp) -> Node | None:

@@ -1,5 +1,7 @@
 """Proves that a value is the same on all devices of a group."""
 
+from functools import cache, partial
+
 import numpy as np
 
 from hlotool.ir import constants, names
@@ -14,13 +16,10 @@ class Variation:
     """An argument may differ between any two devices, and so may all that is computed from it."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._uniform: dict[Groups, set[Node]] = {}
+        self._uniform = cache(partial(_uniform_nodes, graph))
 
     def is_uniform(self, node: Node, groups: Groups) -> bool:
-        if groups not in self._uniform:
-            self._uniform[groups] = _uniform_nodes(self._graph, groups)
-        return node in self._uniform[groups]
+        return node in self._uniform(groups)
 
 
 def _uniform_nodes(graph: Graph, groups: Groups) -> set[Node]:
@@ -59,7 +58,7 @@ def _evaluate(node: Node, known: dict[Node, np.ndarray]) -> np.ndarray | None:
     if node.type.size != 1:
         return None
     if node.kind is Kind.READ_WINDOW and len(node.operands[0].shape) == 1 and node.operands[1] in known:
-        table = _table(node.operands[0])
+        table = constants.literal(node.operands[0]) if node.type.element in (*_WIDE_INTEGERS, "f32", "f64") else None
         return None if table is None else table[np.clip(known[node.operands[1]], 0, len(table) - 1)]
     if not all(operand in known for operand in node.operands):
         return None
@@ -77,7 +76,3 @@ def _evaluate(node: Node, known: dict[Node, np.ndarray]) -> np.ndarray | None:
 def _is_small(numbers: np.ndarray) -> bool:
     """In this range NumPy and every wide integer type agree."""
     return bool(((numbers >= 0) & (numbers < 1 << 31)).all())
-
-
-def _table(node: Node) -> np.ndarray | None:
-    return constants.literal(node) if node.type.element in (*_WIDE_INTEGERS, "f32", "f64") else None

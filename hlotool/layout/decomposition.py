@@ -9,6 +9,7 @@ from math import prod
 from hlotool.layout.view import Shape
 
 Spec = tuple[tuple[str, ...], ...]
+"""For each axis of an array, the mesh axes that cut it, major first."""
 
 _BEFORE_LAST_TRANSFORM = 1.5  # exchanges after it often cancel against those of the next FFT
 _MOST_STATES = 20_000

@@ -41,11 +41,8 @@ def written_order(relation: Relation, shapes: tuple[Shape, ...]) -> LabelOrder:
     widest_first = sorted(zip(relation.ports, shapes, strict=True), key=lambda port: -len(port[0]))
     order: list[Digit] = []
     for labels, shape in widest_first:
-        digits = (
-            Digit(label, 1, _ALL if label in relation.acted else size)
-            for label, size in zip(labels, shape, strict=True)
-        )
-        _interleave(order, tuple(digit for digit in digits if digit.size != 1))
+        sizes = {label: _ALL if label in relation.acted else size for label, size in zip(labels, shape, strict=True)}
+        _interleave(order, tuple(Digit(label, 1, size) for label, size in sizes.items() if size != 1))
     return _legalized(relation, order)
 
 
@@ -88,8 +85,5 @@ def _interleave(order: list[Digit], model: LabelOrder) -> None:
 
 def _legalized(relation: Relation, order: list[Digit]) -> LabelOrder:
     free = (digit for digit in order if digit.axis not in relation.first + relation.last)
-    return (
-        *(Digit(label, 1, _ALL) for label in relation.first),
-        *free,
-        *(Digit(label, 1, _ALL) for label in relation.last),
-    )
+    first, last = ([Digit(label, 1, _ALL) for label in labels] for labels in (relation.first, relation.last))
+    return (*first, *free, *last)

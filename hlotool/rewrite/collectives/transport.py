@@ -104,14 +104,10 @@ class Router:
     def _commutes(self, node: Node, digit: Digit, exchange: Node, fused_only: bool) -> bool:
         if node.kind is Kind.EXCHANGE or (fused_only and is_own_kernel(node)):
             return False
-        cuts = backward(node, digit)
-        return (
-            cuts is not None
-            and self.spans.together(node, exchange)
-            and all(
-                cut or self.variation.is_uniform(x, exchange.groups) for x, cut in zip(node.operands, cuts, strict=True)
-            )
-        )
+        if (cuts := backward(node, digit)) is None or not self.spans.together(node, exchange):
+            return False
+        without_digit = (x for x, cut in zip(node.operands, cuts, strict=True) if not cut)
+        return all(self.variation.is_uniform(x, exchange.groups) for x in without_digit)
 
 
 def send(build: Builder, x: Node, digit: Digit, groups: Groups) -> Node:

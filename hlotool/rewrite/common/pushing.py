@@ -35,12 +35,8 @@ class Push:
         if (cut := (node, digit)) not in self.visited:
             self.visited[cut] = node  # counted at once, to bound the depth
             result = self.absorb(node, digit)
-            if (
-                result is None
-                and len(self.visited) < self.most_ops
-                and self.passes(node)
-                and backward(node, digit) is not None
-            ):
+            may_go_on = result is None and len(self.visited) < self.most_ops
+            if may_go_on and self.passes(node) and backward(node, digit) is not None:
                 result = on_changed_operands(self.build, cut, self, self.new, self.size)
             self.visited[cut] = result or self.apply(node, digit)
         return self.visited[cut]

@@ -7,6 +7,7 @@ Each device keeps the lower half of its own block, which with its reflection cov
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from hlotool.ir import ANCHORS, Builder, Graph, Groups, Kind, New, Node, Spans, ValueType, Variation, rebuild, resized
 from hlotool.layout import Digit, Shape, digits
@@ -27,11 +28,6 @@ class _Inverse:
     spectrum: Node
     symmetry: Symmetry  # the part of the spectrum that lacks it does not reach the result
     ops: tuple[Node, ...]
-
-
-def _halve_returned(graph: Graph, context: Context) -> Graph:
-    """For a product that is taken between two exchanges. Once those cancel, its frequencies lie across its axes."""
-    return _halve(graph, context, returned_only=True)
 
 
 @rewrite("real FFTs", needs=ANCHORS)
@@ -132,10 +128,8 @@ def _inverted(build: Builder, inverse: _Inverse, x: Node, digit: Digit, new: New
         if scaled := as_scaled(op):
             x = scaled[1].apply(build, x, new)
         else:
-            smaller = resized(op, (x,), digit, kept)
-            x = build.add(
-                replace(smaller, payload=replace(op.transform, origin=origin)) if op.kind is Kind.FFT else smaller
-            )
+            payload = replace(op.transform, origin=origin) if op.kind is Kind.FFT else op.payload
+            x = build.add(replace(resized(op, (x,), digit, kept), payload=payload))
 
     first, *rest = inverse.ops[len(places) :]
     is_last_fft = first.kind is Kind.FFT and not any(op.kind is Kind.FFT for op in rest)
@@ -169,4 +163,5 @@ def _weighted(build: Builder, x: Node, digit: Digit) -> Node:
     return build.digit_back(rows, digits.resized(x.shape, digit._replace(size=kept), digit.size), digit)
 
 
-halve_returned_spectra = replace(halve_spectra, rewrite=_halve_returned, needs=(Kind.EXCHANGE,))
+# For a product that is taken between two exchanges. Once those cancel, its frequencies lie across its axes.
+halve_returned_spectra = replace(halve_spectra, rewrite=partial(_halve, returned_only=True), needs=(Kind.EXCHANGE,))

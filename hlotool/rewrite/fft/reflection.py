@@ -1,6 +1,7 @@
 """Computes v[-k] for a pointwise expression, on the lower half of one axis and across devices."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 from hlotool.ir import Builder, Groups, Kind, New, Node, Variation
 from hlotool.layout import Shape
@@ -29,19 +30,13 @@ class Reflector:
     spectra: set[Node]  # values whose reflection is their conjugate
 
     def __post_init__(self) -> None:
-        self._built: dict[tuple[Node, Axes, bool], tuple[Node, Axes]] = {}
+        self._half = cache(self._build)
 
     def half(self, node: Node, axes: Axes, reflected: bool) -> Node:
         return self._half(node, axes, reflected)[0]
 
-    def _half(self, node: Node, axes: Axes, reflected: bool) -> tuple[Node, Axes]:
-        """Also returns the axes that the value had to gain, ahead of its own, as it differs between devices."""
-        key = (node, axes, reflected)
-        if key not in self._built:
-            self._built[key] = self._build(*key)
-        return self._built[key]
-
     def _build(self, node: Node, axes: Axes, reflected: bool) -> tuple[Node, Axes]:
+        """Also returns the axes that the value had to gain, ahead of its own, as it differs between devices."""
         shape, is_whole = _halved(node.shape, axes), all(axis.position is not None for axis in axes)
         if node in self.spectra and is_whole:
             half = self._sliced(node, shape)

@@ -1,5 +1,6 @@
 """Finds the zeros of arrays that depend on no argument, such as the dealiasing mask `abs(fftfreq(n)) < 1 / 3`."""
 
+import operator
 from dataclasses import dataclass
 from math import prod
 
@@ -18,14 +19,6 @@ _ELEMENTS = ("i1", "i32", "i64", "f32", "f64")
 _ON_TRUTHS = ("and", "or", "not")
 _ON_INTEGERS = ("add", "subtract", "remainder", "select")  # these could magnify a relative error
 _ON_ANY = ("abs", "convert", "divide", "multiply", "negate")
-_COMPARISONS = {
-    "EQ": np.equal,
-    "NE": np.not_equal,
-    "LT": np.less,
-    "LE": np.less_equal,
-    "GT": np.greater,
-    "GE": np.greater_equal,
-}
 
 
 @dataclass(frozen=True)
@@ -64,11 +57,11 @@ def _literal(node: Node) -> np.ndarray | None:
 
 def _compared(node: Node, left: _Known, right: _Known) -> tuple[np.ndarray, np.ndarray]:
     attributes = dict(node.attributes)
-    direction = stablehlo.ComparisonDirectionAttr(attributes["comparison_direction"]).value
+    direction = stablehlo.ComparisonDirectionAttr(attributes["comparison_direction"]).value  # EQ, LT, GE and so on
     doubts = np.abs(left.values - right.values) < left.error * np.abs(left.values) + right.error * np.abs(right.values)
     if "compare_type" in attributes and stablehlo.ComparisonTypeAttr(attributes["compare_type"]).value == "TOTALORDER":
         doubts |= left.values == right.values  # it tells -0 from 0
-    return _COMPARISONS[direction](left.values, right.values), doubts
+    return getattr(operator, direction.lower())(left.values, right.values), doubts
 
 
 def _evaluated(node: Node, operands: list[_Known]) -> _Known | None:

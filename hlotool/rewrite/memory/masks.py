@@ -54,7 +54,7 @@ def nonzero(graph: Graph) -> dict[Node, Masks]:
             if node.kind is Kind.WRITE_WINDOW and is_zero(node.operands[1]):
                 masks = _intersection([masks, _uncovered(node)])
         elif is_linear(node) or node.kind in _SELECTIONS or is_op(node, "convert", "negate", "real", "imag"):
-            masks = _forward(node, 0, operands[0])
+            masks = {moved: mask for digit, mask in operands[0].items() if (moved := forward(node, 0, digit))}
         elif is_op(node, "add", "subtract", "complex", "or"):
             masks = _union(found.get(operand, {}) for operand in node.operands if not is_zero(operand))
         elif is_op(node, "and") or (is_op(node, "select") and is_zero(node.operands[2])):
@@ -121,10 +121,6 @@ def _uncovered(write: Node) -> Masks:
     (axis,), (update, starts) = write.axes, pieces[1]
     mask = Intervals.between(0, starts[axis]) | Intervals.between(starts[axis] + update.shape[axis], write.shape[axis])
     return {digits.whole_axis(write.shape, axis): mask}
-
-
-def _forward(node: Node, port: int, masks: Masks) -> Masks:
-    return {moved: mask for digit, mask in masks.items() if (moved := forward(node, port, digit))}
 
 
 def _placed(node: Node, piece: Piece, found: dict[Node, Masks]) -> Masks:
