@@ -3,8 +3,7 @@
 import time
 from collections.abc import Callable
 
-from hlotool.ir import Builder, Graph, Kind, New, Node, effects, rebuild
-from hlotool.ir.walks import map_regions
+from hlotool.ir import Builder, Graph, Kind, New, Node, effects, rebuild, walks
 
 
 def shrunk(graph: Graph, shows_fault: Callable[[Graph], bool], seconds: float) -> Graph:
@@ -38,5 +37,5 @@ def _without(graph: Graph, dropped: set[Node]) -> Graph:
         alike = (new(operand) for operand in node.operands if operand.type == node.type and not _is_filler(operand))
         return next(alike, None) or build.full(0, node.type)
 
-    renewed = map_regions(graph, lambda _, region: _without(region, dropped))
+    renewed = walks.map_regions(graph, lambda _, region: _without(region, dropped))
     return rebuild(renewed, drop, (new for old, new in zip(graph.nodes, renewed.nodes, strict=True) if old in dropped))

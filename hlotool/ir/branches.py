@@ -22,8 +22,8 @@ class Branches:
             return False
         return sum(map(self._region_exchanges, operation.regions)) > 1
 
-    def any_may_meet(self) -> bool:
-        return any(map(self.may_meet, query.nested(self._module.operation)))
+    def all_that_may_meet(self) -> list[ir.OpView]:
+        return list(filter(self.may_meet, query.nested(self._module.operation)))
 
     def _region_exchanges(self, region: ir.Region) -> bool:
         return any(self._exchanges(operation) for block in region.blocks for operation in block.operations)
@@ -43,6 +43,5 @@ class Branches:
 
 def mark_uniform(module: ir.Module) -> None:
     """For a module whose branches got their exchanges from the partitioner, which replicates predicates."""
-    branches = Branches(module)
-    for operation in list(filter(branches.may_meet, query.nested(module.operation))):
+    for operation in Branches(module).all_that_may_meet():
         operation.attributes[_UNIFORM] = ir.UnitAttr.get()

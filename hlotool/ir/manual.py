@@ -57,7 +57,7 @@ def wrap(imported: ir.Module, original: ir.Module, inputs: Sequence[Tiling], out
     signature = main.attributes["function_type"].value
     with original.context, main.location:
         body = _tidied(imported)
-        if not branches.Branches(original).any_may_meet():
+        if not branches.Branches(original).all_that_may_meet():
             branches.mark_uniform(imported)
         local = body.attributes["function_type"].value
         if (len(local.inputs), len(local.results)) != (len(signature.inputs), len(signature.results)):

@@ -62,11 +62,8 @@ def dot(node: Node) -> Relation:
     batch = tuple(left for left, _ in axes.batch)
     lhs_free = tuple(label for label in lhs if label not in rhs)
     rhs_free = tuple(label for label in rhs if label not in lhs)
-    return Relation(
-        (lhs, rhs, batch + lhs_free + rhs_free),
-        acted=tuple(left for left, _ in axes.contracted),
-        result_groups=(batch, lhs_free, rhs_free),
-    )
+    contracted = tuple(left for left, _ in axes.contracted)
+    return Relation((lhs, rhs, batch + lhs_free + rhs_free), contracted, result_groups=(batch, lhs_free, rhs_free))
 
 
 def moved_axes(node: Node, relation: Relation, stored: Stored) -> dict[str, Any]:

@@ -71,7 +71,6 @@ class _Mover:
     def _gaining_route(self, value: Node, digit: Digit, exchange: Node, root: Node, gain: int) -> Route | None:
         for fused_only in (False, True):
             route = self._router.route(value, digit, exchange, fused_only)
-            involved = {root, *route.nodes(Way.CANCEL, Way.THROUGH)}
             if self._replaced.intersection([root, *route.nodes(*Way)]):
                 return None
             unused = self._unused(root, reversed(route.nodes(Way.CANCEL, Way.THROUGH)))
@@ -79,7 +78,7 @@ class _Mover:
                 continue
             if gain + sum(node.type.bytes for node in unused.intersection(route.nodes(Way.CANCEL))) <= route.sent:
                 return None
-            self._replaced |= involved & unused
+            self._replaced |= unused
             return route
         return None
 

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from hlotool.ir import Graph, Node, effects
-from hlotool.ir.walks import reachable
+from hlotool.ir import Graph, Node, effects, walks
 from hlotool.rewrite.common import Context, helper
 
 
@@ -17,14 +16,10 @@ def hoist_collectives(graph: Graph, context: Context) -> Graph:
         if not effects.is_fence(node):
             waiting[node] = position
             continue
-        due = _needed_by(node, waiting) if effects.lets_pure_ops_pass(node) else list(waiting)
+        needed = walks.reachable(node, lambda op: (operand for operand in op.operands if operand in waiting)) - {node}
+        due = sorted(needed if effects.lets_pure_ops_pass(node) else waiting, key=waiting.__getitem__)
         scheduled += [*due, node]
         for earlier in due:
             del waiting[earlier]
     nodes = (*scheduled, *waiting)
     return graph if nodes == graph.nodes else replace(graph, nodes=nodes)
-
-
-def _needed_by(fence: Node, waiting: dict[Node, int]) -> list[Node]:
-    needed = reachable(fence, lambda node: (operand for operand in node.operands if operand in waiting)) - {fence}
-    return sorted(needed, key=waiting.__getitem__)

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-from hlotool.ir import Builder, Kind, New, Node, backward
+from hlotool.ir import Builder, Kind, New, Node
 from hlotool.layout import Digit, digits
 from hlotool.layout.view import inverse_permutation
 from hlotool.rewrite.common.chains import digit_after, digits_before
+from hlotool.rewrite.common.ops import operand_cuts
 from hlotool.rewrite.common.scaling import Product
-
-_UNKNOWN: list[Digit | None] = [None]
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Multiplier:
         if fft.kind is not Kind.FFT or fft.type != fft.operands[0].type or not all(v.is_view for v in self.views):
             return False
         places = (digit_after(self.views, digits.whole_axis(fft.shape, axis)) for axis in fft.axes)
-        return all(is_constant_along(self.product.factor, digit) for digit in places)
+        return all(digit and is_constant_along(self.product.factor, digit) for digit in places)
 
     def apply(self, build: Builder, x: Node, new: New) -> Node:
         """To the FFT's operand."""
@@ -35,20 +34,18 @@ class Multiplier:
         return build.product(self.product.op, x, factor)
 
 
-def is_constant_along(generated: Node, digit: Digit | None) -> bool:
+def is_constant_along(generated: Node, digit: Digit) -> bool:
+    """Whether every path back through views and pointwise ops ends in a broadcast that adds this digit."""
     pending, seen = [(generated, digit)], set()
     while pending:
         node, digit = cut = pending.pop()
-        if digit is None:
-            return False
         if cut in seen:
             continue
         seen.add(cut)
-        if node.is_view:
-            pending += [(node.operands[0], part) for part in digits_before([node], [digit]) or _UNKNOWN]
-        elif node.kind in (Kind.POINTWISE, Kind.BROADCAST):
-            cuts = zip(node.operands, backward(node, digit) or (), strict=True)
-            pending += [(operand, part) for operand, part in cuts if part]
+        if node.kind in (Kind.POINTWISE, Kind.BROADCAST):
+            pending += operand_cuts(node, digit)
+        elif node.is_view and (parts := digits_before([node], [digit])):
+            pending += [(node.operands[0], part) for part in parts]
         else:
             return False
     return True

@@ -2,8 +2,7 @@
 
 from collections.abc import Hashable
 
-from hlotool.ir import Graph, Kind, Node, backward, table
-from hlotool.ir.walks import computed_from
+from hlotool.ir import Graph, Kind, Node, backward, table, walks
 from hlotool.layout import Digit, digits
 
 Cut = tuple[Node, Digit]
@@ -72,7 +71,7 @@ def operand_cuts(node: Node, digit: Digit) -> list[Cut]:
 
 def generated_values(graph: Graph) -> set[Node]:
     """Arrays computed elementwise from broadcasts, which XLA never needs to store."""
-    return computed_from(graph.nodes, of_kind(graph, Kind.BROADCAST), is_view_or_pointwise)
+    return walks.computed_from(graph.nodes, of_kind(graph, Kind.BROADCAST), is_view_or_pointwise)
 
 
 def is_additive(node: Node) -> bool:

@@ -4,8 +4,7 @@ import heapq
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hlotool.ir import Builder, Graph, Kind, Node, Spans, backward, forward, table
-from hlotool.ir.walks import dependents, reachable
+from hlotool.ir import Builder, Graph, Kind, Node, Spans, backward, forward, table, walks
 from hlotool.layout import Digit, digits
 from hlotool.rewrite.common.ops import Cut, generated_values, is_view_or_pointwise, operand_cuts
 from hlotool.rewrite.common.pushing import on_changed_operands
@@ -123,7 +122,7 @@ class RunFinder:
                 elif user in feeds_outer_fft or (user not in members and self._reaches_fft(user)):
                     feeds_outer_fft.add(node)
         trailing = (node for node in feeds_outer_fft - feeds_inner_fft if node.kind in _MOVES)
-        for node in dependents(members, trailing):
+        for node in walks.dependents(members, trailing):
             del members[node]
 
     def _leave_split_chains(self, members: dict[Node, Digit]) -> None:
@@ -146,7 +145,7 @@ class RunFinder:
                 del members[node]
 
     def _reaches_fft(self, node: Node) -> bool:
-        reached = reachable(node, lambda op: filter(None, self._users[op]) if is_view_or_pointwise(op) else ())
+        reached = walks.reachable(node, lambda op: filter(None, self._users[op]) if is_view_or_pointwise(op) else ())
         return any(op.kind is Kind.FFT for op in reached)
 
     def _add_upstream(self, members: dict[Node, Digit], seed: Node) -> None:

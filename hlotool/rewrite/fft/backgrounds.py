@@ -8,8 +8,7 @@ leaves only the error. So a sum may move towards the spectrum, and away from it 
 from collections.abc import Sequence
 from functools import cached_property
 
-from hlotool.ir import Graph, Kind, Node, forward
-from hlotool.ir.walks import dependents
+from hlotool.ir import Graph, Kind, Node, forward, walks
 from hlotool.layout import digits
 from hlotool.rewrite.common import as_scaled, of_kind, products
 from hlotool.rewrite.common.chains import digit_after
@@ -58,7 +57,7 @@ class Backgrounds:
     def _spectra(self) -> set[Node]:
         """Values that a forward FFT went into."""
         forward_ffts = (fft for fft in of_kind(self._graph, Kind.FFT) if not fft.transform.is_inverse)
-        return dependents(self._graph.nodes, forward_ffts)
+        return walks.dependents(self._graph.nodes, forward_ffts)
 
     @cached_property
     def _filtered(self) -> set[Node]:

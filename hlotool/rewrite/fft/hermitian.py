@@ -61,13 +61,10 @@ def across(node: Node, symmetry: Symmetry, variation: Variation, backward: bool 
         touched = {f for f in symmetry if any(isinstance(part, Digit) and part.axis in node.axes for part in f)}
         is_plain = len(node.axes) == 1 and node.type == node.operands[0].type and node.shape[-1] > 1
         return symmetry ^ {own} if is_plain and touched <= {own} else None
-    moved = []
-    for frequency in symmetry:
-        parts = [_moved(node, part, backward) for part in frequency]
-        if not all(parts):
-            return None
-        moved.append(joined([part for group in parts for part in group or ()]))
-    return frozenset(moved)
+    moved = {part: _moved(node, part, backward) or () for frequency in symmetry for part in frequency}
+    if not all(moved.values()):
+        return None
+    return frozenset(joined(new for part in frequency for new in moved[part]) for frequency in symmetry)
 
 
 def _moved(node: Node, part: Digit | Groups, backward: bool) -> Sequence[Digit | Groups] | None:

@@ -3,8 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from hlotool.ir import Builder, Effect, Graph, Kind, New, Node, effects, parameter, rebuild
-from hlotool.ir.walks import computed_from, dependents
+from hlotool.ir import Builder, Effect, Graph, Kind, New, Node, effects, parameter, rebuild, walks
 from hlotool.rewrite.common import Context, rewrite
 from hlotool.rewrite.common.ops import is_own_kernel
 from hlotool.rewrite.loops.trips import count_of, invariants, is_users_loop
@@ -21,7 +20,7 @@ def _hoist(build: Builder, loop: Node, new: New, context: Context) -> Node | Non
         return None
     condition, body = loop.regions
     outside = {inner: new(value) for inner, value in invariants(loop, body).items()}
-    fixed = computed_from(body.nodes, outside, _is_movable)
+    fixed = walks.computed_from(body.nodes, outside, _is_movable)
     hoisted = _worth_hoisting(body, fixed, context.target.smallest_loop_bytes)
     if not hoisted:
         return None
@@ -56,6 +55,6 @@ def _is_heavy(node: Node, smallest_bytes: int) -> bool:
 def _worth_hoisting(body: Graph, fixed: set[Node], smallest_bytes: int) -> list[Node]:
     """Invariant values that the rest of the body reads, if they take a kernel or a collective of their own."""
     heavy = (node for node in fixed if _is_heavy(node, smallest_bytes))
-    costly = dependents(body.nodes, heavy, lambda node: node in fixed and node.kind is not Kind.BROADCAST)
+    costly = walks.dependents(body.nodes, heavy, lambda node: node in fixed and node.kind is not Kind.BROADCAST)
     users = body.users()
     return [node for node in body.nodes if node in costly and not costly.issuperset(users[node])]

@@ -86,6 +86,5 @@ def _with_longer_trips(loop: Node, operands: list[Node], count: Count, factor: i
     build, counter = Builder(loop.location), condition.parameters[count.carry]
     limit = count.start + count.trips // factor * factor * count.step
     more = build.is_less(counter, build.scalar(limit, counter.type.element))
-    return replace(
-        loop, operands=tuple(operands), regions=(build.finish(condition.parameters, [more], condition), longer)
-    )
+    test = build.finish(condition.parameters, [more], condition)
+    return replace(loop, operands=tuple(operands), regions=(test, longer))

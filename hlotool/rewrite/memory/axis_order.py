@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from hlotool.ir import ANCHORS, Builder, Graph, Kind, Node, Spans, parameter
+from hlotool.ir import ANCHORS, Builder, Graph, Kind, Node, Spans, parameter, walks
 from hlotool.ir.axes import stored_in
-from hlotool.ir.walks import map_regions
 from hlotool.layout import Order, View, assignment, digits, view as views
 from hlotool.layout.assignment import Variable
 from hlotool.layout.relation import RESULT
@@ -20,7 +19,7 @@ def choose_axis_orders(graph: Graph, context: Context) -> Graph:
 
     def order(block: Graph, is_loop: bool = False) -> Graph:
         # A loop shares its orders with the block around it. Any other region is a problem of its own.
-        block = map_regions(block, lambda op, region: order(region, op.kind is Kind.WHILE))
+        block = walks.map_regions(block, lambda op, region: order(region, op.kind is Kind.WHILE))
         if is_loop or not _has_anchor(block):
             return block
         return _Rebuilder(OrderProblem(block, reorder_sums=not context.exact), context).block(block)

@@ -8,8 +8,7 @@ from dataclasses import replace
 
 from jaxlib.mlir import ir
 
-from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, ValueType, parameter, rebuild
-from hlotool.ir.walks import dependents
+from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, ValueType, parameter, rebuild, walks
 from hlotool.rewrite.common import Context, is_wide, is_zero, of_kind, rewrite
 
 _ROWS = range(512, 15, -1)  # lengths. A row is summed in sequence, so longer ones would round worse
@@ -21,7 +20,7 @@ def fuse_reductions(graph: Graph, context: Context) -> Graph:
     smallest = context.target.smallest_fused_sum or 0
     spans, users = Spans(graph), graph.users()
     reading_complex = (op for op in of_kind(graph, Kind.POINTWISE) if any(x.type.is_complex for x in op.operands))
-    from_complex = dependents(of_kind(graph, Kind.POINTWISE), reading_complex)
+    from_complex = walks.dependents(of_kind(graph, Kind.POINTWISE), reading_complex)
 
     def fuse(build: Builder, node: Node, new: New) -> Node | None:
         summand, initial = node.operands

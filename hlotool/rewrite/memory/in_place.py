@@ -3,8 +3,7 @@
 from dataclasses import replace
 from math import prod
 
-from hlotool.ir import ANCHORS, Builder, Graph, Kind, New, Node, rebuild
-from hlotool.ir.walks import dependents
+from hlotool.ir import ANCHORS, Builder, Graph, Kind, New, Node, rebuild, walks
 from hlotool.rewrite.common import Context, helper
 
 
@@ -42,15 +41,9 @@ def reuse_buffers(graph: Graph, context: Context) -> Graph:
         condition, body = node.regions
         condition = replace(condition, parameters=tuple(condition.parameters[index] for index in kept))
         body = _overwriting(body, over)
-        return build.add(
-            replace(
-                node,
-                operands=tuple(new(node.operands[index]) for index in kept),
-                payload=replace(node.tiling, reusable=()),
-                regions=(condition, body),
-                result_types=tuple(result.type for result in body.results),
-            )
-        )
+        operands, types = tuple(new(node.operands[index]) for index in kept), tuple(x.type for x in body.results)
+        loop = replace(node, operands=operands, regions=(condition, body), result_types=types)
+        return build.add(replace(loop, payload=replace(node.tiling, reusable=())))
 
     return rebuild(graph, reuse)
 
@@ -76,7 +69,7 @@ def _same_tiles(loop: Node, read: int, written: int) -> bool:
 
 def _may_fuse_with_a_write(body: Graph, reader: Node) -> bool:
     """XLA's CPU kernels can read what they have just overwritten, so a tile must be stored in between."""
-    return not dependents(body.nodes, [reader], lambda node: node.kind not in ANCHORS).isdisjoint(body.results)
+    return not walks.dependents(body.nodes, [reader], lambda node: node.kind not in ANCHORS).isdisjoint(body.results)
 
 
 def _overwriting(body: Graph, over: dict[int, int]) -> Graph:

@@ -109,9 +109,8 @@ def _stays_finite(node: Node) -> bool:
 def _by_axis(truths: np.ndarray) -> Masks:
     axes = range(truths.ndim)
     masks = {axis: truths.any(tuple(set(axes) - {axis})) for axis in axes if truths.shape[axis] > 1}
-    return {
-        digits.whole_axis(truths.shape, axis): Intervals.where(mask) for axis, mask in masks.items() if not mask.all()
-    }
+    partial = (axis for axis, mask in masks.items() if not mask.all())
+    return {digits.whole_axis(truths.shape, axis): Intervals.where(masks[axis]) for axis in partial}
 
 
 def _uncovered(write: Node) -> Masks:

@@ -10,11 +10,10 @@ from itertools import count
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
-from hlotool.ir import Builder, Graph, Kind, New, Node, names, query, rebuild
+from hlotool.ir import Builder, Graph, Kind, New, Node, names, query, rebuild, walks
 from hlotool.ir.emit import emit
 from hlotool.ir.meshes import Mesh, Spec, meshes_of, propagate_shardings, read_sharding
 from hlotool.ir.readers import covers_its_axes, transform_of
-from hlotool.ir.walks import map_regions
 
 _TAG = "hlotool.probe"
 
@@ -39,7 +38,7 @@ def is_global_fft(node: Node) -> bool:
 
 def in_global_blocks(graph: Graph, rewrite: Callable[[Graph], Graph]) -> Graph:
     """Applies a pass to the entry block and its control flow, outermost first, but to no manual computation."""
-    return map_regions(
+    return walks.map_regions(
         rewrite(graph), lambda op, body: in_global_blocks(body, rewrite) if _is_control_flow(op) else body
     )
 

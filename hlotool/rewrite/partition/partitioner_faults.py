@@ -18,9 +18,8 @@ from hlotool.xla.hlo.defects import PARTITIONS_SCATTERS
 
 def fault_in(graph: Graph, module: ir.Module) -> str | None:
     """`graph` is the module with its FFTs distributed."""
-    if not PARTITIONS_SCATTERS and any(
-        query.name_of(op) == "stablehlo.scatter" for op in query.nested(module.operation)
-    ):
+    op_names = map(query.name_of, query.nested(module.operation))
+    if not PARTITIONS_SCATTERS and "stablehlo.scatter" in op_names:
         return "this XLA can misplace an update such as x.at[0, 0].set(y) in a sharded array. JAX 0.12.1 does not"
     if _regroups_unequal_axes(graph, module):
         return "XLA can abort on regrouping mesh axes whose sizes do not divide each other"
