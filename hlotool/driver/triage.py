@@ -23,28 +23,18 @@ _LOCAL = names.GENERATORS | {"func.return", "stablehlo.return", "sdy.return"}
 def why_nothing_to_gain(module: ir.Module, target: Target) -> str | None:
     if not target.is_known:
         return f"hlotool has no rewrites for {target.platform}"
-    work = _Survey(module, target).of_main()
+    main = query.symbols(module, "func.func")["main"]
+    may_reshard = len(target.devices) > 1 and len(_shardings(main)) > 1
+    work = _largest(main.regions[0].blocks[0].arguments) if may_reshard else 0
+    work += _Survey(module, target).of_function("main")
     return None if work >= SMALLEST_WORK else SMALL if work else NO_ANCHOR
 
 
 class _Survey:
     def __init__(self, module: ir.Module, target: Target) -> None:
-        self._functions = query.symbols(module, "func.func")
+        self.of_function = query.per_function(module, self._inside, if_recursive=0)
         self._fuses_sums, self._devices = target.smallest_fused_sum is not None, len(target.devices)
-        self._known: dict[str, int] = {}
         self._has_complex = False
-
-    def of_main(self) -> int:
-        main = self._functions["main"]
-        arguments = main.regions[0].blocks[0].arguments
-        resharded = _largest(arguments) if self._devices > 1 and len(_shardings(main)) > 1 else 0
-        return resharded + self._of_function("main")
-
-    def _of_function(self, name: str) -> int:
-        if name not in self._known:
-            self._known[name] = 0  # what a recursive call finds
-            self._known[name] = self._inside(self._functions[name])
-        return self._known[name]
 
     def _inside(self, parent: ir.OpView) -> int:
         work = 0
@@ -61,7 +51,7 @@ class _Survey:
             self._has_complex = self._has_complex or any(map(_is_complex, operation.operands))
             return 0
         if name == "func.call":
-            return self._of_function(operation.attributes["callee"].value)
+            return self.of_function(operation.attributes["callee"].value)
         if name == "sdy.manual_computation":
             return self._inside(operation)
         is_sum = name == "stablehlo.reduce" and self._fuses_sums and self._has_complex
@@ -86,9 +76,10 @@ def _trips(loop: ir.OpView) -> int:
     *_, end = loop.regions[0].blocks[0].operations
     test = end.operands[0].owner
     if isinstance(test, ir.OpView) and query.name_of(test) == "stablehlo.compare":
-        bound = test.operands[1].owner
-        if isinstance(bound, ir.OpView) and query.is_constant(bound) and _is_integer(bound.results[0]):
-            return max(bound.attributes["value"].get_splat_value().value, 1)
+        bound = test.operands[1]
+        is_integer = isinstance(bound.type.element_type, ir.IntegerType)
+        if is_integer and isinstance(bound.owner, ir.OpView) and query.is_constant(bound.owner):
+            return max(bound.owner.attributes["value"].get_splat_value().value, 1)
     return _UNKNOWN_TRIPS
 
 
@@ -106,7 +97,3 @@ def _bytes(tensor: ir.RankedTensorType) -> int:
 
 def _is_complex(value: ir.Value) -> bool:
     return isinstance(getattr(value.type, "element_type", None), ir.ComplexType)
-
-
-def _is_integer(value: ir.Value) -> bool:
-    return isinstance(value.type.element_type, ir.IntegerType)

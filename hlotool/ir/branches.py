@@ -14,8 +14,7 @@ _UNIFORM = "hlotool.uniform"  # all devices take the same branch
 class Branches:
     def __init__(self, module: ir.Module) -> None:
         self._module = module
-        self._functions = query.symbols(module, "func.func")
-        self._function_exchanges: dict[str, bool] = {}
+        self._function_exchanges = query.per_function(module, self._exchanges, if_recursive=True)
 
     def may_meet(self, operation: ir.OpView) -> bool:
         if query.name_of(operation) not in _CONDITIONALS or _UNIFORM in operation.attributes:
@@ -32,13 +31,9 @@ class Branches:
         name = query.name_of(operation)
         if name == "sdy.manual_computation":
             return False  # the conditional is outside it, where all devices see one predicate
-        if name != "func.call":
-            return name == "stablehlo.all_to_all" or any(map(self._region_exchanges, operation.regions))
-        callee = operation.attributes["callee"].value
-        if callee not in self._function_exchanges:
-            self._function_exchanges[callee] = True  # what a recursive call finds
-            self._function_exchanges[callee] = self._exchanges(self._functions[callee])
-        return self._function_exchanges[callee]
+        if name == "func.call":
+            return self._function_exchanges(operation.attributes["callee"].value)
+        return name == "stablehlo.all_to_all" or any(map(self._region_exchanges, operation.regions))
 
 
 def mark_uniform(module: ir.Module) -> None:

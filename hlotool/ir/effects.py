@@ -19,8 +19,7 @@ class Classifier:
     """Finds the effect of an op in a module, through its regions and callees."""
 
     def __init__(self, module: ir.Module) -> None:
-        self._functions = query.symbols(module, "func.func")
-        self._of_function: dict[str, Effect] = {}
+        self._function_effect = query.per_function(module, self._body_effect, if_recursive=Effect.UNKNOWN)
 
     def effect_of(self, operation: ir.OpView) -> Effect:
         return max(self._own_effect(op) for op in (operation, *query.nested(operation)))
@@ -43,12 +42,8 @@ class Classifier:
             return Effect.BARRIER
         return Effect.ASYNC if name.endswith(_ASYNC_STEPS) else Effect.UNKNOWN
 
-    def _function_effect(self, name: str) -> Effect:
-        if name not in self._of_function:
-            self._of_function[name] = Effect.UNKNOWN  # stands for a recursive or external function
-            body = query.nested(self._functions[name])
-            self._of_function[name] = max(map(self._own_effect, body), default=Effect.UNKNOWN)
-        return self._of_function[name]
+    def _body_effect(self, function: ir.OpView) -> Effect:
+        return max(map(self._own_effect, query.nested(function)), default=Effect.UNKNOWN)  # an external one has no ops
 
 
 def _custom_call_effect(operation: ir.OpView) -> Effect:

@@ -10,7 +10,8 @@ from dataclasses import replace
 from hlotool.ir import effects, names
 from hlotool.ir.graph import Graph, Node, in_every_block
 
-_READS_MANUAL = {names.ENTER_MANUAL: False, names.LEAVE_MANUAL: True}
+# Whether the operand of each call at the edge of a region is manual. Other ops read their own side.
+_READS_MANUAL: dict[str | None, bool] = {names.ENTER_MANUAL: False, names.LEAVE_MANUAL: True}
 
 
 def without_shared_values(graph: Graph) -> Graph:
@@ -25,18 +26,14 @@ def _unshared(graph: Graph) -> Graph:
         if not (sides[node] and effects.is_pure(node)):
             sides[node] = {any(sides[node]) if sides[node] else not node.unpartitioned}  # it may not be repeated
         for operand in node.operands:
-            sides[operand].update(_operand_side(node, side) for side in sides[node])
+            sides[operand].update(_READS_MANUAL.get(node.call_target, side) for side in sides[node])
 
     new = {(parameter, side): parameter for parameter in graph.parameters for side in (False, True)}
     nodes = []
     for node in graph.nodes:
         for side in sorted(sides[node]):
-            operands = tuple(new[operand, _operand_side(node, side)] for operand in node.operands)
+            operands = tuple(new[operand, _READS_MANUAL.get(node.call_target, side)] for operand in node.operands)
             nodes.append(copy := replace(node, operands=operands))
             new[node, side] = copy
             new.setdefault((node, not side), copy)
     return replace(graph, nodes=tuple(nodes), results=tuple(new[result, False] for result in graph.results))
-
-
-def _operand_side(node: Node, is_manual: bool) -> bool:
-    return _READS_MANUAL.get(node.call_target or "", is_manual)

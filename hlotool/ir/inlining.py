@@ -22,7 +22,7 @@ class _Contents:
 class Inlining:
     def __init__(self, module: ir.Module) -> None:
         self._functions = query.symbols(module, "func.func")
-        self._contents: dict[str, _Contents] = {}
+        self._contents_of = query.per_function(module, self._count, if_recursive=_Contents(_LARGEST + 1, False))
 
     def has_anchor(self, function: str) -> bool:
         """Whether it, or anything it calls, has an FFT, an exchange or a loop."""
@@ -42,20 +42,17 @@ class Inlining:
         helps = contents.ops <= (_LARGEST if contents.has_anchor else _SMALL)
         return function if helps and _is_plain(function) else None
 
-    def _contents_of(self, name: str) -> _Contents:
-        if name not in self._contents:
-            self._contents[name] = _Contents(_LARGEST + 1, False)  # what a recursive call finds
-            ops, has_anchor = 0, False
-            for operation in query.nested(self._functions[name]):
-                role = query.CALLEE_ROLES.get(query.name_of(operation))
-                if role and (callee := operation.attributes[role].value) in self._functions:
-                    inner = self._contents_of(callee)
-                    inner = _Contents(inner.ops, inner.has_anchor and role == "callee")  # a composite stays whole
-                else:
-                    inner = _Contents(1, query.name_of(operation) in _ANCHORS)
-                ops, has_anchor = ops + inner.ops, has_anchor or inner.has_anchor
-            self._contents[name] = _Contents(ops, has_anchor)
-        return self._contents[name]
+    def _count(self, function: ir.OpView) -> _Contents:
+        ops, has_anchor = 0, False
+        for operation in query.nested(function):
+            role = query.CALLEE_ROLES.get(query.name_of(operation))
+            if role and (callee := operation.attributes[role].value) in self._functions:
+                inner = self._contents_of(callee)
+                inner = _Contents(inner.ops, inner.has_anchor and role == "callee")  # a composite stays whole
+            else:
+                inner = _Contents(1, query.name_of(operation) in _ANCHORS)
+            ops, has_anchor = ops + inner.ops, has_anchor or inner.has_anchor
+        return _Contents(ops, has_anchor)
 
 
 def inlined_location(inner: ir.Location, caller: ir.Location) -> ir.Location:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from jaxlib.mlir import ir, passmanager
@@ -11,6 +10,7 @@ from hlotool.errors import Declined
 from hlotool.ir import branches, names, query
 from hlotool.ir.meshes import meshes_of
 
+Values = list[ir.Value]
 _BODY = "per_device"
 _IMPORT_NOTES = ("mhlo.sharding", "sdy.sharding", "result_layout", "xla_shape", "mhlo.original_value")
 _PARTITIONER_NOTES = ("is_spmd_generated", "xla.sdy.")
@@ -27,14 +27,6 @@ class Tiling:
 
     tiles: np.ndarray  # [device, axis]: which tile each device holds
     gspmd: str
-
-
-class _Call(NamedTuple):
-    arguments: list[ir.Value]
-    result_types: list[ir.Type]
-    local: ir.FunctionType
-    inputs: Sequence[Tiling]
-    outputs: Sequence[Tiling]
 
 
 def check_groups(imported: ir.Module, expected: frozenset[tuple[str, tuple[tuple[int, ...], ...]]]) -> None:
@@ -71,8 +63,8 @@ def wrap(imported: ir.Module, original: ir.Module, inputs: Sequence[Tiling], out
                 callee.operation.clone()
         block = function.regions[0].blocks.append(*signature.inputs)
         with ir.InsertionPoint(block):
-            call = _Call(list(block.arguments), signature.results, local, inputs, outputs)
-            results = _with_shardy(call, original) if meshes_of(original) else _with_gspmd(call)
+            call = (list(block.arguments), signature, local, [*inputs, *outputs])
+            results = _with_shardy(*call, original) if meshes_of(original) else _with_gspmd(*call)
             ir.Operation.create("func.return", operands=results)
         passmanager.PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
     return module
@@ -117,22 +109,22 @@ def _respell(operation: ir.OpView) -> None:
     operation.operation.erase()
 
 
-def _call_body(arguments: Sequence[ir.Value], local: ir.FunctionType) -> list[ir.Value]:
+def _call_body(arguments: Values, local: ir.FunctionType) -> Values:
     callee = {"callee": ir.FlatSymbolRefAttr.get(_BODY)}
-    return list(ir.Operation.create("func.call", local.results, list(arguments), callee).results)
+    return list(ir.Operation.create("func.call", local.results, arguments, callee).results)
 
 
-def _with_shardy(call: _Call, original: ir.Module) -> list[ir.Value]:
-    arguments, result_types, local, inputs, outputs = call
+def _with_shardy(
+    arguments: Values, whole: ir.FunctionType, local: ir.FunctionType, tilings: list[Tiling], original: ir.Module
+) -> Values:
     ranks = [getattr(value_type, "rank", 0) for value_type in (*local.inputs, *local.results)]
-    tilings = list(zip((*inputs, *outputs), ranks, strict=True))
     for mesh in meshes_of(original).values():
         if mesh.devices.size != query.device_counts(original)[1]:
             continue
-        specs = [spec for tiling, rank in tilings if (spec := mesh.spec_of(tiling.tiles, rank)) is not None]
-        if len(specs) == len(tilings):
-            attributes = mesh.manual_attributes(specs[: len(inputs)], specs[len(inputs) :])
-            computation = ir.Operation.create("sdy.manual_computation", result_types, arguments, attributes, regions=1)
+        found = (mesh.spec_of(tiling.tiles, rank) for tiling, rank in zip(tilings, ranks, strict=True))
+        if len(specs := [spec for spec in found if spec is not None]) == len(tilings):
+            attributes = mesh.manual_attributes(specs[: len(arguments)], specs[len(arguments) :])
+            computation = ir.Operation.create("sdy.manual_computation", whole.results, arguments, attributes, regions=1)
             block = computation.regions[0].blocks.append(*local.inputs)
             with ir.InsertionPoint(block):
                 ir.Operation.create("sdy.return", operands=_call_body(list(block.arguments), local))
@@ -140,8 +132,8 @@ def _with_shardy(call: _Call, original: ir.Module) -> list[ir.Value]:
     raise Declined("no one mesh describes all its arguments and results")
 
 
-def _with_gspmd(call: _Call) -> list[ir.Value]:
-    arguments, result_types, local, inputs, outputs = call
+def _with_gspmd(arguments: Values, whole: ir.FunctionType, local: ir.FunctionType, tilings: list[Tiling]) -> Values:
+    inputs, outputs = tilings[: len(arguments)], tilings[len(arguments) :]
 
     def annotate(target: str, value: ir.Value, value_type: ir.Type, sharding: str) -> ir.Value:
         attributes = {"call_target_name": ir.StringAttr.get(target), "mhlo.sharding": ir.StringAttr.get(sharding)}
@@ -153,5 +145,5 @@ def _with_gspmd(call: _Call) -> list[ir.Value]:
     ]
     return [
         annotate(names.LEAVE_MANUAL, annotate("Sharding", value, value.type, "{manual}"), whole_type, tiling.gspmd)
-        for value, tiling, whole_type in zip(_call_body(blocks, local), outputs, result_types, strict=True)
+        for value, tiling, whole_type in zip(_call_body(blocks, local), outputs, whole.results, strict=True)
     ]

@@ -1,12 +1,14 @@
 """Small questions about MLIR operations."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import prod
+from typing import TypeVar
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
+_T = TypeVar("_T")
 _DONATION_MARKS = ("tf.aliasing_output", "jax.buffer_donor")
 CALLEE_ROLES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 
@@ -37,6 +39,19 @@ def nested(operation: ir.OpView) -> Iterator[ir.OpView]:
 
 def symbols(module: ir.Module, op_name: str) -> dict[str, ir.OpView]:
     return {op.attributes["sym_name"].value: op for op in module.body.operations if name_of(op) == op_name}
+
+
+def per_function(module: ir.Module, summarize: Callable[[ir.OpView], _T], if_recursive: _T) -> Callable[[str], _T]:
+    """Gives a function's summary by its name, and computes each once. A recursive call finds `if_recursive`."""
+    functions, known = symbols(module, "func.func"), dict[str, _T]()
+
+    def summary(name: str) -> _T:
+        if name not in known:
+            known[name] = if_recursive
+            known[name] = summarize(functions[name])
+        return known[name]
+
+    return summary
 
 
 def module_name(module: ir.Module) -> str:

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from hlotool.ir import Builder, Graph, Kind, New, Node, forward, rebuild
 from hlotool.layout import Digit
 from hlotool.rewrite.collectives.transport import Route, Router, Way, send
-from hlotool.rewrite.common import Context, of_kind, rewrite
-from hlotool.rewrite.common.ops import is_own_kernel, peer_digit
+from hlotool.rewrite.common import Context, is_own_kernel, of_kind, peer_digit, rewrite
 
 EARLIER = "exchange before growing"
 LATER = "exchange after shrinking"

@@ -5,8 +5,7 @@ there. cuFFT does not define its result for such input.
 """
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, in_every_block, rebuild
-from hlotool.rewrite.common import Context, helper
-from hlotool.rewrite.common.ops import is_1d_fft
+from hlotool.rewrite.common import Context, helper, is_1d_fft
 
 
 @helper("make edge bins real", needs=[Kind.FFT], suits="reads_edge_bins", whole=True)

@@ -4,8 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from hlotool.ir import Builder, Effect, Graph, Kind, New, Node, effects, parameter, rebuild, walks
-from hlotool.rewrite.common import Context, rewrite
-from hlotool.rewrite.common.ops import is_own_kernel
+from hlotool.rewrite.common import Context, is_own_kernel, rewrite
 from hlotool.rewrite.loops.trips import count_of, invariants, is_users_loop
 
 

@@ -2,8 +2,7 @@
 
 from hlotool.ir import ANCHORS, Builder, Graph, Kind, New, Node, Transform, backward, rebuild, resized
 from hlotool.layout import Digit, digits
-from hlotool.rewrite.common import Context, noun, of_kind, rewrite
-from hlotool.rewrite.common.ops import is_1d_fft
+from hlotool.rewrite.common import Context, is_1d_fft, noun, of_kind, rewrite
 from hlotool.rewrite.fft.hermitian import completed, real_part, symmetries
 from hlotool.rewrite.memory import masks
 from hlotool.rewrite.memory.narrowing import narrowed, resolve_slices
