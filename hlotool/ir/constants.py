@@ -64,7 +64,7 @@ def literal(node: Node) -> np.ndarray | None:
     else:
         try:
             values = np.array((node.literal.attributes if node.literal is not None else dict(node.attributes))["value"])
-        except (TypeError, ValueError):  # nor every other kind of attribute
+        except (TypeError, ValueError):  # the bindings cannot convert every element type
             return None
     return values if values.shape == node.shape else None
 

@@ -97,7 +97,7 @@ class _Lifter:
 
         attributes = query.attributes_of(operation)
         result_types = tuple(types.from_mlir(result.type) for result in operation.results)
-        # A dotted name is another dialect's note on the op, such as a sharding or a placement.
+        # An attribute with a dotted name belongs to another dialect, such as a sharding or a placement.
         understood = not (
             scope.frozen
             or any("." in attribute for attribute in attributes)

@@ -17,14 +17,14 @@ MOST_CANDIDATES = 16
 _CACHED = 4096
 
 # Costs are per byte, with a plain copy at 1.
-FUSED_COPY = 0.3  # a copy that rides on a kernel that runs anyway
-NEW_MINOR_AXIS = 0.3  # on top, when single elements move and not whole rows
+FUSED_COPY = 0.3  # a copy that XLA fuses into a neighbouring kernel
+NEW_MINOR_AXIS = 0.3  # extra, when single elements move and not whole rows
 NEW_MINOR_AXIS_IN_PACK = 0.05  # the CPU packs once per peer but unpacks once, so transposing suits the unpack
-DISTANT_MINOR_AXIS = 0.25  # on top, at most, when the two minor axes lie far apart
+DISTANT_MINOR_AXIS = 0.25  # extra, at most, when the two minor axes lie far apart
 SECOND_BUFFER = 1.5  # allocating and clearing a loop's output, where its input could have been reused
-DEPARTURE = 1e-3  # in all, so that a tie keeps the written order
+DEPARTURE = 1e-3  # once, not per byte, for leaving the written order, so that it wins a tie
 
-NEAR_ELEMENTS = 1 << 13  # a block that the first cache holds
+NEAR_ELEMENTS = 1 << 13  # a block that fits the L1 cache
 STREAMED_BYTES = 512  # shorter runs of memory waste cache lines and defeat prefetching
 
 
@@ -53,7 +53,7 @@ class Variable:
 
 
 class _Port(NamedTuple):
-    """One operand or result of a site, as a value. Layers repeat, so what is computed from it is cached."""
+    """One operand or result of a site. It is hashable so that a model's repeated layers share cached costs."""
 
     relation: Relation
     number: int

@@ -14,7 +14,7 @@ from hlotool.rewrite.common.ops import Cut, is_own_kernel, operand_cuts, peer_di
 from hlotool.rewrite.common.pushing import on_changed_operands
 
 _MOST_OPS = 120  # looked at for one value
-_PER_EXCHANGE = 1  # byte, so that one exchange beats two of half the size
+_PER_EXCHANGE = 1  # a byte of overhead, so that one exchange beats two of half the size
 
 
 class Way(Enum):

@@ -38,8 +38,8 @@ class _Constants:
 class _Source:
     """A value that XLA may see as the result of an op that folds."""
 
-    past: frozenset[str] = frozenset()  # the kinds of move since that op
-    octaves: float = 0  # of the constant scalars since. They stand in the way unless they come to 1
+    past: frozenset[str] = frozenset()  # the kinds of copying op, such as views and slices, since that op
+    octaves: float = 0  # log2 of the product of constant scalars since then. They block the fold unless it is 0
 
 
 @helper("note written folds", whole=True)
@@ -84,7 +84,7 @@ def _separated(graph: Graph, outer: _Constants) -> Graph:
 
 
 def _exposed_folds(graph: Graph, scope: _Constants) -> Iterator[Edge]:
-    """Those that the program as written lacked, or in whose way it had a move that is now gone."""
+    """Folds that are new, or that a copy blocked in the program as written and no longer does."""
     for node, port, fold, past in _folds(graph, scope):
         if not any(written[:2] == (port, fold) and written[2] <= past for written in node.written_folds):
             yield node, node.operands[port]

@@ -156,7 +156,7 @@ class RunFinder:
             node = self._graph.nodes[-heapq.heappop(latest_first)]
             if node not in members and len(wanted[node]) == 1 and self._may_join(node, seed):
                 (digit,) = wanted[node]
-                # Others keep their own copy of a view or a generated value, which costs nothing.
+                # A view or a generated value costs nothing to repeat, so it may have other consumers.
                 repeatable = node in self._generated or (node.is_view and node not in self.taken)
                 exclusive = node not in self.taken and all(
                     user in members and user not in shared for user in self._users[node]

@@ -163,5 +163,5 @@ def _weighted(build: Builder, x: Node, digit: Digit) -> Node:
     return build.digit_back(rows, digits.resized(x.shape, digit._replace(size=kept), digit.size), digit)
 
 
-# For a product that is taken between two exchanges. Once those cancel, its frequencies lie across its axes.
+# Halves a product between two exchanges before they cancel, which would spread one frequency over several axes.
 halve_returned_spectra = replace(halve_spectra, rewrite=partial(_halve, returned_only=True), needs=(Kind.EXCHANGE,))

@@ -52,7 +52,7 @@ def unroll_loops(graph: Graph, context: Context) -> Graph:
             carries[count.carry] = build.scalar(count.start + trip * count.step, carries[count.carry].type.element)
             carries = inlined(build, body, [*carries, *captured])
         results[node] = carries
-        return carries[0]  # only its results read a loop
+        return carries[0]  # a placeholder: only RESULT nodes read a loop, and they are replaced above
 
     return rebuild(graph, unroll)
 

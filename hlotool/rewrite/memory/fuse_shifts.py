@@ -1,7 +1,7 @@
 """Lets the CPU make one kernel of shifts and reflections along several axes.
 
-Each is a concatenation of pieces of one array. XLA stores an array that several pieces read, so every axis would
-cost a pass over memory. A gather reads its operand once, and takes in what comes before it.
+Each is a concatenation of slices of one array. XLA does not fuse a producer that several slices read, so every axis
+would cost a pass over memory. A gather reads its operand once, so XLA fuses the producer into it.
 """
 
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class _Selection(NamedTuple):
 def gather_shifts(graph: Graph, context: Context) -> Graph:
     """Shifts or reflects several axes in one pass over memory."""
     cache_bytes = context.target.cache_bytes or 0
-    large = (node for node in graph.nodes if node.type.bytes > cache_bytes)  # timed: in a cache, copies are faster
+    large = (node for node in graph.nodes if node.type.bytes > cache_bytes)  # smaller ones are faster as copies
     selections = {node: selection for node in large if (selection := _as_selection(node))}
     if len(selections) < 2:
         return graph

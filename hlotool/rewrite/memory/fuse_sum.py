@@ -1,7 +1,7 @@
 """Makes one CPU kernel of a sum and the complex pointwise chain before it.
 
 XLA hands a plain sum to a library that knows no complex numbers, or cuts it into a tree, and stores the whole
-summand first. A reduction of two arrays at once gets neither treatment, so it takes its producers in.
+summand first. A reduction of two arrays at once gets neither treatment, so XLA fuses its producers into it.
 """
 
 from dataclasses import replace
@@ -41,7 +41,7 @@ def fuse_reductions(graph: Graph, context: Context) -> Graph:
 
 
 def _row_sums(build: Builder, x: Node) -> Node:
-    """The second array is all zeros. Its sum is added, or XLA would drop it."""
+    """Reduces `x` together with an array of zeros. Both sums are used, or XLA would make it a plain sum again."""
     scalar, sums = ValueType((), x.type.element), x.type.reshaped(x.shape[:-1])
     body, operands = Builder(build.location), [parameter(scalar) for _ in range(4)]
     adds = [body.pointwise("add", operands[index], operands[index + 2]) for index in range(2)]

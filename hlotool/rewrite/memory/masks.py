@@ -70,7 +70,7 @@ def nonzero(graph: Graph) -> dict[Node, Masks]:
 
 def read(graph: Graph, nonzero: dict[Node, Masks]) -> dict[Node, Masks]:
     found: dict[Node, Masks] = {result: {} for result in graph.results}
-    # An index that a factor of zero hides may be set to zero, but not to what `1 / x` or `log(x)` makes of zero.
+    # Elements that are multiplied by zero may be pruned, but must stay finite: `0 * log(0)` would be NaN.
     must_stay_finite: set[Node] = set()
     for node in reversed(graph.nodes):
         wanted: list[Masks] = [{} for _ in node.operands]

@@ -78,7 +78,7 @@ def _saving(finder: RunFinder, run: Run, cache_bytes: int) -> float:
     length = tile_length(run.extent, run.bytes_per_index, cache_bytes)
     overflow = length * run.bytes_per_index / cache_bytes
     kinds = Counter(node.kind for node in run.members)
-    lone_exchange = not kinds[Kind.FFT] and kinds[Kind.EXCHANGE] < 2  # timed: one wait for each tile outweighs the gain
+    lone_exchange = not kinds[Kind.FFT] and kinds[Kind.EXCHANGE] < 2  # its latency per tile outweighs the gain
     if overflow > _LARGEST_TILE or lone_exchange or not run.outputs:
         return 0
     untiled = sum(_PASSES.get(node.kind, _FUSED_PASS) * node.type.bytes for node in run.members)
