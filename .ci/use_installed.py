@@ -41,6 +41,10 @@ assert "stablehlo.all_to_all" in Path("model.mlir").read_text()
 assert "stablehlo.all_to_all" not in Path("model.opt.mlir").read_text()
 assert "Rewritten for 2 × cpu" in Path("report.html").read_text(encoding="utf-8")
 
+spectrum = hlotool.jit(jnp.fft.rfft2, kernels=True)
+np.testing.assert_allclose(spectrum(values), np.fft.rfft2(values), atol=1e-3)
+assert "hlotool_kernel_" in spectrum.lower(values).compile().as_text()
+
 Path("script.py").write_text("import jax.numpy as j\nj.fft.ifft(j.ones((600, 500), 'complex64'))")
 subprocess.run([command[0], "run", "--report", "run.html", "script.py"], check=True)
 assert "c64[600,500]" in Path("run.html").read_text(encoding="utf-8")

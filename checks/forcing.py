@@ -38,6 +38,7 @@ FAILED = "FAILED"
 # Of the largest element. Integers must be equal.
 _TOLERANCES = {"float64": 1e-11, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _NOISE_MARGIN = 10
+_KERNELS_EVERY = 5  # seeds. Kernels leave no FFT for the later passes, which need their share of programs
 # LLVM's passes take most of the time, and come after all that a rewrite can affect.
 _QUICK_BUILD = {
     "xla_backend_optimization_level": 0,
@@ -73,7 +74,7 @@ class _RandomTactics(Log):
         return super().choose(rewrite, what, at, tactics, default if self.rng.random() < 0.3 else forced)
 
 
-def random_plan(rng: random.Random) -> Plan:
+def random_plan(rng: random.Random, with_kernels: bool) -> Plan:
     """For a machine that mixes the CPU's needs and the GPU's, with thresholds that small arrays meet."""
     exact, only = rng.random() < 0.15, None if rng.random() < 0.9 else LAYOUT_REWRITES
     machine = Target(
@@ -85,6 +86,7 @@ def random_plan(rng: random.Random) -> Plan:
         smallest_fused_sum=256 if not exact and rng.random() < 0.7 else None,
         reads_edge_bins=is_gpu,
         shared_pack_peers=None if is_gpu else 4,
+        smallest_kernel_bytes=1 if with_kernels else None,
         smallest_loop_bytes=256,
         line_bytes=16,
     )
@@ -118,7 +120,7 @@ class Trial:
         """No module if nothing fires."""
         log = _RandomTactics()
         log.rng = random.Random(f"tactics {self.case.seed}")
-        plan = random_plan(log.rng)
+        plan = random_plan(log.rng, with_kernels=self.case.seed % _KERNELS_EVERY == 0)
         with self._compiler.module.context:
             if (start := source.as_written(self._original)) is None:
                 return None, log

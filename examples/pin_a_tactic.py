@@ -42,7 +42,8 @@ a, b = np.random.default_rng(0).standard_normal((2, 384, 320)).astype("complex64
 
 with tempfile.TemporaryDirectory() as folder:
     tactics = Path(folder, "both.tactics.toml")
-    hlotool.jit(both, tune=True, tune_budget=2, tactics=tactics, cache=False)(a, b)
+    # Generated kernels would replace the FFTs, merged or not.
+    hlotool.jit(both, tune=True, tune_budget=2, tactics=tactics, cache=False, kernels=False)(a, b)
     (program,) = tomllib.loads(tactics.read_text())["programs"].values()
     first, second = (key for key in program["sites"] if key.startswith("merge-ffts"))
 

@@ -20,11 +20,14 @@ class Settings:
     cache: bool = True
     cache_dir: Path | None = None
     verify: bool = False
+    kernels: bool | None = None  # None uses them where they win
     only: frozenset[str] | None = None  # the rewrites that may fire, if not all
 
     def __post_init__(self) -> None:
         if self.strict_tactics and self.tactics is None:
             raise ValueError("strict_tactics needs a tactic file: pass tactics=")
+        if self.kernels and self.exact:
+            raise ValueError("generated kernels reorder arithmetic, so exact=True rules out kernels=True")
         if not self.budget > 0:
             raise ValueError(f"tune_budget must be a positive number of seconds, not {self.budget!r}")
 

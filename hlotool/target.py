@@ -22,6 +22,8 @@ class Costs:
     cached_byte: float = 1
     scratch_byte: float = 0
     flop: float = 0
+    generated_byte: float = 1  # that a generated kernel moves, where XLA's FFT costs 1
+    cached_generated_byte: float = 1  # as a share of that. Its arithmetic remains
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Target:
     merged_bytes: int = 0  # up to here, copying an exchange twice more costs less than launching it
     smallest_loop_bytes: int = 1 << 12  # of an array worth unrolling or hoisting for
     smallest_fused_sum: int | None = None  # bytes; None where XLA fuses sums of complex data itself
+    smallest_kernel_bytes: int | None = None  # of an FFT worth a generated kernel; None where there are none
     shared_pack_peers: int | None = None  # the fewest; None where XLA does not compile a pack kernel for each peer
     scratch_slack: int | None = None  # bytes that a rewrite may add; None where scratch is not scarce
 
@@ -87,9 +90,12 @@ CPU = Target(
         cached_byte=0.25,
         scratch_byte=2,  # scratch is mapped afresh on each call, page by page
         flop=0.25,  # estimated: 10 GB/s and 40 GFLOP/s for one core
+        generated_byte=0.35,  # timed: 0.3 to 0.5
+        cached_generated_byte=0.45,  # timed
     ),
     merged_bytes=16 << 10,
     smallest_fused_sum=1 << 18,
+    smallest_kernel_bytes=64 << 10,
     shared_pack_peers=8,
     has_known_miscompiles=True,
 )

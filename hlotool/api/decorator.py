@@ -23,6 +23,7 @@ def jit(
     *,
     exact: bool = False,
     overlap: bool = False,
+    kernels: bool | None = None,
     verify: bool = False,
     tune: bool = False,
     tune_budget: float = DEFAULT_BUDGET,
@@ -41,6 +42,7 @@ def jit(
     Args:
         exact: allow only rewrites that reorder no arithmetic.
         overlap: on GPUs, cut exchanges into chunks that can be sent while others compute. Time it first.
+        kernels: on CPUs, whether to generate FFT kernels. By default they are used where they win.
         verify: on the first call of each signature, also run the original, and raise if the results differ.
         tune: choose by timing on the first call, not by counts.
         tune_budget: the seconds after which tuning tries nothing new.
@@ -53,7 +55,16 @@ def jit(
     if not isinstance(version, str | None):
         raise TypeError(f"version must be a string, not {type(version).__name__}")
     settings = Settings(
-        exact, overlap, tune, tune_budget, absolute(tactics), strict_tactics, cache, absolute(cache_dir), verify
+        exact,
+        overlap,
+        tune,
+        tune_budget,
+        absolute(tactics),
+        strict_tactics,
+        cache,
+        absolute(cache_dir),
+        verify,
+        kernels,
     )
 
     def decorate(fun: Callable[..., Any]) -> Any:

@@ -22,6 +22,7 @@ def enable(
     *,
     exact: bool = False,
     overlap: bool = False,
+    kernels: bool | None = None,
     tune: bool = False,
     tune_budget: float = DEFAULT_BUDGET,
     tactics: str | os.PathLike[str] | None = None,
@@ -39,7 +40,15 @@ def enable(
         report: a .html, .md or .json file that lists every program compiled, and what became of it.
     """
     settings = Settings(
-        exact, overlap, tune, tune_budget, absolute(tactics), strict_tactics, cache, absolute(cache_dir)
+        exact,
+        overlap,
+        tune,
+        tune_budget,
+        absolute(tactics),
+        strict_tactics,
+        cache,
+        absolute(cache_dir),
+        kernels=kernels,
     )
     if path := absolute(report):
         formats.check_destination(path)

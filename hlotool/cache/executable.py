@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import jax
 
-from hlotool.cache import plans
+from hlotool.cache import object_code, plans
 from hlotool.cache.fingerprint import Fingerprint
 from hlotool.cache.plans import StoredPlan
 from hlotool.cache.store import Store, log
+from hlotool.driver.cost import Candidate
 from hlotool.driver.pipeline import Outcome
 from hlotool.errors import Unstorable, first_line
+from hlotool.kernels.calls import declared_in
 from hlotool.target import Target
 from hlotool.tune.program import Program, all_load, record_of
 from hlotool.tune.record import Record
@@ -31,7 +33,7 @@ def load_executable(store: Store, digest: str, target: Target) -> Executable | N
     if (payload := store.get(digest)) is None:
         return None
     try:
-        return serialization.load_executable(payload, target)
+        return serialization.load_executable(object_code.registered_from(store, payload), target)
     except Exception as error:
         store.reject(digest, f"cannot be loaded: {first_line(error)}")
         return None
@@ -70,7 +72,7 @@ def build(program: Program, call: Call | None = None, afresh: bool = False) -> B
     outcome = settle(plan.record if plan and (program.settings.tune or not afresh) else None)
     record, stored_as = record_of(outcome), ""
     if program.is_repeatable(outcome):
-        stored_as = _store_executable(store, fingerprint, outcome, record.name) if slot else ""
+        stored_as = _store_executable(store, fingerprint, outcome.chosen, record.name) if slot else ""
         known = known if plan and plan.record.builds_like(record) else {}
         if program.settings.tune and program.settings.tactics:
             program.reread_file()  # tuning has added the program, and the next process will follow that entry
@@ -93,10 +95,11 @@ def _slot(fingerprint: Fingerprint, request: Request) -> str:
         return ""
 
 
-def _store_executable(store: Store, fingerprint: Fingerprint, outcome: Outcome, name: str) -> str:
+def _store_executable(store: Store, fingerprint: Fingerprint, chosen: Candidate, name: str) -> str:
     try:
-        key = fingerprint.executable(outcome.chosen.module)
-        return key.digest if store.put(key, name, serialization.dump_executable(outcome.chosen.executable)) else ""
+        key, content = fingerprint.executable(chosen.module), serialization.dump_executable(chosen.executable)
+        payload = object_code.stored_with(store, declared_in(chosen.module), content)
+        return key.digest if store.put(key, name, payload) else ""
     except Unstorable as reason:
         log.info("the executable of %s is not cached: %s", name, reason)
         return ""

@@ -26,9 +26,12 @@ def store_of(settings: Settings) -> Store | None:
 def choice_parts(settings: Settings, filed: Record | None, target: Target) -> dict[str, str]:
     """What decides a plan, besides the program and the machine."""
     pins = "" if filed is None else repr([filed.cache_bytes, sorted(filed.pins.items())])
-    only = f" only={sorted(settings.only)}" if settings.only else ""
+    # Options that are left at their defaults add nothing, so that plans which were tuned without them are found.
+    more = f" only={sorted(settings.only)}" if settings.only else ""
+    if settings.kernels is not None and target.smallest_kernel_bytes:
+        more += f" kernels={settings.kernels}"
     return {
-        "options": f"exact={settings.exact} overlap={settings.overlap} strict_tactics={settings.strict_tactics}{only}",
+        "options": f"exact={settings.exact} overlap={settings.overlap} strict_tactics={settings.strict_tactics}{more}",
         "tuning": f"{settings.budget:g} s" if settings.tune and filed is None else "off",
         "tactics": pins,
         "tile cache": str(filed.cache_bytes if filed else target.cache_bytes or 0),

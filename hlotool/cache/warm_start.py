@@ -110,5 +110,6 @@ class WarmStart:
         values = {"function": self.jitted, **self.signature.parts()}
         described = {name: describe.describe(value) for name, value in values.items()}
         options = f"exact={self.settings.exact} overlap={self.settings.overlap} tune={self.settings.tune}"
+        options += f" kernels={self.settings.kernels}"
         job = environment.job_parts()
         return {"version": self.version, **described, "options": options, **job, "hlotool": sources.own_digest()}

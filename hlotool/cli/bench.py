@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hlotool.cli.common import ExactOption, OverlapOption, TargetOption, configure_jax
+from hlotool.cli.common import ExactOption, KernelsOption, OverlapOption, TargetOption, check_kernels, configure_jax
 from hlotool.errors import HlotoolError
 
 EXAMPLES = "Example: hlotool bench pencil_ifft pencil_fft --format markdown"
@@ -31,12 +31,14 @@ def bench(
     layers: Annotated[int, typer.Option(min=1, help="The transformer's depth in cost and warm_start.")] = 24,
     exact: ExactOption = False,
     overlap: OverlapOption = False,
+    kernels: KernelsOption = None,
     output_format: Annotated[Format, typer.Option("--format", help="How to print the results.")] = Format.TABLE,
     brief: Annotated[bool, typer.Option("--brief", help="Leave out the tables of each contender.")] = False,
     list_only: Annotated[bool, typer.Option("--list", help="Name the workloads and exit.")] = False,
 ) -> None:
     """Check hlotool's results against jax.jit's, then time both. With h100 or a100, count in place of timing."""
     configure_jax(target)
+    check_kernels(kernels, exact)
     from hlotool.bench import render, suite
     from hlotool.bench.harness import BenchSettings
 
@@ -44,7 +46,15 @@ def bench(
         render.list_workloads()
         return
     settings = BenchSettings(
-        target, size, runs, share, tune, tune_budget, peer, layers, {"exact": exact, "overlap": overlap}
+        target,
+        size,
+        runs,
+        share,
+        tune,
+        tune_budget,
+        peer,
+        layers,
+        {"exact": exact, "overlap": overlap, "kernels": kernels},
     )
     results = suite.run(workloads or [], settings)
     render.FORMATS[output_format](results, brief)

@@ -31,6 +31,13 @@ ExactOption = Annotated[bool, typer.Option("--exact", help="Allow only rewrites 
 OverlapOption = Annotated[
     bool, typer.Option("--overlap", help="On GPUs, cut exchanges into chunks that overlap with compute.")
 ]
+KernelsOption = Annotated[
+    bool | None, typer.Option("--kernels/--no-kernels", help="On CPUs, generate FFT kernels. Default: where they win.")
+]
+SavedKernelsOption = Annotated[
+    bool,
+    typer.Option("--kernels/--no-kernels", help="On CPUs, call generated FFT kernels, which only hlotool can run."),
+]
 ReportOption = Annotated[
     list[Path] | None,
     typer.Option("--report", metavar="FILE", help="Write a full report: .html, .md or .json. May be repeated."),
@@ -86,6 +93,11 @@ def check_one_pipe(before: Path, after: Path) -> None:
 def check_strict_tactics(is_strict: bool, tactics: Path | None) -> None:
     if is_strict and tactics is None:
         raise HlotoolError("--strict-tactics needs a tactic file. Give one with --tactics.")
+
+
+def check_kernels(kernels: bool | None, exact: bool) -> None:
+    if kernels and exact:
+        raise HlotoolError("generated kernels reorder arithmetic, which --exact forbids. Leave out one of the two.")
 
 
 def check_reports(reports: Sequence[Path] | None, programs: Sequence[Path]) -> None:

@@ -39,6 +39,7 @@ def sections() -> Iterator[tuple[str, list[Check]]]:
     yield "Devices", (devices := _guarded(_devices))
     if devices[0].status != BROKEN:
         yield "Seams into JAX", _guarded(_seams)
+        yield "Generated kernels", _guarded(_kernels)
         yield "A trial", _guarded(_trial)
     yield "Cache", _guarded(_cache)
 
@@ -111,6 +112,28 @@ def _seams() -> Iterator[Check]:
             yield Check(BROKEN, f"{seam.name}: {first_line(seam.fault)}. {seam.loss}", remedy)
 
 
+def _kernels() -> Iterator[Check]:
+    """Runs one, since a fault in generated code would show only then."""
+    import jax
+    import numpy as np
+
+    from hlotool.xla import ffi, targets
+
+    if fault := ffi.fault():
+        yield Check(NOTE, f"{first_line(fault)}. {ffi.LOSS}", "Run: pip install --upgrade llvmlite")
+        return
+    from hlotool.kernels.cpu.machine import host
+
+    x = np.random.default_rng(0).random((50, 60)).astype("complex64")
+    with mock.patch.dict(os.environ, HLOTOOL_STRICT="1"), jax.default_device(targets.attached("cpu")[0]):
+        np.testing.assert_allclose(
+            hlotool.jit(jax.numpy.fft.ifft2, kernels=True, cache=False)(x), np.fft.ifft2(x), atol=1e-5
+        )
+    yield Check(
+        FINE, f"llvmlite {metadata.version('llvmlite')}, {host().processor}, vectors of {8 * host().vector_bytes} bits"
+    )
+
+
 def _trial() -> Iterator[Check]:
     """Runs a rewrite and a warm start from end to end, which finds faults that the seams' quick probes miss."""
     import jax.numpy as jnp
@@ -130,7 +153,7 @@ def _trial() -> Iterator[Check]:
     strictly = mock.patch.dict(os.environ, HLOTOOL_STRICT="1", HLOTOOL_CACHE="1", HLOTOOL_CHECK_VERSION="0")
     with strictly, tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
         for _ in range(2):  # the second is a warm start
-            function = hlotool.jit(by_axis, cache_dir=folder, version="1")
+            function = hlotool.jit(by_axis, kernels=False, cache_dir=folder, version="1")
             np.testing.assert_allclose(function(x), np.fft.ifft2(x), atol=1e-5)
         is_warm = len(_traces) == 1
         ffts = hlotool.counts(function.lower(x).compile()).ffts

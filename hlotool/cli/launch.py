@@ -34,6 +34,7 @@ def run(
     ] = None,
     exact: common.ExactOption = False,
     overlap: common.OverlapOption = False,
+    kernels: common.KernelsOption = None,
     tune: Annotated[bool, typer.Option("--tune", help="Choose by timing on random inputs, not by counts.")] = False,
     tune_budget: Annotated[float, typer.Option(min=0.1, help="Seconds of tuning for each program.")] = DEFAULT_BUDGET,
     tactics: Annotated[
@@ -49,9 +50,12 @@ def run(
     """
     if command[0].startswith("-") and command[0][:2] not in ("-", "-m", "-c"):
         raise typer.BadParameter(f"{command[0]} is no option of hlotool run. Python's own take a PYTHON… variable.")
+    common.check_kernels(kernels, exact)
     _check_files(report, tactics, tune, strict_tactics, Path(command[0]))
     tactics, cache_dir = absolute(tactics), absolute(cache_dir)
-    settings = Settings(exact, overlap, tune, tune_budget, tactics, strict_tactics, not no_cache, cache_dir)
+    settings = Settings(
+        exact, overlap, tune, tune_budget, tactics, strict_tactics, not no_cache, cache_dir, kernels=kernels
+    )
     request = {"prefix": sys.prefix, "process": os.getpid(), "report": absolute(report), "settings": vars(settings)}
     path = os.pathsep.join(filter(None, [str(_INJECTED), os.environ.get("PYTHONPATH")]))
     _become([sys.executable, *command], {**os.environ, "PYTHONPATH": path, _VARIABLE: json.dumps(request, default=str)})

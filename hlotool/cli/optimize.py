@@ -48,6 +48,7 @@ def optimize(
     entry: EntryOption = None,
     exact: ExactOption = False,
     overlap: OverlapOption = False,
+    kernels: common.SavedKernelsOption = False,
     tactics: Annotated[Path | None, typer.Option(help="Build from this tactic file. See `hlotool tune`.")] = None,
     strict_tactics: common.StrictTacticsOption = False,
     cache_dir: common.CacheDirOption = None,
@@ -70,13 +71,20 @@ def optimize(
     from hlotool.report.tables import printable
     from hlotool.rewrite import passes
 
+    common.check_kernels(kernels, exact)
     common.check_strict_tactics(strict_tactics, tactics)
     if tactics and any(common.is_same_file(tactics, path) for path in [*filter(None, [output]), *(reports or [])]):
         raise HlotoolError(f"that would replace the tactic file {tactics}. Write to another path.")
     if only and tactics:
         raise HlotoolError("a tactic file already says which rewrites fire. Give --only or --tactics, not both.")
     settings = Settings(
-        exact, overlap, tactics=tactics, strict_tactics=strict_tactics, cache=not no_cache, cache_dir=cache_dir
+        exact,
+        overlap,
+        tactics=tactics,
+        strict_tactics=strict_tactics,
+        cache=not no_cache,
+        cache_dir=cache_dir,
+        kernels=kernels,
     )
     with common.working("Compiling"):
         source, compiler = compiling.open_file(model, target, entry)
@@ -84,6 +92,10 @@ def optimize(
         writing.check_writable(output)
         if common.is_same_file(model, output) and not saving.can_replace(source):
             raise HlotoolError(f"writing StableHLO over {model} would lose what it holds. Give -o another path.")
+        if kernels and source.envelope:
+            raise HlotoolError(
+                "JAX could not run a jax.export object that calls generated kernels. Leave out --kernels."
+            )
         common.check_reports(reports, [model, output])
         settings = passes.restricted(settings, only, compiler.target) if only else settings
         if dumps:

@@ -27,6 +27,9 @@ def tune(
     entry: EntryOption = None,
     exact: ExactOption = False,
     overlap: OverlapOption = False,
+    kernels: Annotated[
+        bool, typer.Option("--kernels/--no-kernels", help="On CPUs, time generated FFT kernels too.")
+    ] = False,
 ) -> None:
     """Time the tactics of each site, and record the best.
 
@@ -43,7 +46,9 @@ def tune(
         raise HlotoolError("a tactic file is read as well as written, so it cannot be -. Name a file.")
     writing.check_writable(tactics)
     source, compiler = compiling.open_file(model, target, entry)
-    settings = Settings(exact, overlap, tune=True, budget=budget, tactics=tactics, cache=False)
+    settings = Settings(
+        exact, overlap, tune=True, budget=budget, tactics=tactics, cache=False, kernels=None if kernels else False
+    )
     program = Program(source.module, compiler, settings)
     if record := program.filed:
         verdict = f"{tactics} already has this program, and is left as it is. To tune again, delete its tables there."

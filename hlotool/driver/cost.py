@@ -7,6 +7,7 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from hlotool.ir import Graph, Kind, table
+from hlotool.kernels import calls, lanes
 from hlotool.rewrite.collectives.overlap import overlap_exchanges
 from hlotool.rewrite.common.log import Log, Site
 from hlotool.rewrite.fft.unscale import unscale_inverse_ffts
@@ -50,7 +51,13 @@ class Candidate:
 
     @cached_property
     def cost(self) -> float:
-        return _cost(self.traffic, self.target) + self.target.costs.flop * self.extra_flops
+        return _cost(self.traffic, self.target, self._kernel_costs) + self.target.costs.flop * self.extra_flops
+
+    @property
+    def _kernel_costs(self) -> dict[str, float]:
+        """For each byte, by the kernel's name. Every transform after its first costs half a pass more."""
+        each, kernels = self.target.costs.generated_byte, calls.declared_in(self.module)
+        return {kernel.name: each * lanes.least_cost(kernel) * (1 + len(kernel.transforms)) / 2 for kernel in kernels}
 
     @property
     def runs(self) -> bool:
@@ -110,7 +117,7 @@ def flops(graph: Graph) -> float:
     return total
 
 
-def _cost(traffic: Traffic, target: Target) -> float:
+def _cost(traffic: Traffic, target: Target, kernel_costs: dict[str, float]) -> float:
     costs, cache_bytes = target.costs, target.cache_bytes or 0
 
     def per_byte(buffer: int) -> float:
@@ -121,7 +128,12 @@ def _cost(traffic: Traffic, target: Target) -> float:
     total = costs.scratch_byte * traffic.scratch
     for launch in traffic.launches:
         if launch.wire is None:
-            once = costs.kernel + sum(touch.bytes * per_byte(touch.buffer) for touch in launch.touches)
+            weight, least = (
+                (kernel_costs[name], costs.cached_generated_byte)
+                if (name := launch.generated or "") in kernel_costs
+                else (1, 0)
+            )
+            once = costs.kernel + weight * sum(x.bytes * max(per_byte(x.buffer), least) for x in launch.touches)
         else:
             moved = 2 * launch.kept + costs.wire_byte * (launch.wire - launch.kept)
             once = costs.collective + moved * per_byte(launch.wire)

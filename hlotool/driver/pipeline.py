@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 from jaxlib.mlir import ir
@@ -13,17 +13,20 @@ from hlotool.driver import cost, reproducer, source
 from hlotool.driver.cost import Candidate, Ranking
 from hlotool.driver.reproducer import Fault
 from hlotool.errors import Declined, FallbackWarning, HlotoolError, TacticError, first_line
-from hlotool.ir import query
+from hlotool.ir import Kind, query
 from hlotool.ir.emit import emit
 from hlotool.ir.lift import lift
 from hlotool.rewrite.common.context import Plan
-from hlotool.rewrite.common.log import Event, Site
+from hlotool.rewrite.common.log import ON, Event, Site, slug
 from hlotool.rewrite.fft.merge_ffts import merge_ffts
+from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts, why_no_kernel
 from hlotool.rewrite.passes import apply_plan, plans_for
 from hlotool.settings import LEAVE, PROGRAM, Settings, is_set
+from hlotool.xla import ffi
 from hlotool.xla.compiler import Compiler
 
 REWRITE = "rewrite"
+KERNELS = slug(fuse_ffts.name)
 
 
 @dataclass
@@ -76,13 +79,20 @@ class Workbench:
 
     def choose(self) -> Candidate:
         """The cheapest of the original and each plan."""
-        best = self.original
-        for candidate in self.defaults():
-            with self._fallback("counting"):
-                if reason := cost.why_it_loses(candidate, best, self.original, self.compiler):
-                    self._outcome.lost.append((candidate.name, reason))
-                else:
-                    best = candidate
+        best = reduce(self._cheaper, self._with_kernels, self.original)
+        if best is not self.original and (self._settings.kernels or not best.hlo.count("fft")):
+            return best  # the other plans only arrange XLA's FFTs better, and are not worth compiling
+        return reduce(self._cheaper, self._defaults, best)
+
+    def _cheaper(self, best: Candidate, candidate: Candidate) -> Candidate:
+        with self._fallback("counting"):
+            if self._settings.kernels and best is self.original and candidate.log.has(fuse_ffts.name):
+                reason = cost.why_unsafe(candidate, self.original, self.compiler)
+            else:
+                reason = cost.why_it_loses(candidate, best, self.original, self.compiler)
+            if reason is None:
+                return candidate
+            self._outcome.lost.append((candidate.name, reason))
         return best
 
     def follow_pins(self, binding: bool) -> Candidate:
@@ -95,7 +105,8 @@ class Workbench:
 
     def defaults(self) -> list[Candidate]:
         """One for each plan that gives another program."""
-        return self._defaults
+        is_asked = self._settings.kernels and self._with_kernels
+        return self._with_kernels if is_asked else [*self._defaults, *self._with_kernels]
 
     def candidate(self, pins: Mapping[str, str], plan: Plan | None = None, binding: bool = False) -> Candidate | None:
         """None if nothing applies, or a rewrite fails. Unpinned sites follow the plan.
@@ -105,6 +116,8 @@ class Workbench:
         if not self._plans or self._source is None:
             return None
         start, plan = self._source, plan or self._plans[-1]
+        if (self._settings.kernels or pins.get(KERNELS) == ON) and not self._has_kernels:
+            plan = replace(plan, target=replace(plan.target, smallest_kernel_bytes=None))
 
         def again(module: ir.Module) -> None:
             if graph := lift(module):
@@ -169,22 +182,41 @@ class Workbench:
         return found
 
     @cached_property
+    def _has_kernels(self) -> bool:
+        """Whether some FFT could get one. It warns if they cannot be generated here."""
+        plan, graph = self._plans[0], self._source.graph if self._source else None
+        ffts = (node for node in graph.walk() if node.kind is Kind.FFT) if graph else ()
+        if not (fuse_ffts.is_available(plan) and fuse_ffts.is_selected(plan)):
+            return False
+        return any(not why_no_kernel(fft, plan.target, bool(self._settings.kernels)) for fft in ffts) and ffi.works()
+
+    @cached_property
+    def _with_kernels(self) -> list[Candidate]:
+        """Several hosts use them only on request, since each must be able to generate them."""
+        is_wanted = self._plans and (self._settings.kernels or not self.original.target.spans_hosts)
+        found = self._of_each_plan({KERNELS: ON}) if is_wanted and self._has_kernels else []
+        return [candidate for candidate in found if candidate.log.has(fuse_ffts.name)]
+
+    @cached_property
     def _defaults(self) -> list[Candidate]:
+        return self._of_each_plan(self.pins)
+
+    def _of_each_plan(self, pins: Mapping[str, str]) -> list[Candidate]:
         found: dict[Hashable, Candidate] = {}
         for plan, following in zip(self._plans, [*self._plans[1:], None], strict=False):
-            if candidate := self._within_scratch(plan):
+            if candidate := self._within_scratch(plan, pins):
                 found.setdefault(_identity(candidate), candidate)
                 woken = plan.idle - following.idle if following else frozenset()
                 if not any(site.rewrite in woken for site in candidate.log.sites.values()):
                     break
         return [candidate for candidate in found.values() if candidate.log.fired]
 
-    def _within_scratch(self, plan: Plan) -> Candidate | None:
+    def _within_scratch(self, plan: Plan, pins: Mapping[str, str]) -> Candidate | None:
         """A merged FFT can need one more whole array, which should not cost the program its other rewrites."""
-        candidate, merge = self.candidate(self.pins, plan), merge_ffts.name
+        candidate, merge = self.candidate(pins, plan), merge_ffts.name
         if candidate and candidate.log.has(merge) and cost.needs_more_scratch(candidate, self.original):
             apart = {key: LEAVE for key, site in candidate.log.sites.items() if site.rewrite == merge}
-            return self.candidate({**apart, **self.pins}, plan)
+            return self.candidate({**apart, **pins}, plan)
         return candidate
 
     @contextmanager

@@ -18,6 +18,7 @@ from hlotool.ir import Graph, query
 from hlotool.ir.emit import emit
 from hlotool.ir.lift import lift
 from hlotool.rewrite.common.log import slug
+from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
 from hlotool.settings import Settings
 from hlotool.target import Target
 from hlotool.xla import environment
@@ -89,6 +90,7 @@ def _without_large_constants(module: ir.Module) -> ir.Module:
 
 def _description(fault: Fault, target: Target, settings: Settings) -> str:
     flags = " --exact" * settings.exact + " --overlap" * settings.overlap
+    flags += " --kernels" * (settings.kernels or slug(fuse_ffts.name) in fault.pins)
     flags += "".join(f" --only {slug(name)}" for name in sorted(settings.only or ()))
     lines = [
         fault.reason,

@@ -10,6 +10,8 @@ from hlotool.errors import HlotoolError, first_line
 from hlotool.files import content, entry, exported, hlo_text, limits, parsing
 from hlotool.files.content import Content, Form
 from hlotool.ir import query
+from hlotool.kernels import calls
+from hlotool.kernels.description import PREFIX
 from hlotool.xla.compiler import new_context
 from hlotool.xla.hlo import importing
 
@@ -61,11 +63,24 @@ def load_any(path: Path, entry_name: str | None = None) -> Loaded | CompiledText
     symbol = entry.find(name, module, entry_name)
     entry.swap_with_main(module, symbol)
     limits.check_expansion(name, module)
+    _check_kernels(name, module)
     entry.make_compilable(module)
     entry.declare_devices(module)
     has_debug_info = found.form is not Form.TEXT or b" loc(" in data
     version = content.artifact_version(data)
     return Loaded(name, module, found.form, symbol, has_debug_info, found.from_markdown, version, envelope)
+
+
+def _check_kernels(name: str, module: ir.Module) -> None:
+    """A kernel trusts its buffers, so one whose call was edited must not run."""
+    try:
+        declared = calls.declared_in(module)
+        for op in query.nested(module.operation) if declared else ():
+            if (query.call_target(op) or "").startswith(PREFIX):
+                calls.check(op, declared)
+    except (ValueError, TypeError, AttributeError) as error:
+        remedy = "Write the file again with: hlotool optimize --kernels"
+        raise HlotoolError(f"{name}: its generated kernels cannot be used: {first_line(error)}. {remedy}") from None
 
 
 def _from_hlo(found: Content) -> Loaded | CompiledText:

@@ -10,6 +10,7 @@ from hlotool.ir.gspmd import without_shared_values
 from hlotool.ir.lockstep import without_partial_permutations
 from hlotool.ir.types import to_mlir
 from hlotool.ir.writers import WRITERS
+from hlotool.kernels import calls
 
 
 def emit(graph: Graph, original: ir.Module) -> ir.Module:
@@ -23,6 +24,7 @@ def emit(graph: Graph, original: ir.Module) -> ir.Module:
                     _write_function(without_shared_values(without_partial_permutations(graph)), operation)
                 else:
                     operation.operation.clone()
+        calls.declare(module, (node.call.kernel for node in graph.walk() if node.kind is Kind.KERNEL))
         passmanager.PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
         module.operation.verify()
     return module

@@ -10,6 +10,7 @@ from jaxlib.mlir import ir
 
 from hlotool.ir.groups import Groups
 from hlotool.ir.types import ValueType
+from hlotool.kernels.description import Kernel
 from hlotool.layout import Shape
 
 Attributes = tuple[tuple[str, ir.Attribute], ...]
@@ -43,6 +44,7 @@ class Kind(StrEnum):
     EXCHANGE = auto()  # all_to_all that splits and joins axis 0, of one index per peer; groups
     PERMUTE = auto()  # a collective_permute that a pass added; permutation
     DECLARED = auto()  # an op that only its table entry describes. name: the op's; axes: acted along; declared
+    KERNEL = auto()  # a generated kernel, which reads its arrays as flat buffers; call
     WHILE = auto()  # name: the op's; regions: condition, body; tiling
 
 
@@ -101,7 +103,18 @@ class TileLoop:
     reusable: tuple[int, ...] = ()  # carries that are read, and that nothing needs afterwards
 
 
-Payload = Transform | DotAxes | Groups | Permutation | Declared | TileLoop | tuple[Window, ...] | complex | None
+@dataclass(frozen=True, slots=True)
+class KernelCall:
+    kernel: Kernel
+    devices: int  # that share this host's cores
+
+    def __str__(self) -> str:
+        return str(self.kernel)
+
+
+Payload = (
+    Transform | DotAxes | Groups | Permutation | Declared | TileLoop | KernelCall | tuple[Window, ...] | complex | None
+)
 
 
 def _holding(payload_type: type[_T]) -> _T:
@@ -152,6 +165,7 @@ class Node:
     dot_axes = _holding(DotAxes)
     permutation = _holding(Permutation)
     declared = _holding(Declared)
+    call = _holding(KernelCall)
     index = _holding(int)
     overwritable = _holding(bool)
 

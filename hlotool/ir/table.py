@@ -15,7 +15,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from hlotool.ir import bodies, relations
-from hlotool.ir.graph import Declared, DotAxes, Kind, Node, Permutation, TileLoop, Transform
+from hlotool.ir.graph import Declared, DotAxes, KernelCall, Kind, Node, Permutation, TileLoop, Transform
 from hlotool.ir.groups import Groups
 from hlotool.layout.relation import Relation
 
@@ -104,6 +104,7 @@ TABLE: dict[Kind | str, Entry] = {
     Kind.RESULT: Entry(None, payload=int),
     Kind.WHILE: Entry(None, payload=TileLoop | None),
     Kind.PERMUTE: Entry(None, payload=Permutation),
+    Kind.KERNEL: Entry(None, payload=KernelCall),
     Kind.CONSTANT: Entry(None, payload=int | float | complex | None, fusion=Fusion.FREE),
     Kind.RESHAPE: Entry(None, fusion=Fusion.FREE, linear=True, copies=True),
     Kind.TRANSPOSE: Entry(None, fusion=Fusion.ELEMENTWISE, linear=True, copies=True),

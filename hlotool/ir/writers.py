@@ -9,6 +9,7 @@ from jaxlib.mlir.dialects import stablehlo
 from hlotool.ir import declared, names
 from hlotool.ir.graph import Kind, Node
 from hlotool.ir.types import ValueType, to_mlir
+from hlotool.kernels import calls
 
 Values = Sequence[ir.Value]
 Writer = Callable[[Node, Values], ir.OpView]
@@ -128,6 +129,11 @@ def _permute(node: Node, operands: Values) -> ir.OpView:
     return _create("stablehlo.collective_permute", node, operands, 0, source_target_pairs=pairs, **channel)
 
 
+def _kernel(node: Node, operands: Values) -> ir.OpView:
+    results = [to_mlir(result) for result in node.result_types or ()]
+    return calls.write(node.call.kernel, node.call.devices, operands, results)
+
+
 def _simple(name: str, attribute: str, value: Callable[[Node], ir.Attribute]) -> Writer:
     return lambda node, operands: _create(f"stablehlo.{name}", node, operands, 0, **{attribute: value(node)})
 
@@ -145,6 +151,7 @@ WRITERS: dict[Kind, Writer] = {
     Kind.EXCHANGE: _exchange,
     Kind.FFT: _fft,
     Kind.IOTA: _simple("iota", "iota_dimension", lambda node: _integer(0)),
+    Kind.KERNEL: _kernel,
     Kind.PAD: _pad,
     Kind.PERMUTE: _permute,
     Kind.POINTWISE: _pointwise,

@@ -69,6 +69,9 @@ class _Tracer:
         if op.opcode == "fft":
             kind, lengths = op.find(r"fft_type=(\w+)"), op.find(r"fft_length=\{([^}]*)") or ""
             return "fft", f"{kind} of {lengths.replace(',', '×')}" + ", then a scaling pass" * (id(op) in self._scaled)
+        if launch.generated:
+            transforms = (f"{kind} of {length}" for kind, length in re.findall(r"([A-Z]+)_(\d+)_", launch.generated))
+            return "fft", f"{', '.join(transforms)}, in a generated kernel"
         opcodes = sorted(self._program.opcodes_in(op), key=lambda opcode: opcode in _PLUMBING)
         label = op.find(r'custom_call_target="([^"]*)') or ", ".join(opcodes[:4]) + (", …" if opcodes[4:] else "")
         return "move" if set(opcodes) <= MOVES else "compute", label or op.opcode

@@ -31,6 +31,7 @@ from hlotool.rewrite.fft.real_edges import make_edges_real
 from hlotool.rewrite.fft.real_ffts import halve_returned_spectra, halve_spectra
 from hlotool.rewrite.fft.shared_stages import share_stages
 from hlotool.rewrite.fft.unscale import unscale_inverse_ffts
+from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
 from hlotool.rewrite.loops.hoist import hoist_invariants
 from hlotool.rewrite.loops.unroll import unroll_loops
 from hlotool.rewrite.memory.axis_order import choose_axis_orders
@@ -133,6 +134,7 @@ PER_DEVICE: tuple[_Step, ...] = (
     tile,
     choose_axis_orders,
     reuse_buffers,
+    fuse_ffts,
     block_unpacks,
     gather_shifts,
     unscale_inverse_ffts,
@@ -172,12 +174,16 @@ def restricted(settings: Settings, spellings: Iterable[str], target: Target) -> 
             )
             raise HlotoolError(f"{step.name} {reason}.")
         names.update(step.purposes)
-    return replace(settings, only=frozenset(names), overlap=settings.overlap or overlap_exchanges.name in names)
+    overlap, kernels = settings.overlap or overlap_exchanges.name in names, fuse_ffts.name in names
+    return replace(settings, only=frozenset(names), overlap=overlap, kernels=kernels)
 
 
 def plans_for(target: Target, settings: Settings) -> list[Plan]:
     """Simplest first. All have the same sites."""
-    idle = frozenset(() if settings.overlap else [overlap_exchanges.name])
+    asked = {overlap_exchanges.name: settings.overlap, fuse_ffts.name: settings.kernels}
+    idle = frozenset(name for name, is_asked in asked.items() if not is_asked)
+    if settings.kernels is False:
+        target = replace(target, smallest_kernel_bytes=None)
     plan = Plan(target, settings.exact, idle, settings.only)
     return [replace(plan, idle=idle | {tile.name, unscale_inverse_ffts.name}), plan] if target.is_known else []
 

@@ -17,14 +17,14 @@ from hlotool.cache import digests
 from hlotool.cache.key import digest_of
 from hlotool.driver import partitioning
 from hlotool.driver.cost import Ranking
-from hlotool.driver.pipeline import Outcome, Workbench
+from hlotool.driver.pipeline import KERNELS, Outcome, Workbench
 from hlotool.errors import FallbackWarning, HlotoolError, TacticError
 from hlotool.ir import query
 from hlotool.rewrite.common.log import Site
 from hlotool.settings import LEAVE, PROGRAM, Settings
 from hlotool.target import Target
 from hlotool.tune.record import Pin, Record
-from hlotool.xla import compiler, environment
+from hlotool.xla import compiler, environment, ffi
 from hlotool.xla.calls import Call
 from hlotool.xla.compiler import Compiler
 from hlotool.xla.peers import Peers
@@ -185,7 +185,7 @@ class Program:
     def is_repeatable(self, outcome: Outcome) -> bool:
         """Whether to cache it. A hit would hide the warning that this build gave."""
         lacks_entry = self.settings.tactics and not self.settings.tune and self.filed is None
-        lacks_seam = compiler.SEAM.is_lost and len(self.target.devices) > 1
+        lacks_seam = (compiler.SEAM.is_lost and len(self.target.devices) > 1) or ffi.is_lost()
         return not (outcome.failure or lacks_entry or lacks_seam or self._has_stray_pins)
 
     def file(self, record: Record) -> None:
@@ -228,7 +228,7 @@ class Program:
         if self.settings.strict_tactics and unpinned:
             raise TacticError(f"{where} does not pin: {', '.join(unpinned)}")
         absent = [key for key, tactic in record.pins.items() if key not in present and (unpinned or tactic != LEAVE)]
-        if outcome.is_rewritten and absent:
+        if absent and (outcome.is_rewritten or (KERNELS in absent and record.pins.get(PROGRAM) != LEAVE)):
             self._has_stray_pins = True
             message = f"{where} pins {', '.join(absent)}, which this build lacks. Its sites are: {', '.join(present)}"
             warnings.warn(f"hlotool: {message}", FallbackWarning, 2)

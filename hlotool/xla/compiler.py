@@ -11,7 +11,7 @@ from jaxlib.mlir import ir
 
 from hlotool.ir import query
 from hlotool.target import Target
-from hlotool.xla import private
+from hlotool.xla import ffi, private
 from hlotool.xla.executable import Executable, shardings_of
 from hlotool.xla.seams import Seam
 
@@ -62,6 +62,7 @@ class ModuleCompiler:
 
     def compile(self, module: ir.Module) -> Executable:
         SEAM.require()
+        ffi.register_all(module)
         devices = self.target.devices
         backend = devices[0].client
         ids = np.reshape([device.id for device in devices], (self.replicas, -1))

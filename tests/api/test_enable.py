@@ -21,7 +21,7 @@ from hlotool.cache.store import Store
 from hlotool.errors import TacticError
 from hlotool.xla import meter
 
-X = noise((240, 200))
+X = noise((242, 200))  # no kernel takes that length, so a rewritten `work` has one FFT
 
 
 def fresh(function):

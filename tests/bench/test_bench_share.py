@@ -16,7 +16,7 @@ def wholes_and_shares(name, devices, size, platform):
     """Counts, for jax.jit's program and for hlotool's."""
     workload = catalog.WORKLOADS[name]
     job = Job(workload, workload.arguments(workload.size_on(platform, size), platform), devices)
-    rewritten = builds.with_hlotool(job, Settings())
+    rewritten = builds.with_hlotool(job, Settings(kernels=False))
     untouched = rewritten.outcome.original
     original = replace(rewritten, module=untouched.module, executable=untouched.executable)
     return [(build.counts(), build.as_share(devices[0]).counts()) for build in (original, rewritten)]

@@ -143,7 +143,7 @@ def test_a_report_says_what_became_of_each_program_and_the_same_from_the_cache(t
     monkeypatch.setenv("HLOTOOL_CACHE_DIR", str(tmp_path / "cache"))
     reports, compiles = [], []
     for name in (None, "first.json", "second.json"):
-        with hlotool.enable(report=name and tmp_path / name), meter.compilations() as seconds:
+        with hlotool.enable(kernels=False, report=name and tmp_path / name), meter.compilations() as seconds:
             three_programs()
         compiles.append(len(seconds))
         reports += [json.loads((tmp_path / name).read_text())] if name else []

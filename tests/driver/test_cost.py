@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import pytest
 from ir_support import lifted
 from jax import lax
+from support import parsed
 
 from hlotool.driver import cost
 from hlotool.target import CPU, GPU, Costs, Target
@@ -29,7 +30,7 @@ def test_flops(function, dtype, expected):
 
 
 def cost_of(target, *launches, scratch=0, extra_flops=0):
-    candidate = cost.Candidate(None, None, target, extra_flops=extra_flops)
+    candidate = cost.Candidate(parsed("module {}"), None, target, extra_flops=extra_flops)
     candidate.traffic = Traffic(launches, 0, 0, scratch)
     return candidate.cost
 

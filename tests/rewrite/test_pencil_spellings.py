@@ -10,6 +10,8 @@ from jax.sharding import PartitionSpec as P
 from programs import pencils, pencils_in_place, slabs
 from support import PENCIL, assert_close, grid, noise, optimized, partition_first, placed, plan_with, shaped, sharded
 
+from hlotool.settings import Settings
+
 SMALL, LARGE = (18, 30, 42), (264, 240, 312)
 BATCHED = P(None, "z", "y")
 
@@ -80,6 +82,6 @@ def test_tiled_and_unscaled_result_matches_numpy(spelling):
 def test_tiling_is_chosen_for_a_large_array(spelling, monkeypatch):
     monkeypatch.setattr("hlotool.target._tile_cache_bytes", lambda devices: 1 << 20)
     x = shaped((*spelling.batch, *LARGE), spelling.dtype, grid(*spelling.mesh), spelling.given)
-    outcome = optimized(spelling.program(), x)
+    outcome = optimized(spelling.program(), x, options=Settings(kernels=False))
     assert outcome.chosen.log.has("tiling")
     assert outcome.chosen.cost < 0.9 * outcome.original.cost

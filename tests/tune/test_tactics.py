@@ -53,8 +53,8 @@ def program_of(function, *args, **settings):
 
 
 def record_into(path, function, *args):
-    """Writes the untuned choice."""
-    program = program_of(function, *args)
+    """Writes the untuned choice among the rewrites of plain StableHLO."""
+    program = program_of(function, *args, kernels=False)
     record = record_of(program.settle())
     with editing(path, program.target.devices[0].device_kind) as file:
         file.add(program.id, record)

@@ -20,6 +20,9 @@ def share_pack_kernels(graph: Graph, context: Context) -> Graph:
 def _pack_by_index(build: Builder, node: Node, new: New, fewest_peers: int) -> Node | None:
     if node.kind is not Kind.EXCHANGE or node.groups.peers < fewest_peers:
         return None
+    payload = node.operands[0]
+    if payload.kind is Kind.CONCATENATE and all(part.kind is Kind.RESULT for part in payload.operands):
+        return None  # a generated kernel has packed it
     indices = [build.barrier(build.scalar(peer, "i32")) for peer in range(node.groups.peers)]
     parts = [build.read_window(new(node.operands[0]), {0: index}, (1, *node.shape[1:])) for index in indices]
     return build.exchange(build.concatenate(parts, 0), node.groups)

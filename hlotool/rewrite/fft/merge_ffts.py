@@ -23,21 +23,25 @@ _MayJoin = Callable[[Transform, Transform], bool]
 @helper("separate FFT axes", exact=False, needs=[Kind.FFT], adds_views=True)
 def split_ffts(graph: Graph, context: Context) -> Graph:
     """Makes one FFT for each axis, for other passes to work on."""
-    # The last axis goes first in a forward transform and last in an inverse one, as real transforms need.
     for chain in _chains(graph, graph.users(), lambda first, second: True).values():
         context.decided_ffts.update(permutations((fft.transform.origin for fft in chain.ffts), 2))
 
     def split(build: Builder, node: Node, new: New) -> Node | None:
-        if node.kind is not Kind.FFT or len(node.axes) == 1:
-            return None
-        whole, x = node.transform, new(node.operands[0])
-        for axis, length in list(zip(node.axes, whole.lengths, strict=True))[:: 1 if whole.is_inverse else -1]:
-            kind = whole.type if axis == node.axes[-1] else whole.type.replace("RFFT", "FFT")
-            part = (SymmetricInverse if kind == "IRFFT" else Transform)(kind, (length,), whole.origin)
-            x = build.fft_along(x, (axis,), part)
-        return x
+        is_several = node.kind is Kind.FFT and len(node.axes) > 1
+        return by_axis(build, new(node.operands[0]), node.transform) if is_several else None
 
     return rebuild(graph, split)
+
+
+def by_axis(build: Builder, x: Node, whole: Transform) -> Node:
+    """The last axis goes first in a forward transform and last in an inverse one, as real transforms need."""
+    rank = len(x.shape)
+    for axis, length in list(enumerate(whole.lengths, rank - len(whole.lengths)))[:: 1 if whole.is_inverse else -1]:
+        kind = whole.type if axis == rank - 1 else whole.type.replace("RFFT", "FFT")
+        x = build.fft_along(
+            x, (axis,), (SymmetricInverse if kind == "IRFFT" else Transform)(kind, (length,), whole.origin)
+        )
+    return x
 
 
 @rewrite("merge FFTs", ["merge"], needs=[Kind.FFT], adds_views=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from hlotool.kernels.description import PREFIX
 from hlotool.xla.hlo import parser, replica_groups
 from hlotool.xla.hlo.parser import Computation, Instruction
 
@@ -30,6 +31,13 @@ class Launch:
     op: Instruction | None = field(default=None, compare=False, repr=False)
     kept: int = 0  # the part of the payload that stays on the device
     is_guessed: bool = False  # a loop around it has trips that XLA does not know
+
+    @property
+    def generated(self) -> str | None:
+        """The name of the generated kernel that it calls. Such a kernel passes over each of its arrays once."""
+        return (
+            self.op.find(rf'custom_call_target="({PREFIX}\w+)"') if self.op and self.opcode == "custom-call" else None
+        )
 
 
 @dataclass(frozen=True)
@@ -143,6 +151,9 @@ def _touches(module: parser.Module, op: Instruction, read: list[int]) -> tuple[T
         return (Touch(op.bytes, read[0]), *_whole(op.bytes))
     if op.opcode == "dynamic-update-slice":
         return (*_whole(read[1]), Touch(read[1], op.bytes))
+    if f'custom_call_target="{PREFIX}' in op.attributes:
+        pairs = re.findall(r"(\d+)/(\d+)", op.find(r'touches = "([^"]*)') or "")
+        return tuple(Touch(int(touched), int(buffer)) for touched, buffer in pairs)
     has_workspace = "__cublas" in op.attributes and re.search(r", [su]8\[\d*\]\S*\)$", op.shape)
     return _whole(*read, *op.buffers[: -1 if has_workspace else None])
 

@@ -4,6 +4,7 @@ from jax import lax
 from support import TINY_CACHE, alone, check, check_per_device, noise, optimized, plan_with
 
 from hlotool.rewrite.memory.fuse_shifts import gather_shifts
+from hlotool.settings import Settings
 
 NAME = "fuse shifts"
 
@@ -59,6 +60,8 @@ def test_the_reflection_of_a_kernel():
 
 
 def test_xla_makes_one_kernel_of_them(small_cache):
-    outcome = optimized(lambda x: jnp.fft.fftshift(jnp.fft.fftn(x)), noise((25, 27, 45)))
+    outcome = optimized(
+        lambda x: jnp.fft.fftshift(jnp.fft.fftn(x)), noise((25, 27, 45)), options=Settings(kernels=False)
+    )
     assert outcome.chosen.log.has(NAME)
     assert outcome.chosen.traffic.kernels == 2 < outcome.original.traffic.kernels

@@ -21,6 +21,7 @@ from support import (
 from hlotool.ir.graph import Kind
 from hlotool.rewrite.memory.tiling import tile_length
 from hlotool.rewrite.passes import apply_plan
+from hlotool.settings import Settings
 
 NAME = "tiling"
 
@@ -144,7 +145,7 @@ def test_a_scan_over_transforms_does_not_tile_its_stacked_output(small_cache):
     mesh, stacked = grid(), P(None, "z", "y")
     function = sharded(lambda x: lax.scan(lambda _, block: (None, pencils(block)), None, x)[1], mesh, stacked, stacked)
     x = placed(noise((4, 72, 60, 96)), mesh, stacked)
-    outcome = optimized(function, x)
+    outcome = optimized(function, x, options=Settings(kernels=False))
     assert outcome.chosen.log.has("tiling") and outcome.chosen.traffic.scratch <= outcome.original.traffic.scratch
     assert_close(outcome.chosen.executable(x), outcome.original.executable(x))
 

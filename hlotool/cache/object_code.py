@@ -1,0 +1,48 @@
+"""The cache's entries for generated kernels, and the list of them that goes with an executable."""
+
+import json
+from collections.abc import Sequence
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from hlotool.cache.key import Key, digest_of
+from hlotool.cache.store import Store
+from hlotool.kernels import description
+from hlotool.kernels.description import Kernel
+from hlotool.xla import ffi
+
+_LISTED = b"hlotool kernels 1\n"  # then a line of JSON, and then the executable
+
+
+def stored_with(store: Store, kernels: Sequence[Kernel], executable: bytes) -> bytes:
+    """The payload of an executable's entry. One that calls no kernel is stored as it is."""
+    for kernel in kernels:
+        store.put(_key(kernel), str(kernel), ffi.register(kernel))
+    listed = json.dumps([kernel.text for kernel in kernels]).encode()
+    return b"".join([_LISTED, listed, b"\n", executable]) if kernels else executable
+
+
+def registered_from(store: Store, payload: bytes) -> bytes:
+    """The executable, once XLA has its kernels. Any whose entry is gone is generated again."""
+    if not payload.startswith(_LISTED):
+        return payload
+    _, listed, executable = payload.split(b"\n", 2)
+    for kernel in map(Kernel.parsed, json.loads(listed)):
+        stored = store.get(_key(kernel))
+        code = ffi.register(kernel, stored)
+        if stored is None:
+            store.put(_key(kernel), str(kernel), code)
+    return executable
+
+
+def _key(kernel: Kernel) -> Key:
+    from hlotool.kernels.cpu import machine  # it loads LLVM
+
+    return Key("kernel", {"description": kernel.name, "generator": _generator(), "processor": str(machine.host())})
+
+
+@cache
+def _generator() -> str:
+    sources = sorted(path for path in Path(description.__file__).parent.rglob("*") if path.suffix in (".py", ".ll"))
+    return f"llvmlite {metadata.version('llvmlite')}, {digest_of(b''.join(map(Path.read_bytes, sources)))}"

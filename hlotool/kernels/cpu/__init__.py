@@ -1,0 +1,1 @@
+"""The CPU back end. Each vector lane runs one transform, so butterflies need no shuffles."""

@@ -1,0 +1,174 @@
+"""Transforms one vector of rows in place, in a work buffer that stays in the cache.
+
+A *slot* holds a vector of real parts and one of imaginary parts. Passes decimate in frequency, depth first, and leave
+the result scrambled. Whoever reads it next looks each index up, so no pass is spent on putting it in order.
+"""
+
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from hlotool.kernels import butterflies
+from hlotool.kernels.butterflies import Complex
+from hlotool.kernels.cpu.vectors import POINTER, TYPES, Code, Value
+from hlotool.kernels.description import ELEMENT_BYTES, Fourier
+
+_ALIASING_BYTES = 1 << 10  # strides that are multiples of this crowd a butterfly's slots into few cache sets
+
+
+class Transformer:
+    """Places are byte offsets in the buffer. An imaginary part lies one vector after its real part."""
+
+    def __init__(self, fourier: Fourier, precision: str, lanes: int) -> None:
+        self._type, self._length = fourier
+        self._precision, self._lanes = precision, lanes
+        self._vector = lanes * ELEMENT_BYTES[precision]
+        # A real transform of even length runs as a complex one of half that length.
+        self._is_packed = "R" in self._type and self._length % 2 == 0
+        self._points = self._length // 2 if self._is_packed else self._length
+        self._radices = butterflies.radices(self._points, 16 if self._vector == 64 else 8)  # AVX-512 has more registers
+        self._strides: list[int] = []
+        size = 2 * self._vector
+        for radix in reversed(self._radices):
+            self._strides.insert(0, size + (2 * self._vector if size % _ALIASING_BYTES == 0 else 0))
+            size = radix * self._strides[0]
+        self._spare = size  # the slot of a packed transform's middle frequency
+        self.bytes = size + 2 * self._vector
+
+    @cached_property
+    def input_places(self) -> list[int]:
+        return self._places(self._in_order, is_real=self._type == "RFFT")
+
+    @cached_property
+    def output_places(self) -> list[int]:
+        return self._places(self._scrambled, is_real=self._type == "IRFFT")
+
+    @cached_property
+    def _in_order(self) -> list[int]:
+        return _offsets(self._radices, self._strides)
+
+    @cached_property
+    def _scrambled(self) -> list[int]:
+        return _offsets(self._radices[::-1], self._strides[::-1])
+
+    def _places(self, slots: list[int], is_real: bool) -> list[int]:
+        if not self._is_packed:
+            return slots if is_real or "R" not in self._type else slots[: self._length // 2 + 1]
+        return [slot + part for slot in slots for part in (0, self._vector)] if is_real else [*slots, self._spare]
+
+    def prefetches(self, wanted: int) -> int:
+        """How many addresses one transform reads from its queue, to get through at least those `wanted`."""
+        return sum(self._points // radix * self._share(radix, wanted) for radix in self._radices)
+
+    def _share(self, radix: int, wanted: int) -> int:
+        return -(-wanted * radix // (self._points * len(self._radices)))
+
+    def write(self, code: Code, buffer: Value, queue: Value, wanted: int) -> None:
+        """The butterflies prefetch the addresses in the `queue` as they go, so that memory works while they do."""
+        if self._type == "IRFFT":
+            self._pack(code, buffer) if self._is_packed else self._mirror(code, buffer)
+        elif self._type == "RFFT" and not self._is_packed:
+            with code.loop(self._length) as index:
+                imaginary = buffer + code.look_up(self._in_order, index) + self._vector
+                code.store(code.vector(self._precision, 0.0), imaginary, self._vector)
+        # With the two parts swapped, a forward transform is an inverse one.
+        parts = [buffer, buffer + self._vector][:: -1 if self._type.startswith("I") else 1]
+        code.op("call", self._passes(code, wanted), [address.llvm for address in (*parts, queue)])
+        if self._type == "RFFT" and self._is_packed:
+            self._unpack(code, buffer)
+
+    def _passes(self, caller: Code, wanted: int) -> Any:
+        name = f"passes{self._points}_{wanted}"
+        if name not in caller.module.globals:
+            code = Code(caller.module, name, [POINTER] * 3, self._lanes)
+            code.function.linkage = "private"
+            *parts, queue = code.parameters
+            self._cursor, self._wanted = code.variable(POINTER), wanted
+            code.store(queue, self._cursor)
+            if self._radices:
+                self._pass(code, Complex(*parts), 0)
+            code.builder.ret_void()
+        return caller.module.globals[name]
+
+    def _pass(self, code: Code, block: Complex, depth: int) -> None:
+        radix, stride, rest = self._radices[depth], self._strides[depth], self._radices[depth + 1 :]
+        if not rest:
+            self._butterfly(code, block, radix, stride, None)
+            return
+        exponents = np.outer(range(prod(rest)), range(1, radix))
+        twiddles = code.table(butterflies.roots(exponents, radix * prod(rest)), self._precision)
+        with code.loop(prod(rest)) as index:
+            offset = code.look_up(_offsets(rest, self._strides[depth + 1 :]), index)
+            own = twiddles + index * ((radix - 1) * 2 * ELEMENT_BYTES[self._precision])
+            self._butterfly(code, block + Complex(offset, offset), radix, stride, own)
+        with code.loop(radix) as index:
+            self._pass(code, block + Complex(index * stride, index * stride), depth + 1)
+
+    def _butterfly(self, code: Code, first: Complex, radix: int, stride: int, twiddles: Value | None) -> None:
+        queue, share = code.load(self._cursor, POINTER), self._share(radix, self._wanted)
+        code.store(queue + 8 * share, self._cursor)
+        for place in range(share):
+            code.prefetch(code.load(queue + 8 * place, POINTER, 8))
+        slots = [first + Complex(index * stride, index * stride) for index in range(radix)]
+        for index, z in enumerate(butterflies.dft([self._load(code, slot) for slot in slots])):
+            self._store(code, z * self._root(code, twiddles, index - 1) if index and twiddles else z, slots[index])
+
+    def _unpack(self, code: Code, buffer: Value) -> None:
+        """Separates the spectra of the even and the odd samples, and joins them into that of the real row."""
+        first, zero = self._load(code, self._slot(buffer, 0)), code.vector(self._precision, 0.0)
+        self._store(code, Complex(first.re + first.im, zero), self._slot(buffer, 0))
+        self._store(code, Complex(first.re - first.im, zero), self._slot(buffer, self._spare))
+        self._join_mirror_images(code, buffer, self._scrambled, sign=1, scale=0.5)
+
+    def _pack(self, code: Code, buffer: Value) -> None:
+        """Undoes `_unpack`, but for a factor of 2."""
+        first, middle = (self._load(code, self._slot(buffer, place)).re for place in (0, self._spare))
+        self._store(code, Complex(first + middle, first - middle), self._slot(buffer, 0))
+        self._join_mirror_images(code, buffer, self._in_order, sign=-1, scale=1)
+
+    def _join_mirror_images(self, code: Code, buffer: Value, slots: list[int], sign: int, scale: float) -> None:
+        if not (pairs := self._points // 2):
+            return
+        turns = butterflies.roots(sign * np.arange(1, pairs + 1), self._length) * sign * scale
+        twiddles = code.table(turns, self._precision)
+        with code.loop(pairs) as index:
+            low, high = (self._slot(buffer, code.look_up(side[:pairs], index)) for side in (slots[1:], slots[::-1]))
+            a, b = self._load(code, low), self._load(code, high).conjugate
+            even, odd = (a + b).scaled(scale), (a - b).times_minus_i * self._root(code, twiddles, index)
+            self._store(code, even + odd, low)
+            self._store(code, (even - odd).conjugate, high)
+
+    def _mirror(self, code: Code, buffer: Value) -> None:
+        """Completes a spectrum of odd length."""
+        code.store(code.vector(self._precision, 0.0), buffer + self._vector, self._vector)
+        half = self._length // 2
+        with code.loop(half) as index:
+            sides = (self._in_order[1 : half + 1], self._in_order[:half:-1])
+            low, high = (self._slot(buffer, code.look_up(side, index)) for side in sides)
+            self._store(code, self._load(code, low).conjugate, high)
+
+    def _slot(self, buffer: Value, place: Value | int) -> Complex:
+        return Complex(buffer + place, buffer + place + self._vector)
+
+    def _load(self, code: Code, slot: Complex) -> Complex:
+        vector = code.vector_type(self._precision)
+        return Complex(code.load(slot.re, vector, self._vector), code.load(slot.im, vector, self._vector))
+
+    def _store(self, code: Code, z: Complex, slot: Complex) -> None:
+        code.store(z.re, slot.re, self._vector)
+        code.store(z.im, slot.im, self._vector)
+
+    def _root(self, code: Code, table: Value, index: Value | int) -> Complex:
+        size = ELEMENT_BYTES[self._precision]
+        addresses = (table + index * (2 * size) + part for part in (0, size))
+        return Complex(*(code.splat(code.load(address, TYPES[self._precision], size)) for address in addresses))
+
+
+def _offsets(radices: tuple[int, ...], strides: list[int]) -> list[int]:
+    """Of each index, whose major digit has the first radix."""
+    offsets = [0]
+    for radix, stride in zip(radices, strides, strict=True):
+        offsets = [offset + digit * stride for offset in offsets for digit in range(radix)]
+    return offsets

@@ -1,0 +1,164 @@
+"""What a kernel computes, for any target.
+
+A kernel runs once for each index of its `batch`, on one *row* of numbers. It evaluates a pointwise sweep, transforms
+the row, evaluates the next sweep, and so on. The last sweep's value is stored. All arithmetic is on real numbers.
+"""
+
+import hashlib
+import json
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple
+
+FORMAT = 1
+PREFIX = "hlotool_kernel_"
+LONGEST = 4096
+PRIMES = (2, 3, 5, 7)
+ELEMENT_BYTES = {"i1": 1, "i32": 4, "i64": 8, "f32": 4, "f64": 8}
+
+
+def supports(length: int) -> bool:
+    # Every prime's power in a supported length is at most 12.
+    return 1 < length <= LONGEST and prod(PRIMES) ** 12 % length == 0
+
+
+class Shift(NamedTuple):
+    """An offset that is known only when the kernel runs: a scalar, clamped to lie from 0 to `most`, times `stride`."""
+
+    load: int
+    stride: int
+    most: int
+
+
+@dataclass(frozen=True)
+class Access:
+    """Where a kernel finds each element of an array. Offsets count elements, as if its buffers lay end to end."""
+
+    element: str  # of one part
+    parts: int  # 2 for complex numbers
+    buffers: tuple[int, ...]  # the operands or results that hold it, such as one for each peer
+    buffer_size: int
+    strides: tuple[int, ...]  # for each batch axis
+    rows: tuple[int | None, ...]  # the offset of each index of the row. None is not read, and no store has it
+    shifts: tuple[Shift, ...] = ()
+
+    @property
+    def item_bytes(self) -> int:
+        return ELEMENT_BYTES[self.element] * self.parts
+
+    @property
+    def bytes(self) -> int:
+        return self.item_bytes * self.buffer_size * len(self.buffers)
+
+
+class Step(NamedTuple):
+    """One op of a sweep. These have a `value`:
+
+    - `load`: a load's number, and the part.
+    - `transformed`: for each index of the row, the one to take from the last transform's result; and the part.
+    - `constant`: the number.
+    - `where`: for each index of the row, whether the result is true.
+    """
+
+    op: str
+    element: str
+    operands: tuple[int, ...] = ()  # earlier steps
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class Sweep:
+    length: int
+    steps: tuple[Step, ...]
+    results: tuple[int, ...]  # a step for each part
+
+    @property
+    def loads(self) -> list[int]:
+        return sorted({step.value[0] for step in self.steps if step.op == "load"})
+
+
+class Fourier(NamedTuple):
+    """No direction is scaled. An IRFFT ignores the imaginary parts of its first and middle frequency."""
+
+    type: str  # FFT, IFFT, RFFT or IRFFT
+    length: int
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One with no transform writes nothing. It only gives memory, which later kernels fill."""
+
+    precision: str  # f32 or f64
+    batch: tuple[int, ...]
+    loads: tuple[Access, ...]
+    transforms: tuple[Fourier, ...]
+    sweeps: tuple[Sweep, ...]  # one before each transform, and one after the last
+    store: Access
+    overwritten: int | None = None  # the operand whose buffer the result takes
+    spares: int = 0  # further results, of as many bytes as each of the store's buffers. Nothing is written there
+
+    @cached_property
+    def text(self) -> str:
+        return json.dumps([FORMAT, *astuple(self)], separators=(",", ":"))
+
+    @property
+    def name(self) -> str:
+        """Says what it transforms, for reports and profilers, and ends with a hash of all the rest."""
+        transforms = "".join(f"{kind}_{length}_" for kind, length in self.transforms)
+        return PREFIX + transforms + hashlib.sha256(self.text.encode()).hexdigest()[:24]
+
+    @cached_property
+    def swept(self) -> tuple[Access, ...]:
+        """The loads that sweeps read. The others give shifts, or a buffer to overwrite."""
+        return tuple(self.loads[number] for number in sorted({n for sweep in self.sweeps for n in sweep.loads}))
+
+    @property
+    def accesses(self) -> tuple[Access, ...]:
+        return (*self.swept, self.store)
+
+    @property
+    def points(self) -> int:
+        return prod(self.batch) * max((sweep.length for sweep in self.sweeps), default=0)
+
+    def touched_bytes(self, access: Access) -> int:
+        """In one call."""
+        batch = prod(size for size, stride in zip(self.batch, access.strides, strict=True) if stride)
+        return batch * len({*access.rows} - {None}) * access.item_bytes
+
+    def may_overwrite(self, number: int) -> bool:
+        """Whether each row of the result would replace only the same row of that load, once it has been read."""
+        load, store = self.loads[number], self.store
+        if len(load.buffers) > 1 or replace(load, buffers=(0,), rows=()) != replace(store, rows=()):
+            return False
+        if number in self.sweeps[-1].loads:  # that sweep stores one index before it loads the next
+            return load.rows == store.rows
+        return {*load.rows} <= {*store.rows, None}
+
+    def __str__(self) -> str:
+        transforms = "+".join(f"{kind.lower()}{length}" for kind, length in self.transforms)
+        return f"{transforms or 'blank'} batch={list(self.batch)}" + " in place" * (self.overwritten is not None)
+
+    @staticmethod
+    def parsed(text: str) -> "Kernel":
+        version, precision, batch, loads, transforms, sweeps, store, *options = _tuples(json.loads(text))
+        if version != FORMAT:
+            raise ValueError("a kernel has the format of a newer hlotool")
+        return Kernel(
+            precision,
+            batch,
+            tuple(map(_access, loads)),
+            tuple(Fourier(*transform) for transform in transforms),
+            tuple(Sweep(length, tuple(Step(*step) for step in steps), results) for length, steps, results in sweeps),
+            _access(store),
+            *options,
+        )
+
+
+def _access(fields: tuple[Any, ...]) -> Access:
+    access = Access(*fields)
+    return replace(access, shifts=tuple(Shift(*shift) for shift in access.shifts))
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

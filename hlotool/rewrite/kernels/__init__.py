@@ -1,0 +1,1 @@
+"""Forms generated kernels from FFTs and the copies and pointwise ops around them."""

@@ -1,0 +1,118 @@
+"""Registers generated kernels with XLA's CPU runtime. An executable holds only their names."""
+
+import ctypes
+import mmap
+import re
+import threading
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+from jaxlib.mlir import ir
+
+from hlotool import fallback
+from hlotool.errors import HlotoolError, first_line
+from hlotool.kernels import calls
+from hlotool.kernels.description import Kernel
+from hlotool.target import cores
+from hlotool.xla.private import Moved
+
+LOSS = "FFTs run in XLA's own library."
+
+# The fields that kernels/cpu/handler.ll reaches, after `struct_size`, with those before them.
+_FIELDS = {
+    "CallFrame": "extension_start api ctx stage args rets attrs future",
+    "Args": "extension_start size types args",
+    "Rets": "extension_start size types rets",
+    "Attrs": "extension_start size types names attrs",
+    "Buffer": "extension_start dtype data",
+    "Metadata": "api_version traits",
+    "Api_Version": "extension_start major_version minor_version",
+    "Api": r"extension_start api_version internal_api \w+_Create \w+ \w+_Destroy (\w+ ){8}"
+    r"\w+_Schedule \w+_NumThreads \w+_Future_Create \w+_SetAvailable",
+    "Error_Create_Args": "extension_start message errc",
+    "ThreadPool_Schedule_Args": "extension_start ctx task data",
+    "ThreadPool_NumThreads_Args": "extension_start ctx num_threads",
+    "Future_Create_Args": "extension_start future",
+    "Future_SetAvailable_Args": "extension_start future",
+}
+
+
+class _Host(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_int32),
+        ("minor", ctypes.c_int32),
+        ("cores", ctypes.c_int64),
+        ("huge_pages", ctypes.c_int32),
+    )
+
+
+@dataclass(frozen=True)
+class _Registered:
+    code: bytes
+    library: Any  # XLA never forgets a handler, so this is never freed
+
+
+_registered: dict[str, _Registered] = {}
+_lock = threading.Lock()
+
+
+def is_lost() -> bool:
+    """As far as is known without loading LLVM."""
+    return bool(fault.cache_info().currsize and fault())
+
+
+def works() -> bool:
+    """If not, it warns once, or raises under HLOTOOL_STRICT."""
+    if error := fault():
+        fallback.tell(fallback.reason_for("generating FFT kernels", error), error, f"{LOSS} See: hlotool doctor")
+    return error is None
+
+
+@cache
+def fault() -> Exception | None:
+    try:
+        from hlotool.kernels.cpu import machine
+
+        host_facts()
+        machine.jit()
+    except Exception as error:
+        return error
+    return None
+
+
+def register(kernel: Kernel, code: bytes | None = None) -> bytes:
+    """Generates its object code unless that is given, and returns it."""
+    from hlotool.kernels.cpu import machine
+
+    with _lock:
+        if (name := kernel.name) not in _registered:
+            code = code or machine.object_code(kernel, machine.host())
+            library = machine.linked(code, host_facts())
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(library["handler"])), platform="cpu")
+            _registered[name] = _Registered(code, library)
+        return _registered[name].code
+
+
+def register_all(module: ir.Module) -> None:
+    for kernel in calls.declared_in(module):
+        if error := fault():
+            raise HlotoolError(f"this module calls generated kernels, which cannot be built: {first_line(error)}")
+        register(kernel)
+
+
+@cache
+def host_facts() -> _Host:
+    """Raises if the header that ships with jaxlib lays a struct out in another way."""
+    header = re.sub(r"//.*", "", Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text())
+    for name, fields in _FIELDS.items():
+        body = re.search(rf"struct XLA_FFI_{name} \{{(.*?)\}}", header, re.DOTALL)
+        found = " ".join(re.findall(r"(\w+)\)?;", body[1] if body else ""))
+        if not re.match(rf"struct_size {fields}\b", found):
+            raise Moved(f"XLA_FFI_{name} has other fields")
+    version = dict(re.findall(r"#define XLA_FFI_API_(MAJOR|MINOR) (\d+)", header))
+    if version["MAJOR"] != "0":
+        raise Moved(f"XLA's FFI has version {version['MAJOR']}")
+    return _Host(0, int(version["MINOR"]), cores(), getattr(mmap, "MADV_HUGEPAGE", 0))
