@@ -22,8 +22,8 @@ def _cubes(spec: P, *dtypes: str) -> Arguments:
     return lambda edge, _: [Argument((edge,) * 3, dtype, spec) for dtype in dtypes]
 
 
-def _box(edge: int, _: str) -> list[Argument]:
-    return [Argument((edge // 2, edge, 3 * edge // 2), "complex64", _PENCILS)]
+def _box(*quarters: int) -> Arguments:
+    return lambda edge, _: [Argument(tuple(edge * side // 4 for side in quarters), "complex64", _PENCILS)]
 
 
 def _batch_of_cubes(edge: int, _: str) -> list[Argument]:
@@ -97,9 +97,20 @@ VARIANTS = (
         output=_SLABS,
     ),
     _spelling("3x2", "on a 3×2 grid", grid=(3, 2), cpu_size=240, gpu_size=960, size_step=6),
-    _spelling("box", "of a box with sides 1:2:3", arguments=_box, size_step=8),
+    _spelling("box", "of a box with sides 1:2:3", arguments=_box(2, 4, 6), size_step=8),
     _spelling("c128", "in complex128", arguments=_cubes(_PENCILS, "complex128"), cpu_size=192),
     _spelling("axis", "with axis= in place of transposes", program=pencils.inverse_without_transposes, output=_BATCH),
+    _spelling(
+        "axis_box",
+        "with axis=, of a 3:4:5 box on a 3×2 grid",
+        program=pencils.inverse_without_transposes,
+        output=_BATCH,
+        arguments=_box(3, 4, 5),
+        grid=(3, 2),
+        cpu_size=240,
+        gpu_size=960,
+        size_step=24,
+    ),
     _spelling("batch", "with a batch axis of 3", arguments=_batch_of_cubes, output=_BATCH, cpu_size=192),
     _spelling(
         "scan", "inside scan", program=pencils.inverse_in_scan, arguments=_batch_of_cubes, output=_BATCH, cpu_size=192
@@ -115,6 +126,7 @@ OVERHEADS = {
     "calls": "the cost of one call, with one array and with a tree of 500",
     "warm_start": "time to the first result in a fresh process, with warm disk caches",
     "small_programs": "a script that compiles 300 small programs, under python and under hlotool run",
+    "transforms": "FFTs on one core, beside FFTW, MKL and ducc0 if they are installed",
 }
 
 

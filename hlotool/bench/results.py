@@ -7,6 +7,7 @@ from hlotool.bench.timing import Ratio, Times
 
 SCHEMA_VERSION = 1
 BASELINE, DEFAULT, TUNED, PEER = "jax.jit", "hlotool", "hlotool tuned", "Enzyme-JAX"
+COPY = "copy"
 OK, WRONG, FAILED, SKIPPED = "ok", "wrong", "failed", "skipped"
 
 

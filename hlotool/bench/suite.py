@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from hlotool.bench import builds, calls, catalog, cost, peer, small_programs, warm_start
+from hlotool.bench import builds, calls, catalog, cost, peer, small_programs, transforms, warm_start
 from hlotool.bench.contest import Contest
 from hlotool.bench.harness import BenchSettings, Harness, show_in_terminal
 from hlotool.bench.machine import Machine, machine_for
@@ -11,7 +11,13 @@ from hlotool.bench.results import PEER, Results
 from hlotool.bench.workload import Workload
 from hlotool.errors import HlotoolError
 
-_OVERHEADS = {"cost": cost, "calls": calls, "warm_start": warm_start, "small_programs": small_programs}
+_OVERHEADS = {
+    "cost": cost,
+    "calls": calls,
+    "warm_start": warm_start,
+    "small_programs": small_programs,
+    "transforms": transforms,
+}
 
 
 def run(names: Sequence[str], settings: BenchSettings) -> Results:

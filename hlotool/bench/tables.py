@@ -44,6 +44,7 @@ def machine_line(found: Results) -> str:
         where = f"{devices} with {host}" if machine["can_run"] else f"Compiled for {devices}, with none present"
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     chosen = [f"--{name}" for name, is_on in found.settings["options"].items() if is_on]
+    chosen += ["--no-kernels"] if found.settings["options"].get("kernels") is False else []
     chosen += [f"XLA_FLAGS={machine['xla_flags']}"] if machine["xla_flags"] else []
     return f"{where}; {machine['system']}; {versions}" + (f"; {' '.join(chosen)}." if chosen else ".")
 
@@ -180,7 +181,30 @@ def _small_programs(rows: Sequence[Overhead], _: int) -> Iterator[Table]:
     )
 
 
-_OVERHEADS = {"cost": _cost, "calls": _calls, "warm_start": _warm_start, "small_programs": _small_programs}
+def _transforms(rows: Sequence[Overhead], _: int) -> Iterator[Table]:
+    medians = [{who: times.median for who, times in row.timed.items()} for row in rows]
+    libraries = [who for who in medians[0] if who not in (BASELINE, DEFAULT, results.COPY)]
+    rivals = {"over jax.jit": [BASELINE], "over the best library": libraries, "of a copy's speed": [results.COPY]}
+    gains = {
+        title: [min(map(row.__getitem__, names)) / row[DEFAULT] for row in medians]
+        for title, names in rivals.items()
+        if names
+    }
+    cells = [
+        [row.name, *map(format_seconds, times.values()), *(f"{gain:.2f}×" for gain in own)]
+        for row, times, *own in zip(rows, medians, *gains.values(), strict=True)
+    ]
+    cells.append(["geometric mean", *[""] * len(medians[0]), *(f"{geometric_mean(x):.2f}×" for x in gains.values())])
+    yield table("Timed: median FFT on one core, and hlotool's speed", ["transform", *medians[0], *gains], cells)
+
+
+_OVERHEADS = {
+    "transforms": _transforms,
+    "cost": _cost,
+    "calls": _calls,
+    "warm_start": _warm_start,
+    "small_programs": _small_programs,
+}
 
 
 def _notes(workloads: Sequence[WorkloadResult]) -> list[str]:
