@@ -20,6 +20,7 @@ class Group:
 
     number: Value  # in its tile
     filled: Value | None  # how many of its lanes hold a row. None if all always do
+    tail: int  # what `filled` is where some lanes are empty
 
 
 class Array:
@@ -64,11 +65,8 @@ class Array:
                 code.store(code.shuffle(whole, whole, range(lane * parts, (lane + 1) * parts)), row + offset)
             return
         address = row + self._group_offset(group)
-        for mask in self._masks(group):
-            if mask is None:
-                code.store(whole, address)
-            else:
-                code.call(f"llvm.masked.store.{self._suffix}", ir.VoidType(), whole, address, I32(1), mask)
+        for filled in self._fillings(group):
+            code.store(code.shuffle(whole, whole, range(filled * parts)), address)
 
     def load_rows(self, group: Group, take: Callable[[Value, Parts], None]) -> None:
         """Calls `take` for every index that is present."""
@@ -150,13 +148,11 @@ class Array:
 
     def _load_across(self, row: Value, group: Group) -> Value:
         code, address = self._code, row + self._group_offset(group)
-        result, zeros = code.variable(self._whole), ir.Constant(self._whole, None)
-        for mask in self._masks(group):
-            if mask is None:
-                code.store(code.load(address, self._whole), result)
-            else:
-                masked = code.call(f"llvm.masked.load.{self._suffix}", self._whole, address, I32(1), mask, zeros)
-                code.store(masked, result)
+        result = code.variable(self._whole)
+        for filled in self._fillings(group):
+            found = code.load(address, ir.VectorType(self._scalar, count := filled * self._access.parts))
+            zeros = Value(code, ir.Constant(found.llvm.type, None))
+            code.store(code.shuffle(found, zeros, [min(place, count) for place in range(self._whole.count)]), result)
         return code.load(result, self._whole)
 
     def _gather(self, row: Value, group: Group) -> Value:
@@ -166,19 +162,17 @@ class Array:
             whole = code.op("insert_element", whole, code.load(address, self._scalar), I32(place))
         return whole
 
-    def _masks(self, group: Group) -> Iterator[Value | None]:
-        """Branches on whether the group is full, where it needs no mask. Masked moves are slow on some CPUs."""
+    def _fillings(self, group: Group) -> Iterator[int]:
+        """A branch for each number of rows that the group may hold. Masked moves are slow on some CPUs."""
         code = self._code
         if group.filled is None:
-            yield None
+            yield code.lanes
             return
         with code.builder.if_else((group.filled < code.lanes).llvm, likely=False) as (partly, full):
             with partly:
-                filled = code.splat(code.op("trunc", group.filled, I32))
-                mask = code.op("icmp_signed", "<", code.vector("i32", list(range(code.lanes))), filled)
-                yield code.shuffle(mask, mask, [lane for lane in range(code.lanes) for _ in self._parts])
+                yield group.tail
             with full:
-                yield None
+                yield code.lanes
 
     def _buffer(self, number: Value) -> Value:
         return self._code.load(self._buffers + self._code.look_up(self._access.buffers, number) * 8, POINTER, 8)
@@ -193,7 +187,3 @@ class Array:
     @property
     def _whole(self) -> ir.VectorType:
         return ir.VectorType(self._scalar, self._access.parts * self._code.lanes)
-
-    @property
-    def _suffix(self) -> str:
-        return f"v{self._whole.count}{self._scalar.intrinsic_name}.p0"

@@ -202,11 +202,10 @@ class _Tiles:
 
     def _each_group(self) -> Iterator[Group]:
         code, size = self._code, self._kernel.batch[self._axis]
+        tail = size % self._lanes
         is_even = size % (self._groups * self._lanes) == 0 or self._groups == 1
         with code.loop(self._groups if is_even else (self._rows + (self._lanes - 1)) // self._lanes) as number:
-            yield Group(
-                number, (self._rows - number * self._lanes).at_most(self._lanes) if size % self._lanes else None
-            )
+            yield Group(number, (self._rows - number * self._lanes).at_most(self._lanes) if tail else None, tail)
 
     def _plain_work(self, length: int, parts: int) -> _Work:
         size = parts * self._vector
