@@ -71,7 +71,6 @@ def linked(code: bytes, host_facts: ctypes.Structure) -> Any:
 def _tidy(module: Any, target: Any) -> None:
     """The loops are already vectorized and unrolled, so a whole pipeline would only take longer."""
     passes = llvm.create_new_module_pass_manager()
-    passes.add_constant_merge_pass()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()

@@ -1,5 +1,6 @@
 """Writes LLVM IR: values with arithmetic, loops, tables, and shuffles of vectors."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -103,11 +104,13 @@ class Code:
         return Value(self, slot)
 
     def table(self, numbers: ArrayLike, element: str = "i64") -> Value:
-        content = bytearray(np.asarray(numbers, DTYPES[element]).tobytes())
-        table = ir.GlobalVariable(self.module, ir.ArrayType(BYTE, len(content)), self.module.get_unique_name("table"))
-        table.initializer = ir.Constant(table.value_type, content)
-        table.global_constant, table.unnamed_addr, table.linkage, table.align = True, True, "private", 64
-        table.type = POINTER
+        content = np.asarray(numbers, DTYPES[element]).tobytes()
+        name = f"table_{hashlib.sha256(content).hexdigest()}"
+        if (table := self.module.globals.get(name)) is None:
+            table = ir.GlobalVariable(self.module, ir.ArrayType(BYTE, len(content)), name)
+            escaped = content.hex("\\")  # llvmlite would take far longer to escape it
+            table.initializer = ir.values.FormattedConstant(table.value_type, f'c"\\{escaped}"')
+            table.global_constant, table.linkage, table.align, table.type = True, "private", 64, POINTER
         return Value(self, table)
 
     def look_up(self, numbers: Sequence[int], index: Value) -> Value:
