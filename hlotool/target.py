@@ -90,8 +90,8 @@ CPU = Target(
         cached_byte=0.25,
         scratch_byte=2,  # scratch is mapped afresh on each call, page by page
         flop=0.25,  # estimated: 10 GB/s and 40 GFLOP/s for one core
-        generated_byte=0.35,  # timed: 0.3 to 0.5
-        cached_generated_byte=0.45,  # timed
+        generated_byte=0.5,  # timed: 0.3 on one core, and more when all cores share the memory
+        cached_generated_byte=0.32,  # timed
     ),
     merged_bytes=16 << 10,
     smallest_fused_sum=1 << 18,
