@@ -125,7 +125,9 @@ def _cost(traffic: Traffic, target: Target, kernel_costs: dict[str, float]) -> f
             return costs.cached_byte
         return (1 + costs.cached_byte) / 2 if buffer <= _OUTER_CACHE * cache_bytes else 1.0
 
-    total = costs.scratch_byte * traffic.scratch
+    # Generated kernels ask for huge pages, but exchanges write scratch too.
+    has_huge_pages = kernel_costs and not traffic.collectives
+    total = costs.scratch_byte * traffic.scratch * (costs.generated_byte if has_huge_pages else 1)
     for launch in traffic.launches:
         if launch.wire is None:
             weight, least = (

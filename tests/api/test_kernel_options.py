@@ -111,7 +111,7 @@ def test_files_are_plain_unless_asked_and_an_edited_call_is_refused(hlotool_cli,
     assert PREFIX not in text + plain and PREFIX in fused
     assert hlotool_cli("verify", "model.mlir", "fused.mlir").code == 0
 
-    for edited in (fused.replace("x360", "x300").replace("360x", "300x"), fused.replace("[1,\\22f32", "[2,\\22f32")):
+    for edited in (fused.replace("x360", "x300"), fused.replace("[1,\\22f32", "[2,\\22f32")):
         (tmp_path / "edited.mlir").write_text(edited)
         assert_refused(hlotool_cli("verify", "model.mlir", "edited.mlir"), "generated kernels")
 

@@ -43,12 +43,18 @@ def _call(build: Builder, call: KernelCall, arrays: list[Node], result: ValueTyp
     """An array in one buffer keeps its shape, since XLA would copy a loop's whole carry to reshape it."""
     kernel, operands = call.kernel, list[Node]()
     for array, load in zip(arrays, kernel.loads, strict=True):
-        operands += _split(build, array, len(load.buffers)) if len(load.buffers) > 1 else [array]
+        operands += _split(build, array, len(load.buffers)) if len(load.buffers) > 1 else [_as_given(array)]
     part = result if len(kernel.store.buffers) == 1 else ValueType((1, kernel.store.buffer_size), result.element)
     part = part if kernel.overwritten is None else operands[kernel.overwritten].type
     types = (part,) * len(kernel.store.buffers) + (ValueType((1, part.bytes), "ui8"),) * kernel.spares
     made = build.add(Node(Kind.KERNEL, tuple(operands), ValueType(), payload=call, result_types=types))
     return build.reshape(build.concatenate([build.result(made, i) for i in kernel.store.buffers], 0), result.shape)
+
+
+def _as_given(array: Node) -> Node:
+    """By the kernel that made it, if one did."""
+    given = _unshaped(array)
+    return given if given.kind is Kind.RESULT and given.operands[0].kind is Kind.KERNEL else array
 
 
 def _split(build: Builder, array: Node, peers: int) -> list[Node]:
@@ -57,7 +63,7 @@ def _split(build: Builder, array: Node, peers: int) -> list[Node]:
 
 
 def _unshaped(node: Node) -> Node:
-    return node.operands[0] if node.kind is Kind.RESHAPE else node
+    return _unshaped(node.operands[0]) if node.kind is Kind.RESHAPE else node
 
 
 class _Caller:
@@ -79,7 +85,16 @@ class _Caller:
             kernel = replace(kernel, overwritten=kernel.loads[-1].buffers[0])
         else:
             return None
-        return _call(build, KernelCall(kernel, self._devices), list(map(new, operands)), node.type)
+        made = _call(build, KernelCall(kernel, self._devices), list(map(new, operands)), self._last_type(node))
+        return build.reshape(made, node.shape)
+
+    def _last_type(self, node: Node) -> ValueType:
+        """Of the last kernel that may take its buffer over. XLA uses scratch for a buffer that is reshaped later."""
+        while len(self._users[node]) == 1 and (user := self._users[node][0]) in self._drafts:
+            if (user.type.size, user.type.element) != (node.type.size, node.type.element):
+                break
+            node = user
+        return node.type
 
     def _writing(self, node: Node) -> Bound | None:
         update = node.operands[1] if node.kind is Kind.WRITE_WINDOW else None
