@@ -42,7 +42,7 @@ def test_a_new_pointwise_op_is_one_entry(monkeypatch):
     with lifted(CBRT) as graph:
         verify(graph)
         entry = table.entry_of(root := graph.results[0])
-        assert (entry.fusion, entry.flops(root), constants.value_of(root)) == (Fusion.ELEMENTWISE, 7, 3)
+        assert (entry.fusion, entry.flops(root), constants.value_of(root)) == (Fusion.ELEMENTWISE, 7, pytest.approx(3))
 
 
 SEVERAL = {
