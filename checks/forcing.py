@@ -24,7 +24,7 @@ from hlotool.rewrite.common.log import Log
 from hlotool.rewrite.common.pass_type import watching
 from hlotool.rewrite.passes import apply_plan
 from hlotool.settings import LEAVE
-from hlotool.target import Target
+from hlotool.target import GPU, Target
 from hlotool.xla.lowered import LoweredCompiler
 
 MATCHES = "matches"
@@ -87,6 +87,8 @@ def random_plan(rng: random.Random, with_kernels: bool) -> Plan:
         reads_edge_bins=is_gpu,
         shared_pack_peers=None if is_gpu else 4,
         smallest_kernel_bytes=1 if with_kernels else None,
+        shared_bytes=GPU.shared_bytes if is_gpu else None,  # its kernels then run through the CPU's back end
+        exchanges_one_buffer=is_gpu,
         smallest_loop_bytes=256,
         line_bytes=16,
     )

@@ -24,6 +24,7 @@ class Costs:
     flop: float = 0
     generated_byte: float = 1  # that a generated kernel moves, where XLA's FFT costs 1
     cached_generated_byte: float = 1  # as a share of that. Its arithmetic remains
+    reordering: float = 0.9  # of the cost of storing as it loads, which may work in place, that a kernel must beat
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,18 @@ class Target:
     smallest_loop_bytes: int = 1 << 12  # of an array worth unrolling or hoisting for
     smallest_fused_sum: int | None = None  # bytes; None where XLA fuses sums of complex data itself
     smallest_kernel_bytes: int | None = None  # of an FFT worth a generated kernel; None where there are none
+    shared_bytes: int | None = None  # that a block of a generated kernel may use; None where kernels have no blocks
     shared_pack_peers: int | None = None  # the fewest; None where XLA does not compile a pack kernel for each peer
     scratch_slack: int | None = None  # bytes that a rewrite may add; None where scratch is not scarce
 
     overlaps_exchanges: bool = False  # they run beside compute
     scales_inverse_fft: bool = False  # in a pass over memory of its own
     reads_edge_bins: bool = False  # its inverse real FFT may read imaginary parts that NumPy ignores
+    exchanges_one_buffer: bool = False  # else one for each peer
     picks_payload_layouts: bool = False  # XLA may transpose around an exchange of more than two axes
     has_known_miscompiles: bool = False  # those that `xla.hlo.defects` finds
     has_own_memory: bool = False
+    is_checked: bool = False  # its costs are estimates, so kernels and plans are tried on the device first
     autotunes: bool = False  # XLA times kernels while it compiles, on all hosts together
 
     @staticmethod
@@ -60,7 +64,7 @@ class Target:
         # Hosts with unequal caches would deadlock on different plans, and each tile would pay the network's latency.
         if platform == "cpu" and not target.spans_hosts:
             return replace(target, cache_bytes=_tile_cache_bytes(len(devices)))
-        return target
+        return _for_generation(target) if platform == "gpu" else target
 
     @property
     def has_cache(self) -> bool:
@@ -103,14 +107,18 @@ CPU = Target(
 # From an H100's data sheet, not timed: memory bandwidth over NVLink's, and over its float32 FLOP/s.
 GPU = Target(
     platform="gpu",
-    costs=Costs(kernel=1 << 22, collective=1 << 22, first_collective=1 << 22, wire_byte=7, flop=0.05),
+    costs=Costs(kernel=1 << 22, collective=1 << 22, first_collective=1 << 22, wire_byte=7, flop=0.05, reordering=0.97),
     merged_bytes=512 << 10,
+    smallest_kernel_bytes=4 << 20,  # less takes no longer than a launch
+    shared_bytes=163 << 10,  # an A100's
     scratch_slack=1 << 20,  # for alignment and loop counters
     overlaps_exchanges=True,
     scales_inverse_fft=True,
     reads_edge_bins=True,
+    exchanges_one_buffer=True,
     picks_payload_layouts=True,
     has_own_memory=True,
+    is_checked=True,
     autotunes=True,
 )
 
@@ -125,6 +133,14 @@ def _platform(device: Any) -> str:
         return device.platform
     maker = f"{device.platform} {device.client.platform_version} {device.device_kind}".lower()
     return "rocm" if "rocm" in maker else "gpu" if "cuda" in maker or "nvidia" in maker else "another GPU"
+
+
+def _for_generation(gpu: Target) -> Target:
+    """Those before the A100 get no kernels. Those for desktops, and any that is not known, have less shared memory."""
+    capability = min(float(getattr(device, "compute_capability", 0)) for device in gpu.devices)
+    if capability < 8:
+        return replace(gpu, smallest_kernel_bytes=None)
+    return gpu if capability == 8 or 9 <= capability < 12 else replace(gpu, shared_bytes=99 << 10)
 
 
 def _tile_cache_bytes(devices: int) -> int:

@@ -7,7 +7,6 @@ from jaxlib.mlir import ir
 from checks.modules.comparisons import COMPARISONS
 from checks.modules.verdict import Skipped
 from hlotool.ir import query
-from hlotool.xla.compiler import copy_of
 
 
 def checks_in(module: ir.Module) -> list[str]:
@@ -25,14 +24,14 @@ def checks_in(module: ir.Module) -> list[str]:
 
 def as_written(module: ir.Module) -> ir.Module:
     """Returns each check's actual and expected value, then the data that `with_arguments` takes."""
-    copy = copy_of(module)
+    copy = query.copy_of(module)
     _return_compared(copy, [result for call in _data_calls(copy) for result in call.results])
     return copy
 
 
 def with_arguments(module: ir.Module) -> ir.Module | None:
     """Data arrives at run time, so that XLA cannot fold the program away. None if no function supplies any."""
-    copy = copy_of(module)
+    copy = query.copy_of(module)
     if not (calls := _data_calls(copy)):
         return None
     for call in calls:

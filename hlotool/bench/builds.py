@@ -1,7 +1,7 @@
 """Compiles a job for each contender, cold, and as a whole or as one device's share."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +16,7 @@ from hlotool.bench.results import Counted
 from hlotool.bench.share import COMPILER_OPTIONS, share_of
 from hlotool.bench.workload import Job
 from hlotool.driver import pipeline
+from hlotool.driver.verification.inspector import Inspector
 from hlotool.settings import Settings
 from hlotool.target import Target
 from hlotool.xla.compiler import ModuleCompiler
@@ -51,11 +52,11 @@ def with_jax(job: Job, decorator: Callable[[Any], Any] = lambda function: functi
     return Compiled(executable, time.perf_counter() - start, compiler, compiler.module)
 
 
-def with_hlotool(job: Job, options: Settings) -> Compiled:
-    """What `hlotool.jit` does on a miss, with the outcome kept."""
+def with_hlotool(job: Job, options: Settings, inspector: Inspector | None = None) -> Compiled:
+    """What `hlotool.jit` does on a miss, with the outcome kept. On a GPU, that would then time it as this run does."""
     start = _cold_start()
     compiler = LoweredCompiler(jax.jit(job.function).lower(*job.shapes))
-    outcome = pipeline.optimize(compiler.module, compiler, options)
+    outcome = pipeline.optimize(compiler.module, compiler, options, inspector)
     return Compiled(outcome.chosen.executable, time.perf_counter() - start, compiler, outcome.chosen.module, outcome)
 
 
@@ -63,6 +64,13 @@ def with_tuning(job: Job, settings: BenchSettings) -> Compiled:
     start = _cold_start()
     function = hlotool.jit(job.function, cache=False, tune=True, tune_budget=settings.tune_budget, **settings.options)
     lowered = function.lower(*job.shapes)
+    return Compiled(lowered.compile(), time.perf_counter() - start, LoweredCompiler(lowered))
+
+
+def copying(inputs: Sequence[jax.Array]) -> Compiled:
+    """One pass over the first argument, which no program that reads and writes as much can beat."""
+    start = time.perf_counter()
+    lowered = jax.jit(lambda first, *_: first.copy()).lower(*inputs)
     return Compiled(lowered.compile(), time.perf_counter() - start, LoweredCompiler(lowered))
 
 

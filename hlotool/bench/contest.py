@@ -13,10 +13,24 @@ import numpy as np
 from hlotool.bench import arrays, builds, timing
 from hlotool.bench.builds import Compiled
 from hlotool.bench.harness import Harness
-from hlotool.bench.results import BASELINE, DEFAULT, OK, SKIPPED, TUNED, WRONG, Contender, Timings, WorkloadResult
+from hlotool.bench.results import (
+    BASELINE,
+    COPY,
+    DEFAULT,
+    NO_KERNELS,
+    OK,
+    SKIPPED,
+    TUNED,
+    WITH_KERNELS,
+    WRONG,
+    Contender,
+    Timings,
+    WorkloadResult,
+)
 from hlotool.bench.workload import Job, Workload
 from hlotool.driver.verification import memory
 from hlotool.errors import Declined, HlotoolError, first_line
+from hlotool.settings import Settings
 from hlotool.target import Target
 from hlotool.xla import targets
 from hlotool.xla.lowered import LoweredCompiler
@@ -24,6 +38,10 @@ from hlotool.xla.lowered import LoweredCompiler
 ROUNDS = 15
 
 Builders = Mapping[str, Callable[[Job], Compiled]]
+
+
+class TooLarge(HlotoolError):
+    """A workload does not fit the memory."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +63,13 @@ class Contest:
         result = WorkloadResult(workload.name, self.size, workload.device_count, one_share=self.as_share)
         if workload.needs and not importlib.util.find_spec(workload.needs):
             return replace(result, skipped=f"{workload.needs} is not installed")
-        builders = {DEFAULT: lambda job: builds.with_hlotool(job, settings.chosen)}
+        options = {DEFAULT: settings.chosen}
+        if settings.check:
+            options |= {WITH_KERNELS: Settings(kernels=True), NO_KERNELS: Settings(kernels=False)}
+        inspector = self.harness.machine.inspector
+        builders: dict[str, Callable[[Job], Compiled]] = {
+            name: partial(builds.with_hlotool, options=each, inspector=inspector) for name, each in options.items()
+        }
         if settings.tune and not self.as_share:
             builders[TUNED] = lambda job: builds.with_tuning(job, settings)
         try:
@@ -90,7 +114,7 @@ class Contest:
         device = self.harness.machine.devices[0]
         shares = {name: build.as_share(device) for name, build in compiled.items() if verdicts[name].status == OK}
         for name, figures in self._run(job, shares).items():
-            verdicts[name] = replace(figures, relative_error=verdicts[name].relative_error)
+            verdicts[name] = replace(figures, relative_error=verdicts.get(name, figures).relative_error)
         return verdicts
 
     def _run(self, job: Job, compiled: Mapping[str, Compiled]) -> dict[str, Contender]:
@@ -113,6 +137,8 @@ class Contest:
             for name in compiled.keys() - {BASELINE}:
                 contenders[name] = judged(contenders[name], compiled[name].executable(*inputs), expected)
             del expected
+        if self.harness.settings.check:
+            compiled, contenders[COPY] = {**compiled, COPY: builds.copying(inputs)}, Contender()
         samplers = {name: partial(sample, build) for name, build in compiled.items() if contenders[name].status == OK}
         samples = timing.interleaved(samplers, ROUNDS, self.harness)
         for name, seconds in samples.items():
@@ -129,7 +155,7 @@ class Contest:
         counts = [contender.counted for contender in contenders.values() if contender.counted]
         needed = max(each.argument_bytes + 2 * each.output_bytes + each.scratch_bytes for each in counts)
         if lack := memory.shortfall(target, needed):
-            raise HlotoolError(
+            raise TooLarge(
                 f"at this size {self.workload.name} {lack}. Pass a smaller --size, or count it with --target h100."
             )
 

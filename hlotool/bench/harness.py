@@ -19,6 +19,7 @@ class BenchSettings:
     peer: bool = True
     layers: int = 24
     options: dict[str, Any] = field(default_factory=lambda: {"exact": False, "overlap": False})  # of hlotool.jit
+    check: bool = False  # it adds a copy, and hlotool with kernels and without, as contenders
 
     @property
     def chosen(self) -> Settings:

@@ -10,9 +10,11 @@ from typing import Any
 
 import hlotool
 from hlotool.driver.verification import memory
+from hlotool.driver.verification.inspector import Inspector
 from hlotool.errors import HlotoolError
-from hlotool.target import cores
+from hlotool.target import Target, cores
 from hlotool.xla import gpus, targets
+from hlotool.xla.peers import Peers
 
 DEVICES = 8  # the most that a workload uses
 _PACKAGES = ("jax", "jaxlib", "jaxdecomp", "enzyme-ad")
@@ -30,6 +32,12 @@ class Machine:
     @property
     def can_run(self) -> bool:
         return self.target not in gpus.GPUS
+
+    @property
+    def inspector(self) -> Inspector | None:
+        """Its first device also checks the kernels that are planned for stand-ins."""
+        target = Target.of(self.devices[:1])
+        return Inspector.of(target, Peers.of(target, "bench"))
 
     def planning_devices(self, count: int) -> Sequence[Any]:
         """Devices to rewrite for. With too few GPUs attached, compile-only ones of the nearest model stand in."""

@@ -1,7 +1,6 @@
-"""Prints results for a terminal, as Markdown or as JSON."""
+"""Results for a terminal, as Markdown, as JSON or as a page."""
 
 import json
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 
@@ -10,7 +9,7 @@ from rich.text import Text
 
 from hlotool.bench import catalog, tables
 from hlotool.bench.results import SCHEMA_VERSION, Results
-from hlotool.report import as_text
+from hlotool.report import as_html, as_text
 from hlotool.report.tables import Table
 
 _UNLIMITED_WIDTH = 1000  # a figure cut to fit would mislead
@@ -33,13 +32,23 @@ def as_markdown(results: Results, brief: bool = False) -> None:
 
 
 def as_json(results: Results, brief: bool = False) -> None:
+    print(json_of(results), end="")
+
+
+def page_of(results: Results) -> str:
+    faults = results.faults
+    verdict = f"Wrong or failed: {', '.join(faults)}." if faults else "Every result that was checked is jax.jit's."
+    fields = {"verdict": verdict, "machine": tables.machine_line(results), "tables": tables.tables_of(results)}
+    return as_html.page("bench.html", title="hlotool bench --check", **fields)
+
+
+def json_of(results: Results) -> str:
     means = {
         "timed": {"speedup": tables.speedup_means(results.workloads)},
         "counted": {"memory_ratio": tables.means(results.workloads, lambda result: result.memory_ratio)},
     }
     document = {"schema_version": SCHEMA_VERSION, **asdict(results), "geometric_means": means}
-    json.dump(document, sys.stdout, indent=2, default=asdict, allow_nan=False)
-    print()
+    return json.dumps(document, indent=2, default=asdict, allow_nan=False) + "\n"
 
 
 FORMATS = {"table": as_table, "markdown": as_markdown, "json": as_json}

@@ -7,7 +7,7 @@ from hlotool.bench.timing import Ratio, Times
 
 SCHEMA_VERSION = 1
 BASELINE, DEFAULT, TUNED, PEER = "jax.jit", "hlotool", "hlotool tuned", "Enzyme-JAX"
-COPY = "copy"
+COPY, WITH_KERNELS, NO_KERNELS = "copy", "--kernels", "--no-kernels"
 OK, WRONG, FAILED, SKIPPED = "ok", "wrong", "failed", "skipped"
 
 
@@ -53,9 +53,9 @@ class WorkloadResult:
     contenders: dict[str, Contender] = field(default_factory=dict)
 
     @property
-    def is_wrong(self) -> bool:
+    def is_faulty(self) -> bool:
         """A peer's wrong answer is a finding, and no fault of this run."""
-        return any(contender.status == WRONG for name, contender in self.contenders.items() if name != PEER)
+        return any(contender.status in (WRONG, FAILED) for name, contender in self.contenders.items() if name != PEER)
 
     def speedup(self, name: str) -> float | None:
         contender = self.contenders.get(name)
@@ -65,6 +65,13 @@ class WorkloadResult:
     def memory_ratio(self) -> float | None:
         before, after = (self.contenders.get(name, Contender()).counted for name in (BASELINE, DEFAULT))
         return after.memory_bytes / before.memory_bytes if before and after else None
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    case: str
+    result: Contender
+    kernels: int = 0
 
 
 @dataclass(frozen=True)
@@ -90,3 +97,10 @@ class Results:
     settings: dict[str, Any]
     workloads: list[WorkloadResult] = field(default_factory=list)
     overheads: dict[str, list[Overhead]] = field(default_factory=dict)
+    cases: list[CaseResult] = field(default_factory=list)
+
+    @property
+    def faults(self) -> list[str]:
+        """The cases and workloads in which hlotool was wrong, or could not run."""
+        cases = [each.case for each in self.cases if each.result.status in (WRONG, FAILED)]
+        return cases + [result.workload for result in self.workloads if result.is_faulty]

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 
-from hlotool.bench import builds, calls, catalog, cost, peer, small_programs, transforms, warm_start
+from hlotool.bench import builds, calls, catalog, check, cost, peer, small_programs, transforms, warm_start
 from hlotool.bench.contest import Contest
 from hlotool.bench.harness import BenchSettings, Harness, show_in_terminal
 from hlotool.bench.machine import Machine, machine_for
@@ -20,10 +21,15 @@ _OVERHEADS = {
 }
 
 
-def run(names: Sequence[str], settings: BenchSettings) -> Results:
-    workloads, overheads = catalog.select(names)
+def run(names: Sequence[str], settings: BenchSettings, output: Path | None = None) -> Results:
+    """`output` names the files of a check."""
+    workloads, overheads = catalog.select(names or (["core"] if output else []))
     machine = machine_for(settings.target)
     _refuse_what_cannot_work(workloads, overheads, machine, settings)
+    if output:
+        if overheads:
+            raise HlotoolError(f"--check runs workloads only. Run {overheads[0]} without it.")
+        return check.run(workloads, machine, settings, output)
     results = Results(machine.description(), asdict(settings))
     try:
         with builds.cold_compiles(machine.devices[0]):

@@ -23,6 +23,8 @@ def table(title: str, columns: Sequence[str], rows: list[Any], notes: Sequence[s
 
 
 def tables_of(found: Results, brief: bool = False) -> Iterator[Table]:
+    if found.cases:
+        yield _cases(found.cases)
     if found.workloads and found.machine["can_run"]:
         yield _speedups(found.workloads)
         if not brief:
@@ -61,8 +63,19 @@ def means(workloads: Sequence[WorkloadResult], figure: Callable[[WorkloadResult]
 
 def speedup_means(workloads: Sequence[WorkloadResult]) -> dict[str, dict[str, Mean]]:
     """For hlotool, and for each other contender that took part."""
-    others = (name for name in (TUNED, PEER) if any(name in result.contenders for result in workloads))
+    optional = (results.WITH_KERNELS, results.NO_KERNELS, results.COPY, TUNED, PEER)
+    others = (name for name in optional if any(name in result.contenders for result in workloads))
     return {name: means(workloads, methodcaller("speedup", name)) for name in (DEFAULT, *others)}
+
+
+def _cases(cases: Sequence[results.CaseResult]) -> Table:
+    def cells(case: results.CaseResult) -> list[str]:
+        status, error = case.result.status, case.result.relative_error
+        return [case.case, _NOT_SHOWN.get(status, status), str(case.kernels), "" if error is None else f"{error:.1e}"]
+
+    notes = [f"{case.case}: {case.result.reason}." for case in cases if case.result.reason]
+    headings = ["case", "result", "kernels", "error"]
+    return table("Checked: generated kernels against jax.jit", headings, [*map(cells, cases)], notes, labels=2)
 
 
 def _speedups(workloads: Sequence[WorkloadResult]) -> Table:

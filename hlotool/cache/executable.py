@@ -69,7 +69,7 @@ def build(program: Program, call: Call | None = None, afresh: bool = False) -> B
         log.debug("%s is loaded from the cache", program.name)
         program.file(plan.record)
         return Build(executable, plan.record, known[slot])
-    outcome = settle(plan.record if plan and (program.settings.tune or not afresh) else None)
+    outcome = settle(plan.record if plan and (program.is_timed or not afresh) else None)
     record, stored_as = record_of(outcome), ""
     if program.is_repeatable(outcome):
         stored_as = _store_executable(store, fingerprint, outcome.chosen, record.name) if slot else ""
@@ -98,7 +98,10 @@ def _slot(fingerprint: Fingerprint, request: Request) -> str:
 def _store_executable(store: Store, fingerprint: Fingerprint, chosen: Candidate, name: str) -> str:
     try:
         key, content = fingerprint.executable(chosen.module), serialization.dump_executable(chosen.executable)
-        payload = object_code.stored_with(store, declared_in(chosen.module), content)
+        # PTX is a part of the executable.
+        payload = object_code.stored_with(
+            store, [] if chosen.target.shared_bytes else declared_in(chosen.module), content
+        )
         return key.digest if store.put(key, name, payload) else ""
     except Unstorable as reason:
         log.info("the executable of %s is not cached: %s", name, reason)

@@ -9,6 +9,7 @@ from hlotool.cache import digests
 from hlotool.cache.key import Key, digest_of
 from hlotool.cache.store import Store, log
 from hlotool.driver import partitioning
+from hlotool.driver.verification.inspector import checks_on_device
 from hlotool.errors import Declined, Unstorable
 from hlotool.settings import Settings, is_set
 from hlotool.target import Target
@@ -30,6 +31,8 @@ def choice_parts(settings: Settings, filed: Record | None, target: Target) -> di
     more = f" only={sorted(settings.only)}" if settings.only else ""
     if settings.kernels is not None and target.smallest_kernel_bytes:
         more += f" kernels={settings.kernels}"
+    if checks_on_device(target) and not (settings.tune or filed):
+        more += " checked"
     return {
         "options": f"exact={settings.exact} overlap={settings.overlap} strict_tactics={settings.strict_tactics}{more}",
         "tuning": f"{settings.budget:g} s" if settings.tune and filed is None else "off",

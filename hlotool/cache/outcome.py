@@ -40,7 +40,7 @@ def build(program: Program) -> Outcome:
         program.file(record_of(found))
         return found
     plan = plans.load(fingerprint)
-    outcome = program.settle(plan.record if plan and program.settings.tune else None)
+    outcome = program.settle(plan.record if plan and program.is_timed else None)
     if plan is None and program.is_repeatable(outcome):
         plans.save(fingerprint, StoredPlan(record_of(outcome), {}))
     save(fingerprint, outcome)

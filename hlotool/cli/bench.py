@@ -1,6 +1,8 @@
 """`hlotool bench`."""
 
+import sys
 from enum import StrEnum, auto
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -34,12 +36,23 @@ def bench(
     kernels: KernelsOption = None,
     output_format: Annotated[Format, typer.Option("--format", help="How to print the results.")] = Format.TABLE,
     brief: Annotated[bool, typer.Option("--brief", help="Leave out the tables of each contender.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Check kernels and time the core workloads, in 8 minutes. Writes two files.")
+    ] = False,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="NAME", help="Of those files. Default: hlotool-check.")
+    ] = None,
     list_only: Annotated[bool, typer.Option("--list", help="Name the workloads and exit.")] = False,
 ) -> None:
     """Check hlotool's results against jax.jit's, then time both. With h100 or a100, count in place of timing."""
     configure_jax(target)
     check_kernels(kernels, exact)
+    if output and not check:
+        raise HlotoolError("--output names the files of --check. For other runs, redirect --format json.")
+    if check and (exact or kernels is not None):
+        raise HlotoolError("--check runs with kernels and without. Leave out --exact, --kernels and --no-kernels.")
     from hlotool.bench import render, suite
+    from hlotool.bench.check import files_of
     from hlotool.bench.harness import BenchSettings
 
     if list_only:
@@ -55,8 +68,12 @@ def bench(
         peer,
         layers,
         {"exact": exact, "overlap": overlap, "kernels": kernels},
+        check,
     )
-    results = suite.run(workloads or [], settings)
-    render.FORMATS[output_format](results, brief)
-    if wrong := [result.workload for result in results.workloads if result.is_wrong]:
-        raise HlotoolError(f"results differ from jax.jit's in: {', '.join(wrong)}")
+    output = (output or Path("hlotool-check")) if check else None
+    results = suite.run(workloads or [], settings, output)
+    render.FORMATS[output_format](results, brief or check)
+    if output:
+        print("Wrote {} and {}.".format(*files_of(output)), file=sys.stderr)
+    if results.faults:
+        raise HlotoolError(f"results differ from jax.jit's, or are missing, in: {', '.join(results.faults)}")

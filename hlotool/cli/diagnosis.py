@@ -117,10 +117,10 @@ def _kernels() -> Iterator[Check]:
     import jax
     import numpy as np
 
-    from hlotool.xla import ffi, targets
+    from hlotool.xla import generated, targets
 
-    if fault := ffi.fault():
-        yield Check(NOTE, f"{first_line(fault)}. {ffi.LOSS}", "Run: pip install --upgrade llvmlite")
+    if fault := generated.fault(targets.by_name("cpu", 1)):
+        yield Check(NOTE, f"{first_line(fault)}. {generated.LOSS}", "Run: pip install --upgrade llvmlite")
         return
     from hlotool.kernels.cpu.machine import host
 

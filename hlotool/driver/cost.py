@@ -7,7 +7,8 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from hlotool.ir import Graph, Kind, table
-from hlotool.kernels import calls, lanes
+from hlotool.kernels import calls
+from hlotool.kernels.costs import kernel_cost
 from hlotool.rewrite.collectives.overlap import overlap_exchanges
 from hlotool.rewrite.common.log import Log, Site
 from hlotool.rewrite.fft.unscale import unscale_inverse_ffts
@@ -32,6 +33,7 @@ class Candidate:
     target: Target
     log: Log = field(default_factory=Log)
     extra_flops: float = 0  # that the rewrites repeat. Arithmetic that they save shows as bytes saved
+    timed_kernels: dict[str, float] = field(default_factory=dict)  # their costs on the device, for each byte
 
     @property
     def name(self) -> str:
@@ -57,7 +59,8 @@ class Candidate:
     def _kernel_costs(self) -> dict[str, float]:
         """For each byte, by the kernel's name. Every transform after its first costs half a pass more."""
         each, kernels = self.target.costs.generated_byte, calls.declared_in(self.module)
-        return {kernel.name: each * lanes.least_cost(kernel) * (1 + len(kernel.transforms)) / 2 for kernel in kernels}
+        counted = {x.name: each * kernel_cost(x, self.target) * (1 + len(x.transforms)) / 2 for x in kernels}
+        return counted | self.timed_kernels
 
     @property
     def runs(self) -> bool:

@@ -12,17 +12,19 @@ from jaxlib.mlir import ir
 from hlotool.driver import cost, reproducer, source
 from hlotool.driver.cost import Candidate, Ranking
 from hlotool.driver.reproducer import Fault
+from hlotool.driver.verification.inspector import Inspector
 from hlotool.errors import Declined, FallbackWarning, HlotoolError, TacticError, first_line
 from hlotool.ir import Kind, query
 from hlotool.ir.emit import emit
 from hlotool.ir.lift import lift
+from hlotool.kernels.calls import declared_in
 from hlotool.rewrite.common.context import Plan
 from hlotool.rewrite.common.log import ON, Event, Site, slug
 from hlotool.rewrite.fft.merge_ffts import merge_ffts
 from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts, why_no_kernel
 from hlotool.rewrite.passes import apply_plan, plans_for
 from hlotool.settings import LEAVE, PROGRAM, Settings, is_set
-from hlotool.xla import ffi
+from hlotool.xla import generated
 from hlotool.xla.compiler import Compiler
 
 REWRITE = "rewrite"
@@ -44,9 +46,9 @@ class Outcome:
         return self.chosen is not self.original
 
 
-def optimize(module: ir.Module, compiler: Compiler, settings: Settings) -> Outcome:
+def optimize(module: ir.Module, compiler: Compiler, settings: Settings, inspector: Inspector | None = None) -> Outcome:
     """Chooses by counts, and caches nothing."""
-    bench = Workbench(module, compiler, settings, compiler.target.cache_bytes)
+    bench = Workbench(module, compiler, settings, compiler.target.cache_bytes, inspector=inspector)
     return bench.outcome(bench.choose())
 
 
@@ -65,13 +67,14 @@ class Workbench:
         cache_bytes: int | None,
         pins: Mapping[str, str] | None = None,
         partitioned: ir.Module | None = None,
+        inspector: Inspector | None = None,
     ) -> None:
         self.name, self.compiler, self.pins = query.module_name(module), compiler, pins or {}
         if self.pins.get(PROGRAM, LEAVE) not in (LEAVE, REWRITE):
             choices = f"Choose from: {LEAVE}, {REWRITE}"
             raise TacticError(f'{PROGRAM} = "{self.pins[PROGRAM]}" is no tactic of that site. {choices}')
         self.original = Candidate(module, compiler.compile(module), compiler.target)
-        self._settings, self._partitioned = settings, partitioned
+        self._settings, self._partitioned, self._inspector = settings, partitioned, inspector
         self._plans = plans_for(replace(compiler.target, cache_bytes=cache_bytes), settings)
         self._outcome = Outcome(self.original, self.original, cache_bytes=cache_bytes)
         self._executables: dict[Hashable, Candidate] = {(): self.original}
@@ -80,9 +83,15 @@ class Workbench:
     def choose(self) -> Candidate:
         """The cheapest of the original and each plan."""
         best = reduce(self._cheaper, self._with_kernels, self.original)
-        if best is not self.original and (self._settings.kernels or not best.hlo.count("fft")):
+        if best is not self.original and (self._settings.kernels or not (best.hlo.count("fft") or self._inspector)):
             return best  # the other plans only arrange XLA's FFTs better, and are not worth compiling
         return reduce(self._cheaper, self._defaults, best)
+
+    def choose_without_kernels(self) -> Candidate:
+        return reduce(self._cheaper, self._defaults, self.original)
+
+    def lose(self, candidate: Candidate, reason: str) -> None:
+        self._outcome.lost.append((candidate.name, reason))
 
     def _cheaper(self, best: Candidate, candidate: Candidate) -> Candidate:
         with self._fallback("counting"):
@@ -92,7 +101,7 @@ class Workbench:
                 reason = cost.why_it_loses(candidate, best, self.original, self.compiler)
             if reason is None:
                 return candidate
-            self._outcome.lost.append((candidate.name, reason))
+            self.lose(candidate, reason)
         return best
 
     def follow_pins(self, binding: bool) -> Candidate:
@@ -134,9 +143,19 @@ class Workbench:
                     self.compiler.compile(module),
                     max(0, cost.flops(rewritten) - cost.flops(start.graph)),
                 )
-                self._executables[identity] = Candidate(module, executable, self.original.target, log, extra)
+                if (timed := self._inspected(module, pins)) is None:
+                    return None
+                self._executables[identity] = Candidate(module, executable, self.original.target, log, extra, timed)
             known = self._executables[identity]
             return known if known.log.chosen == log.chosen else replace(known, log=log)
+        return None
+
+    def _inspected(self, module: ir.Module, pins: Mapping[str, str]) -> dict[str, float] | None:
+        """The timed costs of its kernels. None if they may not be used."""
+        if not (self._inspector and (kernels := declared_in(module))):
+            return {}
+        with self._fallback(fuse_ffts.name, pins=pins):
+            return self._inspector.costs(kernels)
         return None
 
     def forget(self, candidates: Sequence[Candidate]) -> None:
@@ -188,13 +207,18 @@ class Workbench:
         ffts = (node for node in graph.walk() if node.kind is Kind.FFT) if graph else ()
         if not (fuse_ffts.is_available(plan) and fuse_ffts.is_selected(plan)):
             return False
-        return any(not why_no_kernel(fft, plan.target, bool(self._settings.kernels)) for fft in ffts) and ffi.works()
+        suits = any(not why_no_kernel(fft, plan.target, bool(self._settings.kernels)) for fft in ffts)
+        works = suits and generated.works(self.original.target)
+        return all(self._inspector.peers.gather(works)) if self._inspector else works
 
     @cached_property
     def _with_kernels(self) -> list[Candidate]:
-        """Several hosts use them only on request, since each must be able to generate them."""
-        is_wanted = self._plans and (self._settings.kernels or not self.original.target.spans_hosts)
-        found = self._of_each_plan({KERNELS: ON}) if is_wanted and self._has_kernels else []
+        """Unless they are asked for, a GPU must be there to check them. Hosts of CPUs could not agree on them."""
+        target = self.original.target
+        is_wanted = self._settings.kernels or self._inspector or not (target.is_checked or target.spans_hosts)
+        found = self._of_each_plan({KERNELS: ON}) if self._plans and is_wanted and self._has_kernels else []
+        if self._inspector and not found:
+            self._has_kernels = False  # the other rewrites still apply
         return [candidate for candidate in found if candidate.log.has(fuse_ffts.name)]
 
     @cached_property

@@ -22,7 +22,6 @@ from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
 from hlotool.settings import Settings
 from hlotool.target import Target
 from hlotool.xla import environment
-from hlotool.xla.compiler import copy_of
 
 _SHRINKING_SECONDS = 5.0
 _LARGEST_CONSTANT = 4096  # elements
@@ -75,7 +74,7 @@ def _origin(error: Exception | None) -> object:
 
 def _without_large_constants(module: ir.Module) -> ir.Module:
     """Weights would make it large, and are the user's own. They become zeros."""
-    module = copy_of(module)
+    module = query.copy_of(module)
     for constant in list(filter(query.is_constant, query.nested(module.operation))):
         shaped = constant.results[0].type
         if isinstance(shaped, ir.RankedTensorType) and prod(shaped.shape) > _LARGEST_CONSTANT:

@@ -106,3 +106,12 @@ def emptied(module: ir.Module) -> ir.Module:
     for name, attribute in attributes_of(module.operation).items():
         empty.operation.attributes[name] = attribute
     return empty
+
+
+def copy_of(module: ir.Module) -> ir.Module:
+    with module.context, module.operation.location:
+        duplicate = emptied(module)
+        with ir.InsertionPoint(duplicate.body):
+            for operation in module.body.operations:
+                operation.operation.clone()
+    return duplicate

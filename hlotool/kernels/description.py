@@ -6,21 +6,32 @@ the row, evaluates the next sweep, and so on. The last sweep's value is stored. 
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
+
+import numpy as np
 
 FORMAT = 1
 PREFIX = "hlotool_kernel_"
 LONGEST = 4096
 PRIMES = (2, 3, 5, 7)
 ELEMENT_BYTES = {"i1": 1, "i32": 4, "i64": 8, "f32": 4, "f64": 8}
+DTYPES = {"i1": "uint8", "i32": "int32", "i64": "int64", "f32": "float32", "f64": "float64"}
 
 
 def supports(length: int) -> bool:
     # Every prime's power in a supported length is at most 12.
     return 1 < length <= LONGEST and prod(PRIMES) ** 12 % length == 0
+
+
+def filled(offsets: Sequence[int | None]) -> np.ndarray:
+    """An absent one repeats its neighbour, so that reading it is safe and costs nothing."""
+    present = np.flatnonzero([offset is not None for offset in offsets])
+    nearest = present[np.searchsorted(present, range(len(offsets))).clip(max=len(present) - 1)]
+    return np.array([offsets[index] for index in nearest])
 
 
 class Shift(NamedTuple):
@@ -46,6 +57,10 @@ class Access:
     @property
     def item_bytes(self) -> int:
         return ELEMENT_BYTES[self.element] * self.parts
+
+    @cached_property
+    def filled_rows(self) -> np.ndarray:
+        return filled(self.rows)
 
     @property
     def bytes(self) -> int:

@@ -63,7 +63,3 @@ def lane_axis(kernel: Kernel) -> int:
     costs = {axis: cost(kernel, axis) for axis in range(len(kernel.batch))}
     longer = [axis for axis, size in enumerate(kernel.batch) if size > 1 and costs[axis] < inf]
     return min(longer or costs, key=lambda axis: (costs[axis], abs(kernel.store.strides[axis])))
-
-
-def least_cost(kernel: Kernel) -> float:
-    return cost(kernel, lane_axis(kernel)) if kernel.transforms else 0

@@ -12,14 +12,12 @@ from rich.console import Console
 from hlotool.driver import cost
 from hlotool.driver.cost import Candidate, Ranking
 from hlotool.driver.pipeline import REWRITE, Outcome, Workbench
-from hlotool.driver.verification import memory, repeating
-from hlotool.errors import FallbackWarning, first_line
-from hlotool.ir import query
+from hlotool.errors import FallbackWarning
 from hlotool.rewrite.collectives.overlap import overlap_exchanges
 from hlotool.rewrite.common.log import Site
 from hlotool.settings import LEAVE, PROGRAM
-from hlotool.tune.judges import Counting, Judge, Timing
-from hlotool.xla import calls, targets
+from hlotool.tune.judges import Counting, Judge, Timing, trial_of
+from hlotool.xla import targets
 from hlotool.xla.calls import Call
 from hlotool.xla.peers import Peers
 from hlotool.xla.trial import Trial
@@ -125,35 +123,14 @@ class _Search:
 
 
 def _judge(bench: Workbench, peers: Peers, budget: float, call: Call | None) -> Judge:
-    original, main = bench.original, query.entry_function(bench.original.module)
-    if not bench.defaults() or not targets.is_attached(original.target):
+    if not bench.defaults() or not targets.is_attached(bench.original.target):
         return Counting()
-    call = call if call and calls.SEAM.works() else None
-    trial, obstacle = None, _obstacle(original, call)
-    if obstacle is None:
-        try:
-            if call is None:
-                trial = Trial.with_noise(main, original.executable, original.target)
-            else:
-                trial = Trial.with_inputs(main, call.inputs_of(original.executable))
-        except Exception as error:
-            obstacle = f"its inputs cannot be made: {first_line(error)}"
-    if all(peers.gather(trial is not None)) and trial is not None:
-        return Timing(trial, original, peers, budget)
-    obstacle = obstacle or "another process cannot time it"
+    trial = trial_of(bench.original, call)
+    if all(peers.gather(isinstance(trial, Trial))) and isinstance(trial, Trial):
+        return Timing(trial, bench.original, peers, budget)
+    obstacle = trial if isinstance(trial, str) else "another process cannot time it"
     warnings.warn(f"hlotool: {bench.name} is tuned by counts, not timed: {obstacle}.", FallbackWarning, 2)
     return Counting()
-
-
-def _obstacle(original: Candidate, call: Call | None) -> str | None:
-    if reason := repeating.obstacle(original):
-        return reason
-    loops = (op for body in original.hlo.computations.values() for op in body.values() if op.opcode == "while")
-    if call is None and any("known_trip_count" not in loop.attributes for loop in loops):
-        return "a loop might never end on random inputs"
-    expected_results = original.traffic.outputs * len(original.target.local_devices)
-    lack = memory.shortfall(original.target, memory.of_one_call(original.executable), expected_results)
-    return lack and f"timing it {lack}"
 
 
 @contextmanager

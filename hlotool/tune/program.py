@@ -18,13 +18,14 @@ from hlotool.cache.key import digest_of
 from hlotool.driver import partitioning
 from hlotool.driver.cost import Ranking
 from hlotool.driver.pipeline import KERNELS, Outcome, Workbench
+from hlotool.driver.verification.inspector import Inspector, checks_on_device
 from hlotool.errors import FallbackWarning, HlotoolError, TacticError
 from hlotool.ir import query
 from hlotool.rewrite.common.log import Site
 from hlotool.settings import LEAVE, PROGRAM, Settings
 from hlotool.target import Target
 from hlotool.tune.record import Pin, Record
-from hlotool.xla import compiler, environment, ffi
+from hlotool.xla import compiler, environment, generated
 from hlotool.xla.calls import Call
 from hlotool.xla.compiler import Compiler
 from hlotool.xla.peers import Peers
@@ -124,6 +125,11 @@ class Program:
             return self.plain_compiler
         return self.plain_compiler.with_options(environment.autotune_options(folder, self.settings.tune))
 
+    @property
+    def is_timed(self) -> bool:
+        """Then a stored plan is followed, since choosing again costs time and might end otherwise."""
+        return self.settings.tune or checks_on_device(self.target)
+
     def partitioned(self) -> ir.Module:
         """Partitioning takes a compilation, so the cache key and the rewrites share the result. Raises `Declined`."""
         if self._partitioned is None:
@@ -185,7 +191,7 @@ class Program:
     def is_repeatable(self, outcome: Outcome) -> bool:
         """Whether to cache it. A hit would hide the warning that this build gave."""
         lacks_entry = self.settings.tactics and not self.settings.tune and self.filed is None
-        lacks_seam = (compiler.SEAM.is_lost and len(self.target.devices) > 1) or ffi.is_lost()
+        lacks_seam = (compiler.SEAM.is_lost and len(self.target.devices) > 1) or generated.is_lost(self.target)
         return not (outcome.failure or lacks_entry or lacks_seam or self._has_stray_pins)
 
     def file(self, record: Record) -> None:
@@ -196,15 +202,19 @@ class Program:
             with editing(self.settings.tactics, self.target.devices[0].device_kind) as file:
                 file.add(self.id, record)
 
-    def _bench(self, cache_bytes: int | None, pins: dict[str, str] | None = None) -> Workbench:
-        return Workbench(self.module, self.compiler, self.settings, cache_bytes, pins, self._partitioned)
-
     def _chosen(self, call: Call | None) -> Outcome:
-        bench = self._bench(self.target.cache_bytes)
-        if self.settings.tune:
+        settings, inspector = self.settings, Inspector.of(self.target, self.peers)
+        bench = Workbench(
+            self.module, self.compiler, settings, self.target.cache_bytes, {}, self._partitioned, inspector
+        )
+        if settings.tune:
             from hlotool.tune import descent
 
-            return descent.tune(bench, self.peers, self.settings.budget, call)
+            return descent.tune(bench, self.peers, settings.budget, call)
+        if inspector and not (settings.kernels or settings.overlap or settings.only):  # those overrule any timing
+            from hlotool.tune import confirmation
+
+            return confirmation.confirm(bench, self.peers, call)
         return bench.outcome(bench.choose())
 
     def _followed(self, record: Record) -> Outcome:
@@ -213,7 +223,8 @@ class Program:
             return Ranking(site, pin.costs, pin.timed)
 
         try:
-            bench = self._bench(record.cache_bytes or None, record.pins)
+            cache_bytes = record.cache_bytes or None
+            bench = Workbench(self.module, self.compiler, self.settings, cache_bytes, record.pins, self._partitioned)
             outcome = bench.outcome(bench.follow_pins(binding=record is self.filed), as_recorded)
         except TacticError as error:
             raise TacticError(f"{self.settings.tactics}: programs.{self.id}: {error}") from None

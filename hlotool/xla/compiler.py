@@ -9,9 +9,8 @@ import numpy as np
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
-from hlotool.ir import query
 from hlotool.target import Target
-from hlotool.xla import ffi, private
+from hlotool.xla import generated, private
 from hlotool.xla.executable import Executable, shardings_of
 from hlotool.xla.seams import Seam
 
@@ -24,15 +23,6 @@ SEAM = Seam(
 
 def new_context() -> ir.Context:
     return mlir.make_ir_context()
-
-
-def copy_of(module: ir.Module) -> ir.Module:
-    with module.context, module.operation.location:
-        duplicate = query.emptied(module)
-        with ir.InsertionPoint(duplicate.body):
-            for operation in module.body.operations:
-                operation.operation.clone()
-    return duplicate
 
 
 class Compiler(Protocol):
@@ -62,7 +52,7 @@ class ModuleCompiler:
 
     def compile(self, module: ir.Module) -> Executable:
         SEAM.require()
-        ffi.register_all(module)
+        module = generated.prepared(module, self.target)
         devices = self.target.devices
         backend = devices[0].client
         ids = np.reshape([device.id for device in devices], (self.replicas, -1))

@@ -10,16 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from jaxlib.mlir import ir
 
-from hlotool import fallback
-from hlotool.errors import HlotoolError, first_line
-from hlotool.kernels import calls
 from hlotool.kernels.description import Kernel
 from hlotool.target import cores
 from hlotool.xla.private import Moved
-
-LOSS = "FFTs run in XLA's own library."
 
 # The fields that kernels/cpu/handler.ll reaches, after `struct_size`, with those before them.
 _FIELDS = {
@@ -59,30 +53,6 @@ _registered: dict[str, _Registered] = {}
 _lock = threading.Lock()
 
 
-def is_lost() -> bool:
-    """As far as is known without loading LLVM."""
-    return bool(fault.cache_info().currsize and fault())
-
-
-def works() -> bool:
-    """If not, it warns once, or raises under HLOTOOL_STRICT."""
-    if error := fault():
-        fallback.tell(fallback.reason_for("generating FFT kernels", error), error, f"{LOSS} See: hlotool doctor")
-    return error is None
-
-
-@cache
-def fault() -> Exception | None:
-    try:
-        from hlotool.kernels.cpu import machine
-
-        host_facts()
-        machine.jit()
-    except Exception as error:
-        return error
-    return None
-
-
 def register(kernel: Kernel, code: bytes | None = None) -> bytes:
     """Generates its object code unless that is given, and returns it."""
     from hlotool.kernels.cpu import machine
@@ -94,13 +64,6 @@ def register(kernel: Kernel, code: bytes | None = None) -> bytes:
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(library["handler"])), platform="cpu")
             _registered[name] = _Registered(code, library)
         return _registered[name].code
-
-
-def register_all(module: ir.Module) -> None:
-    for kernel in calls.declared_in(module):
-        if error := fault():
-            raise HlotoolError(f"this module calls generated kernels, which cannot be built: {first_line(error)}")
-        register(kernel)
 
 
 @cache

@@ -11,7 +11,6 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from hlotool.ir import query
-from hlotool.xla.compiler import copy_of
 
 _DTYPES = {"complex<f32>": "complex64", "complex<f64>": "complex128"}
 
@@ -21,7 +20,7 @@ def without_symmetrizing(module: ir.Module) -> ir.Module:
     matches = [index for index, op in enumerate(module.body.operations) if _is_jax_irfft(op, module.context)]
     if not matches:
         return module
-    copy = copy_of(module)
+    copy = query.copy_of(module)
     for index in matches:
         block = copy.body.operations[index].regions[0].blocks[0]
         *added, fft, _ = block.operations

@@ -50,9 +50,9 @@ class Request:
         return self._compile(*self._bound.args, **self._bound.kwargs)
 
     def compile(self, module: "ir.Module") -> Executable:
-        from hlotool.xla import ffi  # it is slow to import, and most programs are compiled as written
+        from hlotool.xla import generated  # it is slow to import, and most programs are compiled as written
 
-        ffi.register_all(module)  # before JAX's cache, which may load an executable that calls them
+        module = generated.prepared(module, self.target)  # before JAX's cache, which may load what calls a kernel
         if self._uses_jax_cache:
             return Executable(self._with(computation=module, compile_options=self._own_options()).as_written())
         shared = {name: self._bound.arguments[name] for name in ("backend", "executable_devices", "host_callbacks")}

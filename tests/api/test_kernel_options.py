@@ -17,7 +17,7 @@ from hlotool import fallback
 from hlotool.cache.store import Store
 from hlotool.kernels.cpu import machine
 from hlotool.kernels.description import PREFIX
-from hlotool.xla import ffi
+from hlotool.xla import ffi, generated
 
 LARGE, SMALL = noise((240, 360)), noise((6, 10))
 
@@ -79,7 +79,7 @@ def test_reports_name_them_and_tactic_files_pin_them(tmp_path):
 @pytest.mark.parametrize("fault", ["missing", "failing"])
 def test_without_llvm_there_is_one_warning_and_the_other_rewrites(fault, lenient, monkeypatch):
     monkeypatch.setattr(fallback, "_told", set())
-    monkeypatch.setattr(ffi, "fault", functools.cache(ffi.fault.__wrapped__))
+    monkeypatch.setattr(generated, "_fault", functools.cache(generated._fault.__wrapped__))
     if fault == "missing":
         monkeypatch.delattr("hlotool.kernels.cpu.machine")
         monkeypatch.setitem(sys.modules, "hlotool.kernels.cpu.machine", None)

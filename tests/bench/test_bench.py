@@ -7,13 +7,14 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 import pytest
-from cli_support import hlotool_cli  # noqa: F401
+from cli_support import assert_refused, hlotool_cli  # noqa: F401
 from typer.testing import CliRunner
 
-from hlotool.bench import arrays, builds, catalog, cost, small_script, timing
+from hlotool.bench import arrays, builds, cases, catalog, check, cost, small_script, timing
 from hlotool.bench.harness import BenchSettings, Harness
 from hlotool.bench.machine import machine_for
 from hlotool.cli import app
+from hlotool.driver.verification import memory
 from hlotool.errors import HlotoolError
 
 TINY = ("--size", "16", "--runs", "3", "--no-peer")
@@ -99,7 +100,7 @@ def test_tune_adds_a_contender():
 def test_a_wrong_result_is_not_timed_and_fails_the_command(monkeypatch, share):
     with_hlotool = builds.with_hlotool
 
-    def off_by_a_little(job, options):
+    def off_by_a_little(job, options, inspector):
         program = job.workload.program
         return with_hlotool(replace(job, workload=replace(job.workload, program=lambda x: program(x) * 1.001)), options)
 
@@ -186,3 +187,40 @@ def test_small_programs(monkeypatch, hlotool_cli):
     rows = hlotool_cli("bench", "small_programs", "--runs", 1, "--format", "json").json["overheads"]["small_programs"]
     assert [row["name"] for row in rows] == ["python", "hlotool run", "hlotool run --report"]
     assert {row["counted"]["programs"] for row in rows} == {2}
+
+
+def test_a_check_writes_one_json_and_one_page_whatever_fails(hlotool_cli, monkeypatch, tmp_path):
+    plain = cases.Case("no <fft>", jnp.sin, (4, 4))
+    monkeypatch.setattr(cases, "CASES", (cases.CASES[1], plain, cases.CASES[-1]))
+    ran = hlotool_cli("bench", "--check", "--target", "cpu", "round_trip", "--share", *TINY, "-o", "mine.json")
+    assert ran.code == 1 and "no <fft>" in ran.err.splitlines()[-1]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["mine.html", "mine.json"]
+    found = json.loads((tmp_path / "mine.json").read_text())
+    assert [case["result"]["status"] for case in found["cases"]] == ["ok", "failed", "skipped"]
+    timed = [name for name, contender in found["workloads"][0]["contenders"].items() if contender["timed"]]
+    assert timed == ["jax.jit", "hlotool", "--kernels", "--no-kernels", "copy"]
+    assert "Wrong or failed: no &lt;fft&gt;." in (tmp_path / "mine.html").read_text()
+
+
+def test_a_check_halves_what_does_not_fit_and_stops_in_time(hlotool_cli, monkeypatch):
+    monkeypatch.setattr(cases, "CASES", ())
+    small = replace(catalog.WORKLOADS["newton_loop"], cpu_size=32)
+    monkeypatch.setitem(catalog.WORKLOADS, "newton_loop", small)
+    monkeypatch.setattr(memory, "of_host", lambda: 32**3 * 4)
+    arguments = ("bench", "--check", "--target", "cpu", "newton_loop", "--runs", "1", "--format", "json")
+    assert hlotool_cli(*arguments).json["workloads"][0]["size"] == 16
+    monkeypatch.setattr(check, "_LAST_START_SECONDS", 0)
+    assert hlotool_cli(*arguments).json["workloads"][0]["skipped"] == "the time ran out"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "word"),
+    [
+        (["-o", "x"], "--check"),
+        (["--check", "--exact"], "--exact"),
+        (["--check", "cost"], "workloads only"),
+        (["--check", "-o", "no/x"], "no/x.json"),
+    ],
+)
+def test_a_check_refuses_early(hlotool_cli, arguments, word):
+    assert_refused(hlotool_cli("bench", "--target", "cpu", *arguments), word)

@@ -41,4 +41,4 @@ def test_a_failing_peer_is_shown_and_fails_nothing(run_with_peer, decorated, cel
     result, text = run_with_peer(decorated)
     assert f"| {cell} |" in text and reason in text
     assert result.contenders[PEER].timed is None
-    assert result.speedup("hlotool") and not result.is_wrong
+    assert result.speedup("hlotool") and not result.is_faulty

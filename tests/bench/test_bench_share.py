@@ -12,19 +12,22 @@ from hlotool.bench.workload import Job
 from hlotool.settings import Settings
 
 
-def wholes_and_shares(name, devices, size, platform):
+def wholes_and_shares(name, devices, size, platform, kernels=False):
     """Counts, for jax.jit's program and for hlotool's."""
     workload = catalog.WORKLOADS[name]
     job = Job(workload, workload.arguments(workload.size_on(platform, size), platform), devices)
-    rewritten = builds.with_hlotool(job, Settings(kernels=False))
+    rewritten = builds.with_hlotool(job, Settings(kernels=kernels))
     untouched = rewritten.outcome.original
     original = replace(rewritten, module=untouched.module, executable=untouched.executable)
     return [(build.counts(), build.as_share(devices[0]).counts()) for build in (original, rewritten)]
 
 
-@pytest.mark.parametrize("name", ["pencil_ifft", "round_trip", "exchange_then_sum"])
-def test_a_share_has_the_same_kernels_on_the_h100(h100s, name):
-    pairs = wholes_and_shares(name, h100s, None, "gpu")
+@pytest.mark.parametrize(
+    ("name", "kernels"),
+    [("pencil_ifft", False), ("pencil_fft", True), ("round_trip", False), ("exchange_then_sum", False)],
+)
+def test_a_share_has_the_same_kernels_on_the_h100(h100s, name, kernels):
+    pairs = wholes_and_shares(name, h100s, None, "gpu", kernels)
     assert pairs[1][0].memory_bytes < pairs[0][0].memory_bytes
     for whole, share in pairs:
         assert replace(share, scratch_bytes=0, wire_bytes=0) == replace(whole, scratch_bytes=0, wire_bytes=0)

@@ -8,6 +8,8 @@ from programs import pencils
 from support import assert_close, check, grid, noise, placed, plans_on, sharded
 
 import hlotool
+from hlotool.bench import cases
+from hlotool.bench.machine import machine_for
 from hlotool.xla import targets
 
 PLAN = plans_on("gpu", overlap=True)[-1]
@@ -36,3 +38,9 @@ def test_real_filter_of_a_sharded_array_matches_numpy(mesh):
 
     x = noise((60, 36, 84), "float32")
     assert_close(hlotool.jit(damp)(placed(x, mesh)), damp(x, np))
+
+
+@pytest.mark.parametrize("case", cases.CASES, ids=lambda case: case.name)
+def test_generated_kernels_match_cufft(gpu, case):
+    found = cases.checked(case, machine_for("gpu")).result
+    assert found.status == "ok" or (case.is_huge and found.status == "skipped"), found.reason

@@ -1,80 +1,32 @@
 """The CPU back end, against an interpreter of the description, and both against `jax.jit`."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
 from kernel_support import compiled, guarded, with_kernels
-from support import assert_close, check
+from support import check
 
-from checks import kernel_accuracy
+from checks import kernel_accuracy, kernels_alone
 from checks.generator.kernel_programs import KernelProgram
 from hlotool.ir import Kind
 from hlotool.kernels import butterflies, description
 from hlotool.kernels.butterflies import Complex
 from hlotool.kernels.cpu import machine
-from hlotool.kernels.cpu.vectors import DTYPES
 from hlotool.kernels.description import Kernel
-
-NUMPY_NAMES = {"negate": "negative", "select": "where", "convert": "asarray", "not": "logical_not"}
-NUMPY_NAMES |= {"and": "logical_and", "or": "logical_or", "EQ": "equal", "NE": "not_equal", "LT": "less"}
-NUMPY_NAMES |= {"LE": "less_equal", "GT": "greater", "GE": "greater_equal"}
-
-
-def offsets(kernel, access, operands):
-    batch = np.indices(kernel.batch).reshape(len(kernel.batch), -1).T @ np.array(access.strides)
-    for load, stride, most in access.shifts:
-        batch += np.clip(operands[kernel.loads[load].buffers[0]].item(), 0, most) * stride
-    present = next(row for row in access.rows if row is not None)
-    return batch[:, None] + [present if row is None else row for row in access.rows]
-
-
-def interpreted(kernel, operands):
-    """The stored array, as [element, part]."""
-    row = None
-    for sweep, fourier in itertools.zip_longest(kernel.sweeps, kernel.transforms):
-        values = []
-        for step in sweep.steps:
-            if step.op == "load":
-                access = kernel.loads[step.value[0]]
-                value = np.concatenate([operands[i] for i in access.buffers])[
-                    offsets(kernel, access, operands), step.value[1]
-                ]
-            elif step.op == "transformed":
-                value = (row.real, row.imag)[step.value[1]][:, [index or 0 for index in step.value[0]]]
-            elif step.op in ("constant", "where"):
-                value = np.array(step.value)
-            else:
-                value = getattr(np, NUMPY_NAMES.get(step.op, step.op))(*(values[i] for i in step.operands))
-            values.append(np.broadcast_to(value, (np.prod(kernel.batch), sweep.length)).astype(DTYPES[step.element]))
-        parts = [values[result] for result in sweep.results]
-        if fourier:
-            row = parts[0] + 1j * parts[1] if len(parts) == 2 else parts[0]
-            norm = "forward" if fourier.type.startswith("I") else "backward"
-            row = getattr(np.fft, fourier.type.lower())(row, fourier.length, norm=norm)
-    stored = np.zeros((kernel.store.buffer_size * len(kernel.store.buffers), len(parts)))
-    stored[offsets(kernel, kernel.store, operands)] = np.stack(parts, -1)
-    return stored
 
 
 def check_alone(kernel, vector_bytes):
-    rng, store = np.random.default_rng(0), kernel.store
-    operands = [
-        rng.uniform(
-            *((-3, 9) if load.bytes <= 8 and load.element.startswith("i") else (0.5, 2.5)),
-            (load.buffer_size, load.parts),
-        ).astype(DTYPES[load.element])
-        for load in kernel.loads
-        for _ in load.buffers
-    ]
-    with np.errstate(all="ignore"):
-        wanted, run = interpreted(kernel, operands), compiled(kernel, vector_bytes)
+    function = compiled(kernel, vector_bytes)
+
+    def run(operands, before, at_end):
+        results = [guarded(part, at_end) for part in np.split(before, len(kernel.store.buffers))]
+        function([guarded(operand, at_end) for operand in operands], results)
+        return np.concatenate(results)
+
     for at_end in (False, True):
-        results = [
-            guarded(np.zeros((store.buffer_size, store.parts), DTYPES[store.element]), at_end) for _ in store.buffers
-        ]
-        run([guarded(operand, at_end) for operand in operands], results)
-        assert_close(np.concatenate(results), wanted, 1e-4 if "f32" in (kernel.precision, store.element) else 1e-12)
+        kernels_alone.check(kernel, partial(run, at_end=at_end))
 
 
 @pytest.mark.parametrize("seed", range(24))

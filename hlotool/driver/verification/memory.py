@@ -7,6 +7,7 @@ from typing import Any
 from hlotool.target import Target
 from hlotool.units import format_bytes
 
+_SPARE = 1.2
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -22,6 +23,12 @@ def of_one_call(executable: Any) -> int:
     """On each device. An output in a donated buffer counts again, because the runs here copy what they donate."""
     sizes = executable.memory_analysis()
     return sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
+
+
+def is_free(device: Any, size: int) -> bool:
+    """With room to spare, since what is free may lie in pieces."""
+    figures = device.memory_stats() or {}
+    return size * _SPARE <= figures.get("bytes_limit", of_host()) - figures.get("bytes_in_use", 0)
 
 
 def shortfall(target: Target, per_device: int, on_host: int = 0) -> str | None:

@@ -1,7 +1,6 @@
 """Compiles a kernel to object code for a CPU, and links that into this process."""
 
 import ctypes
-import threading
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -10,12 +9,12 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from hlotool.kernels import compiling
 from hlotool.kernels.description import Kernel
 
 _BYTES_PER_THREAD = 128 << 10  # less takes no longer than waking a thread
 _HUGE_PAGE_BYTES = 2 << 20
 _numbers = count()
-_lock = threading.RLock()  # LLVM's context is shared
 
 
 @dataclass(frozen=True)
@@ -50,39 +49,18 @@ def object_code(kernel: Kernel, machine: Machine) -> bytes:
     for name, number in constants.items():
         constant = ir.GlobalVariable(module, ir.IntType(64), name)
         constant.initializer, constant.global_constant = ir.IntType(64)(number), True
-    with _lock:
-        target = _target(machine)
-        parsed = llvm.parse_assembly(files(__package__).joinpath("handler.ll").read_text())
-        parsed.link_in(llvm.parse_assembly(str(module)))
-        parsed.triple, parsed.data_layout = machine.triple, str(target.target_data)
-        parsed.verify()
-        _tidy(parsed, target)
-        return target.emit_object(parsed)
+    with compiling.lock:
+        target = compiling.target(machine.triple, machine.processor, machine.features)
+        handler = files(__package__).joinpath("handler.ll").read_text()
+        return target.emit_object(compiling.tidied(target, handler, str(module)))
 
 
 def linked(code: bytes, host_facts: ctypes.Structure) -> Any:
     """A library that has `handler` and `run_tiles`. Its code stays for as long as it does."""
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     builder.import_symbol("host", ctypes.addressof(host_facts))
-    with _lock:
+    with compiling.lock:
         return builder.export_symbol("handler").export_symbol("run_tiles").link(jit(), f"kernel{next(_numbers)}")
-
-
-def _tidy(module: Any, target: Any) -> None:
-    """The loops are already vectorized and unrolled, so a whole pipeline would only take longer."""
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(2)))
-
-
-@cache
-def _target(machine: Machine) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(machine.triple)
-    return target.create_target_machine(machine.processor, machine.features, opt=2, reloc="pic", codemodel="small")
 
 
 @cache

@@ -7,7 +7,8 @@ from functools import cached_property
 from llvmlite import ir
 
 from hlotool.kernels import lanes
-from hlotool.kernels.cpu.vectors import BYTE, I32, POINTER, TYPES, Code, Value
+from hlotool.kernels.code import BYTE, I32, POINTER, TYPES, Value
+from hlotool.kernels.cpu.vectors import VectorCode
 from hlotool.kernels.description import ELEMENT_BYTES, Access
 from hlotool.kernels.lanes import LINE_BYTES, Way
 
@@ -24,7 +25,7 @@ class Group:
 
 
 class Array:
-    def __init__(self, code: Code, access: Access, way: Way, axis: int, buffers: Value, first: Value) -> None:
+    def __init__(self, code: VectorCode, access: Access, way: Way, axis: int, buffers: Value, first: Value) -> None:
         """`buffers` points at the addresses of all operands or results, and `first` is the offset of the tile."""
         self._code, self._access, self.way, self._buffers = code, access, way, buffers
         self._lane_bytes = access.strides[axis] * access.item_bytes
@@ -74,7 +75,7 @@ class Array:
         for first, row in self._blocks():
             vectors: list[Value] = []
             for start in self._squares:
-                rows = [code.load(row + offset + start, code.vector_type(self._access.element)) for offset in offsets]
+                rows = [code.load(row + offset + start, code.type_of(self._access.element)) for offset in offsets]
                 vectors += code.transposed(rows, self._part(1))
                 while len(vectors) >= self._access.parts:
                     take(first, vectors[: self._access.parts])

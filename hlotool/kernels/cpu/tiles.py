@@ -8,11 +8,11 @@ from operator import add, mul
 
 from llvmlite import ir
 
-from hlotool.kernels import lanes
-from hlotool.kernels.cpu import pointwise
+from hlotool.kernels import lanes, pointwise
+from hlotool.kernels.code import I64, POINTER, TYPES, Value
 from hlotool.kernels.cpu.memory import Array, Group, Parts
 from hlotool.kernels.cpu.transform import Transformer
-from hlotool.kernels.cpu.vectors import I64, POINTER, TYPES, Code, Value
+from hlotool.kernels.cpu.vectors import VectorCode
 from hlotool.kernels.description import ELEMENT_BYTES, Access, Kernel, Shift, Sweep
 from hlotool.kernels.lanes import LINE_BYTES, Way
 
@@ -33,7 +33,7 @@ class _Work:
 
 def write_tiles(module: ir.Module, kernel: Kernel, vector_bytes: int) -> tuple[int, int]:
     """Writes `run_tiles(operands, results, work, first tile, last tile + 1)`. Gives the tiles and the work's bytes."""
-    code = Code(
+    code = VectorCode(
         module, "run_tiles", [POINTER, POINTER, POINTER, I64, I64], vector_bytes // ELEMENT_BYTES[kernel.precision]
     )
     tiles = _Tiles(code, kernel) if kernel.transforms else None
@@ -42,7 +42,7 @@ def write_tiles(module: ir.Module, kernel: Kernel, vector_bytes: int) -> tuple[i
 
 
 class _Tiles:
-    def __init__(self, code: Code, kernel: Kernel) -> None:
+    def __init__(self, code: VectorCode, kernel: Kernel) -> None:
         self._code, self._kernel, self._lanes = code, kernel, code.lanes
         self._vector = code.lanes * ELEMENT_BYTES[kernel.precision]
         self._axis = lanes.lane_axis(kernel)
@@ -193,8 +193,7 @@ class _Tiles:
                 elif step.op == "where":
                     values.append(code.splat(code.index(0) < code.look_up(list(map(int, step.value)), index)))
                 else:
-                    element = sweep.steps[step.operands[0]].element if step.operands else ""
-                    values.append(pointwise.compute(code, step, [values[i] for i in step.operands], element))
+                    values.append(pointwise.compute(code, sweep, step, values))
             return [values[result] for result in sweep.results]
 
         direct = [number for number in sweep.loads if number not in staged]
@@ -227,5 +226,5 @@ class _Tiles:
 
     def _get(self, work: _Work, parts: int, group: Group, index: Value) -> Parts:
         code, address = self._code, self._address(work, group) + self._code.look_up(work.places, index)
-        vector = code.vector_type(self._kernel.precision)
+        vector = code.type_of(self._kernel.precision)
         return [code.load(address + part * self._vector, vector, self._vector) for part in range(parts)]

@@ -12,7 +12,8 @@ import numpy as np
 
 from hlotool.kernels import butterflies
 from hlotool.kernels.butterflies import Complex
-from hlotool.kernels.cpu.vectors import POINTER, TYPES, Code, Value
+from hlotool.kernels.code import POINTER, TYPES, Value
+from hlotool.kernels.cpu.vectors import VectorCode
 from hlotool.kernels.description import ELEMENT_BYTES, Fourier
 
 _ALIASING_BYTES = 1 << 10  # strides that are multiples of this crowd a butterfly's slots into few cache sets
@@ -65,24 +66,24 @@ class Transformer:
     def _share(self, radix: int, wanted: int) -> int:
         return -(-wanted * radix // (self._points * len(self._radices)))
 
-    def write(self, code: Code, buffer: Value, queue: Value, wanted: int) -> None:
+    def write(self, code: VectorCode, buffer: Value, queue: Value, wanted: int) -> None:
         """The butterflies prefetch the addresses in the `queue` as they go, so that memory works while they do."""
         if self._type == "IRFFT":
             self._pack(code, buffer) if self._is_packed else self._mirror(code, buffer)
         elif self._type == "RFFT" and not self._is_packed:
             with code.loop(self._length) as index:
                 imaginary = buffer + code.look_up(self._in_order, index) + self._vector
-                code.store(code.vector(self._precision, 0.0), imaginary, self._vector)
+                code.store(code.constant(self._precision, 0.0), imaginary, self._vector)
         # With the two parts swapped, a forward transform is an inverse one.
         parts = [buffer, buffer + self._vector][:: -1 if self._type.startswith("I") else 1]
         code.op("call", self._passes(code, wanted), [address.llvm for address in (*parts, queue)])
         if self._type == "RFFT" and self._is_packed:
             self._unpack(code, buffer)
 
-    def _passes(self, caller: Code, wanted: int) -> Any:
+    def _passes(self, caller: VectorCode, wanted: int) -> Any:
         name = f"passes{self._points}_{wanted}"
         if name not in caller.module.globals:
-            code = Code(caller.module, name, [POINTER] * 3, self._lanes)
+            code = VectorCode(caller.module, name, [POINTER] * 3, self._lanes)
             code.function.linkage = "private"
             *parts, queue = code.parameters
             self._cursor, self._wanted = code.variable(POINTER), wanted
@@ -92,7 +93,7 @@ class Transformer:
             code.builder.ret_void()
         return caller.module.globals[name]
 
-    def _pass(self, code: Code, block: Complex, depth: int) -> None:
+    def _pass(self, code: VectorCode, block: Complex, depth: int) -> None:
         radix, stride, rest = self._radices[depth], self._strides[depth], self._radices[depth + 1 :]
         if not rest:
             self._butterfly(code, block, radix, stride, None)
@@ -106,7 +107,7 @@ class Transformer:
         with code.loop(radix) as index:
             self._pass(code, block + Complex(index * stride, index * stride), depth + 1)
 
-    def _butterfly(self, code: Code, first: Complex, radix: int, stride: int, twiddles: Value | None) -> None:
+    def _butterfly(self, code: VectorCode, first: Complex, radix: int, stride: int, twiddles: Value | None) -> None:
         queue, share = code.load(self._cursor, POINTER), self._share(radix, self._wanted)
         code.store(queue + 8 * share, self._cursor)
         for place in range(share):
@@ -115,20 +116,20 @@ class Transformer:
         for index, z in enumerate(butterflies.dft([self._load(code, slot) for slot in slots])):
             self._store(code, z * self._root(code, twiddles, index - 1) if index and twiddles else z, slots[index])
 
-    def _unpack(self, code: Code, buffer: Value) -> None:
+    def _unpack(self, code: VectorCode, buffer: Value) -> None:
         """Separates the spectra of the even and the odd samples, and joins them into that of the real row."""
-        first, zero = self._load(code, self._slot(buffer, 0)), code.vector(self._precision, 0.0)
+        first, zero = self._load(code, self._slot(buffer, 0)), code.constant(self._precision, 0.0)
         self._store(code, Complex(first.re + first.im, zero), self._slot(buffer, 0))
         self._store(code, Complex(first.re - first.im, zero), self._slot(buffer, self._spare))
         self._join_mirror_images(code, buffer, self._scrambled, sign=1, scale=0.5)
 
-    def _pack(self, code: Code, buffer: Value) -> None:
+    def _pack(self, code: VectorCode, buffer: Value) -> None:
         """Undoes `_unpack`, but for a factor of 2."""
         first, middle = (self._load(code, self._slot(buffer, place)).re for place in (0, self._spare))
         self._store(code, Complex(first + middle, first - middle), self._slot(buffer, 0))
         self._join_mirror_images(code, buffer, self._in_order, sign=-1, scale=1)
 
-    def _join_mirror_images(self, code: Code, buffer: Value, slots: list[int], sign: int, scale: float) -> None:
+    def _join_mirror_images(self, code: VectorCode, buffer: Value, slots: list[int], sign: int, scale: float) -> None:
         if not (pairs := self._points // 2):
             return
         turns = butterflies.roots(sign * np.arange(1, pairs + 1), self._length) * sign * scale
@@ -140,9 +141,9 @@ class Transformer:
             self._store(code, even + odd, low)
             self._store(code, (even - odd).conjugate, high)
 
-    def _mirror(self, code: Code, buffer: Value) -> None:
+    def _mirror(self, code: VectorCode, buffer: Value) -> None:
         """Completes a spectrum of odd length."""
-        code.store(code.vector(self._precision, 0.0), buffer + self._vector, self._vector)
+        code.store(code.constant(self._precision, 0.0), buffer + self._vector, self._vector)
         half = self._length // 2
         with code.loop(half) as index:
             sides = (self._in_order[1 : half + 1], self._in_order[:half:-1])
@@ -152,15 +153,15 @@ class Transformer:
     def _slot(self, buffer: Value, place: Value | int) -> Complex:
         return Complex(buffer + place, buffer + place + self._vector)
 
-    def _load(self, code: Code, slot: Complex) -> Complex:
-        vector = code.vector_type(self._precision)
+    def _load(self, code: VectorCode, slot: Complex) -> Complex:
+        vector = code.type_of(self._precision)
         return Complex(code.load(slot.re, vector, self._vector), code.load(slot.im, vector, self._vector))
 
-    def _store(self, code: Code, z: Complex, slot: Complex) -> None:
+    def _store(self, code: VectorCode, z: Complex, slot: Complex) -> None:
         code.store(z.re, slot.re, self._vector)
         code.store(z.im, slot.im, self._vector)
 
-    def _root(self, code: Code, table: Value, index: Value | int) -> Complex:
+    def _root(self, code: VectorCode, table: Value, index: Value | int) -> Complex:
         size = ELEMENT_BYTES[self._precision]
         addresses = (table + index * (2 * size) + part for part in (0, size))
         return Complex(*(code.splat(code.load(address, TYPES[self._precision], size)) for address in addresses))

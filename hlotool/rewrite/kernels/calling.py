@@ -13,13 +13,14 @@ from hlotool.rewrite.common.ops import generated_values, scalar_of
 from hlotool.rewrite.kernels import windows
 from hlotool.rewrite.kernels.storage import Drafts
 from hlotool.rewrite.kernels.windows import Bound
+from hlotool.target import Target
 
 
-def called(graph: Graph, drafts: Drafts, devices: int) -> Graph:
-    return rebuild(graph, _Caller(graph, drafts, devices).rule)
+def called(graph: Graph, drafts: Drafts, target: Target) -> Graph:
+    return rebuild(graph, _Caller(graph, drafts, target).rule)
 
 
-def with_blank_tiles(graph: Graph, devices: int) -> Graph:
+def with_blank_tiles(graph: Graph, target: Target) -> Graph:
     """A tile loop overwrites all of each array that it writes, so those need memory but no fill."""
 
     def unfilled(build: Builder, loop: Node, new: New) -> Node | None:
@@ -33,15 +34,15 @@ def with_blank_tiles(graph: Graph, devices: int) -> Graph:
                     Access(x.real_element, 1 + x.is_complex, (0,), x.size, (0,), ()) for x in (filler.type, fill.type)
                 )
                 kernel = Kernel(whole.element, (0,), (scalar,), (), (), whole)
-                operands[port] = _call(build, KernelCall(kernel, devices), [new(filler)], fill.type)
+                operands[port] = _call(build, kernel, target, [new(filler)], fill.type)
         return build.copy(loop, operands)
 
     return rebuild(graph, unfilled)
 
 
-def _call(build: Builder, call: KernelCall, arrays: list[Node], result: ValueType) -> Node:
+def _call(build: Builder, kernel: Kernel, target: Target, arrays: list[Node], result: ValueType) -> Node:
     """An array in one buffer keeps its shape, since XLA would copy a loop's whole carry to reshape it."""
-    kernel, operands = call.kernel, list[Node]()
+    call, operands = KernelCall(kernel, max(len(target.local_devices), 1)), list[Node]()
     for array, load in zip(arrays, kernel.loads, strict=True):
         operands += _split(build, array, len(load.buffers)) if len(load.buffers) > 1 else [_as_given(array)]
     part = result if len(kernel.store.buffers) == 1 else ValueType((1, kernel.store.buffer_size), result.element)
@@ -67,8 +68,8 @@ def _unshaped(node: Node) -> Node:
 
 
 class _Caller:
-    def __init__(self, graph: Graph, drafts: Drafts, devices: int) -> None:
-        self._graph, self._drafts, self._devices = graph, drafts, devices
+    def __init__(self, graph: Graph, drafts: Drafts, target: Target) -> None:
+        self._graph, self._drafts, self._target = graph, drafts, target
         self._users, self._spans, self._generated = graph.users(), Spans(graph), generated_values(graph)
 
     def rule(self, build: Builder, node: Node, new: New) -> Node | None:
@@ -85,7 +86,7 @@ class _Caller:
             kernel = replace(kernel, overwritten=kernel.loads[-1].buffers[0])
         else:
             return None
-        made = _call(build, KernelCall(kernel, self._devices), list(map(new, operands)), self._last_type(node))
+        made = _call(build, kernel, self._target, list(map(new, operands)), self._last_type(node))
         return build.reshape(made, node.shape)
 
     def _last_type(self, node: Node) -> ValueType:
@@ -104,12 +105,12 @@ class _Caller:
 
     def _bound(self, node: Node) -> Bound:
         draft, (user, *others) = self._drafts[node], self._users[node]
-        if user and user.kind is Kind.EXCHANGE and not others:
+        if user and self._is_by_peer(user) and not others:
             apart = replace(draft, store=replace(draft.store, buffers=user.groups.peers))
             draft = draft if apart.cuts is None else apart
         bound = draft, node.operands
         for port, operand in enumerate(node.operands):
-            if operand.kind is Kind.EXCHANGE:
+            if self._is_by_peer(operand):
                 loads = [*bound[0].loads]
                 loads[port] = replace(loads[port], buffers=operand.groups.peers)
                 apart = replace(bound[0], loads=tuple(loads))
@@ -119,17 +120,27 @@ class _Caller:
                 bound = (windows.reading(bound, port) if is_stored else None) or bound
         return bound
 
+    def _is_by_peer(self, node: Node) -> bool:
+        return node.kind is Kind.EXCHANGE and not self._target.exchanges_one_buffer
+
     def _spares(self, node: Node, kernel: Kernel) -> int:
         """XLA gives their memory to the exchange next, which then finds huge pages there. Only the first kernel has
         them, and only if it reads no scratch, so that they never raise the peak."""
         reads_scratch = any(x.kind is not Kind.PARAMETER and x.type.size > node.type.size // 16 for x in node.operands)
         is_first = node is next(iter(self._drafts))
-        return len(kernel.store.buffers) if is_first and self._graph.has(Kind.EXCHANGE) and not reads_scratch else 0
+        return (
+            len(kernel.store.buffers)
+            if is_first and any(map(self._is_by_peer, self._graph.walk())) and not reads_scratch
+            else 0
+        )
 
     def _overwritten(self, node: Node, kernel: Kernel) -> int | None:
         """An operand that nothing else reads, if the result can take its place."""
         for number, operand in enumerate(node.operands):
             is_spent = len(self._users[operand]) == 1 and self._spans.may_overwrite(operand) and not operand.is_view
-            if is_spent and kernel.may_overwrite(number):
+            # XLA fills the program's result with every other buffer of a chain, starting with the first. So kernels
+            # and exchanges that take turns need one buffer of scratch, and two if one of them works in place.
+            takes_turns = operand.kind is Kind.EXCHANGE and self._target.exchanges_one_buffer
+            if is_spent and not takes_turns and kernel.may_overwrite(number):
                 return kernel.loads[number].buffers[0]
         return None

@@ -24,8 +24,7 @@ def fuse_ffts(graph: Graph, context: Context) -> Graph:
     """Generates one kernel for each transformed axis, with the copies and pointwise ops around it."""
     if context.is_idle and context.log.pins.get(slug(context.name)) != ON:
         return graph
-    origins, devices = set(), max(len(context.target.local_devices), 1)
-    graph = with_blank_tiles(graph, devices)
+    origins, graph = set(), with_blank_tiles(graph, context.target)
     for fft in (node for node in graph.nodes if node.kind is Kind.FFT):
         if reason := why_no_kernel(fft, context.target, is_asked=not context.is_idle):
             context.decline(reason, fft)
@@ -34,8 +33,8 @@ def fuse_ffts(graph: Graph, context: Context) -> Graph:
     if not origins:
         return graph
     graph, drafts = _drafted(*_one_axis_each(graph, origins), context)
-    storage.reorder(graph, drafts)
-    return collapse_views(called(graph, drafts, devices))
+    storage.reorder(graph, drafts, context.target)
+    return collapse_views(called(graph, drafts, context.target))
 
 
 def why_no_kernel(fft: Node, target: Target, is_asked: bool) -> str | None:

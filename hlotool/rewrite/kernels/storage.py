@@ -5,37 +5,46 @@ A kernel takes any axis, so no order needs a copy. It is fastest when it stores 
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from math import prod
 
 from hlotool.ir import Graph, Kind, Node
-from hlotool.kernels import lanes
+from hlotool.kernels.costs import kernel_cost
 from hlotool.layout import Shape
 from hlotool.rewrite.kernels.drafts import Array, Draft
+from hlotool.target import Target
 
 Drafts = dict[Node, Draft]
 _Order = tuple[Shape, tuple[int, ...]]  # a reshape of the array, and the transposition that is stored
-_PREFERENCE = 0.9  # of the cost of the load's order, which may allow working in place, that another must beat
 
 
-def reorder(graph: Graph, drafts: Drafts) -> None:
+def reorder(graph: Graph, drafts: Drafts, target: Target) -> None:
     users = graph.users()
     carriers = {node: _carrier(node, users) for node in drafts}
     free = {node for node, carrier in carriers.items() if all(user in drafts for user in users[carrier])}
-    for node in (node for node in graph.nodes if node in free):
-        readers = [user for user in dict.fromkeys(users[carriers[node]]) if user]
+
+    def readers(node: Node) -> list[Node]:
+        return [user for user in dict.fromkeys(users[carriers[node]]) if user]
+
+    def options(node: Node, given: Drafts) -> Iterator[Drafts]:
         peers = carriers[node].groups.peers if carriers[node] is not node else 1
-        options = [_stored_in(order, node, carriers[node], readers, drafts) for order in _orders(drafts[node], peers)]
+        orders = _orders(given[node], peers)
+        yield from filter(None, (_stored_in(order, node, carriers[node], readers(node), given) for order in orders))
+        yield given
 
-        # A reader whose own order is still open will follow this one.
-        judged = [node, *(reader for reader in readers if reader not in free)]
-        first, *others = [*filter(None, options), drafts]
-        best = min(others, key=lambda option: _cost(option, judged), default=first)
-        drafts.update(best if _cost(best, judged) < _PREFERENCE * _cost(first, judged) else first)
+    def cost(node: Node, option: Drafts) -> float:
+        """A reader whose own order is still open will follow this one. On a CPU, it then costs much the same."""
+        given = drafts | option
+        judged = [given[node], *(given[reader] for reader in readers(node) if reader not in free)]
+        if target.shared_bytes:
+            judged += [next(options(reader, given))[reader] for reader in readers(node) if reader in free]
+        return sum(kernel.points * kernel_cost(kernel, target) for kernel in map(Draft.kernel, judged))
 
-
-def _cost(drafts: Drafts, nodes: list[Node]) -> float:
-    return sum(kernel.points * lanes.least_cost(kernel) for kernel in (drafts[node].kernel() for node in nodes))
+    for node in (node for node in graph.nodes if node in free):
+        first, *others = options(node, drafts)
+        best = min(others, key=partial(cost, node), default=first)
+        drafts.update(best if cost(node, best) < target.costs.reordering * cost(node, first) else first)
 
 
 def _carrier(node: Node, users: Mapping[Node, list[Node | None]]) -> Node:

@@ -19,6 +19,7 @@ _DEEPEST_TUPLE = 100
 _BRANCHES = ("true_computation", "false_computation", "branch_computations")
 CALLING_ROLES = ("condition", "body", "calls", "to_apply", "select", "scatter", *_BRANCHES, "called_computations")
 STRING = r'"(?:[^"\\]++|\\.)*+"?'  # an unclosed one ends with the text, which is then not searched again
+_PTX = re.compile(rf"kernel_data = {STRING}")  # it is long, and would fill reports
 CALLEES = r"\{[^{}]*+\}|%?[\w.\-]+"
 _CALL = re.compile(rf"{STRING}|, ({'|'.join(CALLING_ROLES)})=({CALLEES})")
 
@@ -85,7 +86,7 @@ def parse(text: str) -> Module:
     computations: dict[str, Computation] = {}
     current: Computation | None = None
     entry, module_header = None, ""
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(_PTX.sub("kernel_data = …", text).split("\n"), 1):
         if current is None:
             if line.lstrip().startswith("HloModule"):
                 module_header = line.strip()

@@ -35,9 +35,7 @@ class Launch:
     @property
     def generated(self) -> str | None:
         """The name of the generated kernel that it calls. Such a kernel passes over each of its arrays once."""
-        return (
-            self.op.find(rf'custom_call_target="({PREFIX}\w+)"') if self.op and self.opcode == "custom-call" else None
-        )
+        return _generated(self.op) if self.op else None
 
 
 @dataclass(frozen=True)
@@ -151,11 +149,16 @@ def _touches(module: parser.Module, op: Instruction, read: list[int]) -> tuple[T
         return (Touch(op.bytes, read[0]), *_whole(op.bytes))
     if op.opcode == "dynamic-update-slice":
         return (*_whole(read[1]), Touch(read[1], op.bytes))
-    if f'custom_call_target="{PREFIX}' in op.attributes:
-        pairs = re.findall(r"(\d+)/(\d+)", op.find(r'touches = "([^"]*)') or "")
+    if _generated(op):
+        pairs = re.findall(r"(\d+)/(\d+)", op.find(r'touches = \\?"([^"]*)') or "")
         return tuple(Touch(int(touched), int(buffer)) for touched, buffer in pairs)
     has_workspace = "__cublas" in op.attributes and re.search(r", [su]8\[\d*\]\S*\)$", op.shape)
     return _whole(*read, *op.buffers[: -1 if has_workspace else None])
+
+
+def _generated(op: Instruction) -> str | None:
+    """On a GPU, the name is in the call's configuration."""
+    return op.find(rf'(?:custom_call_target=|name = \\?)"({PREFIX}\w+)') if op.opcode == "custom-call" else None
 
 
 def _whole(*sizes: int) -> tuple[Touch, ...]:

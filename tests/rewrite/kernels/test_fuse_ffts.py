@@ -144,7 +144,9 @@ def test_complex_division_has_xlas_limits():
     outcome = optimized(quotient, *arguments, options=Settings(kernels=True))
     assert "divide" not in outcome.chosen.text
     got, wanted = (np.asarray(each.executable(*arguments)) for each in (outcome.chosen, outcome.original))
-    np.testing.assert_allclose(got.view(np.float32), wanted.view(np.float32), rtol=1e-6)
+    is_finite = np.isfinite(wanted)
+    np.testing.assert_allclose(got[is_finite], wanted[is_finite], rtol=1e-6)  # a part can be all cancellation
+    np.testing.assert_allclose(got[~is_finite].view(np.float32), wanted[~is_finite].view(np.float32), rtol=1e-6)
 
 
 def test_a_nan_spoils_only_its_own_row():

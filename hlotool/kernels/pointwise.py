@@ -1,9 +1,9 @@
-"""The arithmetic steps of a sweep, on vectors."""
+"""The arithmetic steps of a sweep."""
 
 from collections.abc import Sequence
 
-from hlotool.kernels.cpu.vectors import TYPES, Code, Value
-from hlotool.kernels.description import Step
+from hlotool.kernels.code import TYPES, Code, Value
+from hlotool.kernels.description import Step, Sweep
 
 _ON_INTEGERS = {"add": "add", "subtract": "sub", "multiply": "mul", "negate": "neg"}
 _ON_FLOATS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "negate": "fneg", "divide": "fdiv"}
@@ -12,19 +12,21 @@ _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "maximum": "maximum", "minimum": "
 _COMPARISONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
 
 
-def compute(code: Code, step: Step, operands: Sequence[Value], operand_element: str) -> Value:
-    """`operand_element` is the first operand's."""
+def compute(code: Code, sweep: Sweep, step: Step, earlier: Sequence[Value]) -> Value:
+    """`earlier` has the value of each step before it."""
+    operands = [earlier[number] for number in step.operands]
+    operand_element = sweep.steps[step.operands[0]].element if operands else ""
     on_floats = operand_element.startswith("f")
     if step.op == "constant":
-        return code.vector(step.element, step.value)
+        return code.constant(step.element, step.value)
     if step.op == "convert":
-        return code.op(_conversion(operand_element, step.element), operands[0], code.vector_type(step.element))
+        return code.op(_conversion(operand_element, step.element), operands[0], code.type_of(step.element))
     if step.op in _COMPARISONS:
         kind = "icmp_signed" if not on_floats else "fcmp_unordered" if step.op == "NE" else "fcmp_ordered"
         return code.op(kind, _COMPARISONS[step.op], *operands)
     if step.op in _INTRINSICS:
-        name = f"llvm.{_INTRINSICS[step.op]}.v{code.lanes}{step.element}"
-        return code.call(name, code.vector_type(step.element), *operands)
+        name = f"llvm.{_INTRINSICS[step.op]}.{code.spelled(step.element)}"
+        return code.call(name, code.type_of(step.element), *operands)
     return code.op({**_ON_ANY, **(_ON_FLOATS if on_floats else _ON_INTEGERS)}[step.op], *operands)
 
 

@@ -1,0 +1,1 @@
+"""Evidence for GPU kernels that needs no GPU."""

@@ -1,0 +1,57 @@
+"""Admits generated kernels only once they have given XLA's results on the device, and gives their timed costs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hlotool.driver.verification import memory
+from hlotool.errors import Declined, HlotoolError, first_line
+from hlotool.kernels.description import Kernel
+from hlotool.settings import is_set
+from hlotool.target import Target
+from hlotool.xla import targets
+from hlotool.xla.peers import Peers
+
+_NO_MEMORY = "the device has too little free memory to check them. Pin them, or set HLOTOOL_DEVICE_CHECK=0"
+
+
+def checks_on_device(target: Target) -> bool:
+    return target.is_checked and is_set("HLOTOOL_DEVICE_CHECK", default=True) and targets.is_attached(target)
+
+
+@dataclass(frozen=True)
+class Inspector:
+    """Every host must ask it the same, and gets the same answer."""
+
+    device: Any
+    peers: Peers
+
+    @staticmethod
+    def of(target: Target, peers: Peers) -> "Inspector | None":
+        return Inspector(target.local_devices[0], peers) if checks_on_device(target) else None
+
+    def costs(self, kernels: Sequence[Kernel]) -> dict[str, float]:
+        """For each byte, by the kernel's name. Raises `Declined` if one cannot be checked, or an error if one fails."""
+        try:
+            own: Any = {kernel.name: self._cost(kernel) for kernel in kernels if kernel.transforms}
+        except Exception as error:  # the other hosts are waiting
+            own = (
+                _NO_MEMORY
+                if "RESOURCE_EXHAUSTED" in str(error) or isinstance(error, MemoryError)
+                else first_line(error)
+            )
+        found = self.peers.gather(own)
+        if fault := next((each for each in found if isinstance(each, str)), None):
+            raise Declined(fault) if fault == _NO_MEMORY else HlotoolError(fault)
+        return {name: max(each[name] for each in found) for name in own}
+
+    def _cost(self, kernel: Kernel) -> float:
+        from hlotool.xla import kernel_trial  # few builds need it
+
+        buffers = sum(load.bytes for load in kernel.loads) + kernel.store.bytes * (kernel.overwritten is None)
+        if not memory.is_free(self.device, buffers + 3 * kernel_trial.TIMED_BYTES):
+            raise MemoryError
+        finding = kernel_trial.tried(kernel, self.device)
+        if not finding.is_right:
+            raise HlotoolError(f"the kernel for {kernel} differs from XLA's FFT by {finding.error:.1e} on the device")
+        return finding.cost

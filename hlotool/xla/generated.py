@@ -1,0 +1,63 @@
+"""Gets a module's generated kernels to XLA, by the back end of its target."""
+
+from functools import cache
+
+from jaxlib.mlir import ir
+
+from hlotool import fallback
+from hlotool.errors import HlotoolError, first_line
+from hlotool.ir import query
+from hlotool.kernels import calls
+from hlotool.target import Target
+from hlotool.xla import ffi, ptx_calls
+
+LOSS = "FFTs run in XLA's own library."
+
+
+def is_lost(target: Target) -> bool:
+    """As far as is known without loading LLVM."""
+    return bool(_fault.cache_info().currsize and fault(target))
+
+
+def works(target: Target) -> bool:
+    """If not, it warns once, or raises under HLOTOOL_STRICT."""
+    if error := fault(target):
+        fallback.tell(fallback.reason_for("generating FFT kernels", error), error, f"{LOSS} See: hlotool doctor")
+    return error is None
+
+
+def fault(target: Target) -> Exception | None:
+    return _fault(bool(target.shared_bytes))
+
+
+@cache
+def _fault(as_ptx: bool) -> Exception | None:
+    try:
+        if as_ptx:
+            from hlotool.kernels.gpu import ptx
+
+            ptx.machine()
+        else:
+            from hlotool.kernels.cpu import machine
+
+            ffi.host_facts()
+            machine.jit()
+    except Exception as error:
+        return error
+    return None
+
+
+def prepared(module: ir.Module, target: Target) -> ir.Module:
+    """What XLA should compile. The module itself stays free of any target."""
+    if not (kernels := calls.declared_in(module)):
+        return module
+    if not target.smallest_kernel_bytes:
+        raise HlotoolError(f"this module calls generated kernels, and there are none for {target.description}")
+    if error := fault(target):
+        raise HlotoolError(f"this module calls generated kernels, which cannot be built: {first_line(error)}")
+    if target.shared_bytes:
+        ptx_calls.lower(module := query.copy_of(module), kernels, target.shared_bytes)
+    else:
+        for kernel in kernels:
+            ffi.register(kernel)
+    return module

@@ -1,0 +1,154 @@
+"""The device has the last word. A CPU stands in for the GPU here, and every time is made up."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import processes
+import pytest
+from support import assert_close, noise
+
+import hlotool
+from checks.gpu.kernels import kernels_of
+from hlotool import target
+from hlotool.driver.verification import memory
+from hlotool.kernels.cpu import machine
+from hlotool.kernels.description import PREFIX
+from hlotool.tune import judges
+from hlotool.xla import kernel_trial
+from hlotool.xla.trial import Trial
+
+X = noise((120, 90))
+
+
+def by_axis(x):
+    return jnp.fft.fft(jnp.fft.fft(x, axis=0), axis=1)
+
+
+class Device:
+    """Has seconds for each kind of program."""
+
+    def __init__(self):
+        self.finding = kernel_trial.Finding(is_right=True, error=0, seconds=1, cost=0.3)
+        self.times = {"kernels": 1, "merged": 2, "original": 3}
+        self.tried, self.timed = [], set()
+
+    def kind(self, text):
+        return "kernels" if PREFIX in text else "merged" if text.count(" fft(") == 1 else "original"
+
+    def build(self, function=by_axis, **options):
+        compiled = hlotool.jit(function, **options).lower(X).compile()
+        assert_close(compiled(X), jax.jit(function)(X))
+        return self.kind(compiled.as_text())
+
+
+@pytest.fixture
+def device(monkeypatch):
+    def seconds(_, executable):
+        made.timed.add(kind := made.kind(executable.as_text()))
+        return made.times[kind]
+
+    made = Device()
+    monkeypatch.setattr(target, "CPU", replace(target.CPU, is_checked=True))
+    monkeypatch.setattr(kernel_trial, "tried", lambda kernel, _: made.tried.append(kernel) or made.finding)
+    monkeypatch.setattr(Trial, "seconds", seconds)
+    monkeypatch.setattr(judges, "_MOST_ROUNDS", 5)
+    return made
+
+
+def test_what_wins_on_the_device_is_used_and_paid_for_once(device, monkeypatch, tmp_path):
+    monkeypatch.setenv("HLOTOOL_CACHE", "1")
+    assert device.build(cache_dir=tmp_path) == "kernels"
+    assert len(device.tried) == 2 and device.timed == {"kernels", "original"}
+    device.tried, device.timed = [], set()
+    assert device.build(cache_dir=tmp_path) == "kernels"
+    report = hlotool.jit(by_axis, cache_dir=tmp_path).report(X)
+    assert not device.tried and not device.timed and "timed" in str(report)
+
+
+def test_slow_kernels_give_way_to_xlas_fft(device):
+    device.finding = replace(device.finding, cost=5)
+    assert device.build() == "merged" and "kernels" not in device.timed
+    assert device.build(kernels=True) == "kernels"
+
+
+@pytest.mark.parametrize(("merged", "chosen"), [(2, "merged"), (3.01, "merged"), (4, "original")])
+def test_a_plan_stands_unless_the_original_is_clearly_faster(device, merged, chosen):
+    device.times |= {"kernels": 5, "merged": merged}
+    assert device.build() == chosen
+
+
+@pytest.mark.parametrize("asked", [None, True])
+def test_a_wrong_kernel_is_never_used(device, lenient, asked):
+    device.finding = replace(device.finding, is_right=False, error=0.5)
+    with pytest.warns(hlotool.FallbackWarning, match="differs from XLA's FFT by 5.0e-01") as caught:
+        assert device.build(kernels=asked) == "merged"
+    assert len(caught) == 1
+
+
+def test_nothing_runs_without_free_memory(device, monkeypatch):
+    monkeypatch.setattr(memory, "is_free", lambda *_: False)
+    assert device.build() == "merged" and not device.tried and not device.timed
+    assert "too little free memory" in str(hlotool.jit(by_axis).report(X))
+
+
+@pytest.mark.parametrize("obstacle", ["effect", "endless loop"])
+def test_a_program_that_may_not_run_again_has_only_its_kernels_checked(device, obstacle):
+    def program(x):
+        if obstacle == "effect":
+            jax.debug.callback(lambda: None)
+            return by_axis(x)
+        return jax.lax.while_loop(lambda x: abs(x[0, 0]) < 1e3, by_axis, x)
+
+    assert device.build(program) == "kernels" and device.tried and not device.timed
+
+
+def test_a_setting_or_a_pin_skips_it(device, monkeypatch, tmp_path):
+    tactics = tmp_path / "tactics.toml"
+    assert device.build(tune=True, tune_budget=0.01, tactics=tactics) == "kernels" and device.tried
+    device.tried, device.timed = [], set()
+    assert device.build(tactics=tactics) == "kernels"
+    monkeypatch.setenv("HLOTOOL_DEVICE_CHECK", "0")
+    assert [device.build(), device.build(kernels=True)] == ["merged", "kernels"]
+    assert not device.tried and not device.timed
+
+
+def test_a_real_trial_tells_a_right_kernel_from_a_wrong_one(monkeypatch):
+    def kernel_of(function):
+        return kernels_of(lambda x: function(jnp.fft.fft(x, axis=0)), noise((28, 50)))[0]
+
+    monkeypatch.setattr(kernel_trial, "_SAMPLED_POINTS", 28 * 20)
+    cpu, right, other = jax.devices("cpu")[0], kernel_of(jnp.negative), kernel_of(jnp.conj)
+    with jax.transfer_guard("disallow"), jax.numpy_dtype_promotion("strict"), jax.debug_nans():
+        finding = kernel_trial.tried(right, cpu)
+    assert finding.is_right and finding.error < 1e-6 and np.isfinite(finding.cost)
+    generate = machine.object_code
+    monkeypatch.setattr(machine, "object_code", lambda _, host: generate(right, host))
+    assert not kernel_trial.tried(other, cpu).is_right
+
+
+def test_hosts_agree_when_only_one_finds_its_kernels_slow(tmp_path):
+    script = processes.write_host_script(
+        tmp_path / "host.py",
+        """
+        import dataclasses
+        from hlotool import target
+        from hlotool.xla import kernel_trial
+        from hlotool.xla.trial import Trial
+        target.CPU = dataclasses.replace(target.CPU, is_checked=True, autotunes=True)
+        Trial.seconds = lambda self, executable: self._run(executable) and 1.0
+        found, wave = [], np.random.default_rng(0).random((240, 180)).astype("F")
+        x = jax.make_array_from_callback(wave.shape, rows, lambda index: wave[index])
+        for factor, cost in ((2, 0.01), (3, 1e3 if process else 0.01)):
+            kernel_trial.tried = lambda *_: kernel_trial.Finding(True, 0, 1, cost)
+            function = lambda x: jnp.fft.ifft(x * factor)
+            function = jax.shard_map(function, mesh=rows.mesh, in_specs=rows.spec, out_specs=rows.spec)
+            compiled = hlotool.jit(function).lower(x).compile()
+            for shard in compiled(x).addressable_shards:
+                np.testing.assert_allclose(shard.data, np.fft.ifft(wave * factor)[shard.index], atol=1e-5)
+            found.append("hlotool_kernel" in compiled.as_text())
+        print(json.dumps(found))
+        """,
+    )
+    assert processes.job(script, [tmp_path / "a", tmp_path / "b"]) == [[True, False]] * 2
