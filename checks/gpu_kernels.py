@@ -15,7 +15,6 @@ from jax import lax
 from checks import kernel_accuracy
 from checks.generator.kernel_programs import KernelProgram
 from checks.gpu import kernels, simulator
-from checks.gpu.assembler import Assembly
 from checks.gpu.memory import Counts, KernelFault
 from checks.random_programs import seed_range
 from hlotool.bench import builds, catalog
@@ -32,7 +31,7 @@ _ROWS = 24
 class Row(NamedTuple):
     name: str
     counts: Counts
-    assembly: Assembly  # for the H100
+    assembly: tuple[int, float]  # registers and occupancy
     error: float = 0  # over XLA's
 
 
@@ -41,7 +40,7 @@ def _of_workload(name: str) -> list[Row]:
     job = Job(workload, workload.arguments(workload.gpu_size, "gpu"), gpus.compile_only_devices("h100", 8))
     with job.precision():
         found = declared_in(builds.with_hlotool(job, Settings(kernels=True)).module)
-    return [Row(name, kernels.sampled(kernel), kernels.assembled(kernel)["sm_90"]) for kernel in found]
+    return [Row(name, kernels.sampled(kernel), kernels.assembled(kernel)) for kernel in found]
 
 
 def _of_length(case: tuple[int, str, str, int]) -> list[Row]:
@@ -62,12 +61,12 @@ def _of_length(case: tuple[int, str, str, int]) -> list[Row]:
     error, allowed = (float(np.linalg.norm(each - exact)) for each in (ours, theirs))
     if not error <= kernel_accuracy.MOST * allowed:
         raise KernelFault(f"its error is {error / allowed:.2f} times XLA's")
-    return [Row(f"{kind} in {precision}", counts, kernels.assembled(kernel)["sm_90"], error and error / allowed)]
+    return [Row(f"{kind} in {precision}", counts, kernels.assembled(kernel), error and error / allowed)]
 
 
 def _of_program(seed: int) -> list[Row]:
     def row(kernel: Kernel) -> Row:
-        return Row("random programs", kernels.simulated(kernel), kernels.assembled(kernel)["sm_90"])
+        return Row("random programs", kernels.simulated(kernel), kernels.assembled(kernel))
 
     program = KernelProgram(seed)
     return list(map(row, kernels.kernels_of(program, *program.arguments)))
@@ -87,7 +86,7 @@ def _guarded(check: Callable[[Any], list[Row]], case: Any) -> list[Row] | None:
 def _summary(rows: Iterable[Row]) -> str:
     _, counts, assemblies, errors = zip(*rows, strict=True)
     total = Counts(*np.sum([list(vars(each).values()) for each in counts], 0).tolist())
-    registers, occupancies = [x.registers for x in assemblies], [x.occupancy for x in assemblies]
+    registers, occupancies = zip(*assemblies, strict=True)
     cells = [
         len(counts),
         f"{total.useful_share:.0%}",
@@ -105,7 +104,7 @@ def main() -> int:
     parser.add_argument("what", choices=["workloads", "lengths", "programs"])
     parser.add_argument("seeds", type=seed_range, nargs="?", default=range(500), help="FIRST:LIMIT, for programs")
     options = parser.parse_args()
-    kinds = product(kernel_accuracy.LENGTHS, kernel_accuracy.KINDS, ("float32", "float64"))
+    kinds = product(reversed(kernel_accuracy.LENGTHS), kernel_accuracy.KINDS, ("float32", "float64"))
     groups: dict[str, tuple[Callable[[Any], list[Row]], Iterable[Any]]] = {
         "workloads": (_of_workload, [workload.name for workload in catalog.CORE]),
         # Along rows or across them, by lot.

@@ -9,13 +9,13 @@ import jax
 import numpy as np
 
 from checks import kernels_alone
-from checks.gpu import assembler, simulator
+from checks.gpu import simulator
 from checks.gpu.memory import Counts, KernelFault
 from hlotool.ir import Kind
 from hlotool.ir.lift import lift
 from hlotool.kernels import reference
 from hlotool.kernels.description import Access, Kernel
-from hlotool.kernels.gpu import ptx
+from hlotool.kernels.gpu import assembler, ptx
 from hlotool.kernels.gpu.ptx import Launch
 from hlotool.rewrite.common.context import Plan
 from hlotool.rewrite.common.log import Log
@@ -24,6 +24,7 @@ from hlotool.rewrite.passes import apply_plan
 from hlotool.target import GPU
 
 PLAN = Plan(replace(GPU, smallest_kernel_bytes=1), only=frozenset([fuse_ffts.name]))
+_REGISTERS, _THREADS, _BLOCKS, _SHARED_BYTES, _RESERVED_BYTES = 1 << 16, 2048, 32, 228 << 10, 1 << 10  # of an H100
 _NO_RESERVE = 0x4000  # Linux then backs only the pages that are touched
 
 
@@ -66,10 +67,17 @@ def sampled(kernel: Kernel, blocks: int = 8) -> Counts:
     return simulator.run(launch, [*operands, result], numbers.tolist())
 
 
-def assembled(kernel: Kernel) -> dict[str, assembler.Assembly]:
-    """For each architecture. Raises if one spills registers, or has no room for a block."""
-    found = {name: assembler.assembled(launch_of(kernel), name) for name in assembler.SHARED_BYTES}
-    for name, assembly in found.items():
-        if assembly.spilled_bytes or not assembly.occupancy:
-            raise KernelFault(f"{kernel} on {name}: {assembly}")
-    return found
+def assembled(kernel: Kernel) -> tuple[int, float]:
+    """Its registers on an H100, and its occupancy there. Raises if it spills on any architecture."""
+    launch = launch_of(kernel)
+    found = assembler.assembled(launch.ptx)
+    if any(assembly.spilled_bytes for assembly in found.values()):
+        raise KernelFault(f"{kernel} spills: {found}")
+    registers = found["sm_90"].registers
+    blocks = min(
+        _REGISTERS // (-(-registers // 8) * 8 * launch.threads),
+        _SHARED_BYTES // (launch.shared_bytes + _RESERVED_BYTES),
+        _THREADS // launch.threads,
+        _BLOCKS,
+    )
+    return registers, blocks * launch.threads / _THREADS

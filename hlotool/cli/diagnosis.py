@@ -39,7 +39,7 @@ def sections() -> Iterator[tuple[str, list[Check]]]:
     yield "Devices", (devices := _guarded(_devices))
     if devices[0].status != BROKEN:
         yield "Seams into JAX", _guarded(_seams)
-        yield "Generated kernels", _guarded(_kernels)
+        yield "Generated kernels", _guarded(_kernels) + _guarded(_gpu_kernels)
         yield "A trial", _guarded(_trial)
     yield "Cache", _guarded(_cache)
 
@@ -132,6 +132,22 @@ def _kernels() -> Iterator[Check]:
     yield Check(
         FINE, f"llvmlite {metadata.version('llvmlite')}, {host().processor}, vectors of {8 * host().vector_bytes} bits"
     )
+
+
+def _gpu_kernels() -> Iterator[Check]:
+    from hlotool.bench import cases
+    from hlotool.bench.machine import machine_for
+    from hlotool.target import Target
+    from hlotool.xla import targets
+
+    if not (devices := targets.attached("gpu")):
+        return
+    if not Target.of(devices[:1]).smallest_kernel_bytes:
+        yield Check(NOTE, f"there are none for {devices[0].device_kind}")
+    elif reason := cases.checked(cases.CASES[0], machine_for("gpu")).result.reason:
+        yield Check(BROKEN, f"on the GPU: {reason}", "Pass kernels=False, or --no-kernels.")
+    else:
+        yield Check(FINE, f"they match cuFFT on {devices[0].device_kind}. For more, run: hlotool bench --check")
 
 
 def _trial() -> Iterator[Check]:

@@ -124,10 +124,20 @@ class Workbench:
         """
         if not self._plans or self._source is None:
             return None
-        start, plan = self._source, plan or self._plans[-1]
-        if (self._settings.kernels or pins.get(KERNELS) == ON) and not self._has_kernels:
+        plan, wants_kernels = plan or self._plans[-1], self._settings.kernels or pins.get(KERNELS) == ON
+        if wants_kernels and not self._has_kernels:
             plan = replace(plan, target=replace(plan.target, smallest_kernel_bytes=None))
+        built = self._built(self._source, plan, pins, binding)
+        if not (self._inspector and wants_kernels and self._has_kernels):
+            return built
+        with self._fallback(fuse_ffts.name, pins=pins):  # every host asks, whatever became of its own build
+            timed = self._inspector.costs(declared_in(built.module) if built else None)
+            assert built is not None
+            built.timed_kernels.update(timed)
+            return built
+        return None
 
+    def _built(self, start: source.Source, plan: Plan, pins: Mapping[str, str], binding: bool) -> Candidate | None:
         def again(module: ir.Module) -> None:
             if graph := lift(module):
                 emit(apply_plan(graph, plan, start.log.fork(pins, binding=False)), module)
@@ -143,19 +153,9 @@ class Workbench:
                     self.compiler.compile(module),
                     max(0, cost.flops(rewritten) - cost.flops(start.graph)),
                 )
-                if (timed := self._inspected(module, pins)) is None:
-                    return None
-                self._executables[identity] = Candidate(module, executable, self.original.target, log, extra, timed)
+                self._executables[identity] = Candidate(module, executable, self.original.target, log, extra)
             known = self._executables[identity]
             return known if known.log.chosen == log.chosen else replace(known, log=log)
-        return None
-
-    def _inspected(self, module: ir.Module, pins: Mapping[str, str]) -> dict[str, float] | None:
-        """The timed costs of its kernels. None if they may not be used."""
-        if not (self._inspector and (kernels := declared_in(module))):
-            return {}
-        with self._fallback(fuse_ffts.name, pins=pins):
-            return self._inspector.costs(kernels)
         return None
 
     def forget(self, candidates: Sequence[Candidate]) -> None:

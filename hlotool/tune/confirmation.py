@@ -24,8 +24,7 @@ _BUDGET, _FEWEST_ROUNDS = 20, 3
 def confirm(bench: Workbench, peers: Peers, call: Call | None) -> Outcome:
     """The plan stands unless the original beats it clearly. One with kernels then gives way to the best without."""
     original, counted = bench.original, bench.choose()
-    first, *others = peers.gather(counted.log.chosen)
-    if counted is original or any(other != first for other in others):
+    if not _is_common(counted, peers) or counted is original:
         return bench.outcome(counted)
     trial = judges.trial_of(original, call) if _may_run(original, counted, call) else None
     if not all(peers.gather(isinstance(trial, Trial))) or not isinstance(trial, Trial):
@@ -34,7 +33,8 @@ def confirm(bench: Workbench, peers: Peers, call: Call | None) -> Outcome:
     timing = Timing(trial, original, peers, _BUDGET, _FEWEST_ROUNDS)
     while (verdict := _race(timing, counted)) and verdict.winner:
         bench.lose(counted, f"it was timed at {verdict.costs[0] / verdict.costs[1]:.2f} times the original")
-        if not counted.log.has(fuse_ffts.name) or (plain := bench.choose_without_kernels()) is original:
+        plain = bench.choose_without_kernels() if counted.log.has(fuse_ffts.name) else original
+        if not _is_common(plain, peers) or plain is original:
             break
         counted = plain
     if verdict is None:
@@ -55,13 +55,25 @@ def _may_run(original: Candidate, counted: Candidate, call: Call | None) -> bool
     # Devices deadlock if threads start their collectives in different orders.
     is_alone = len(target.devices) == 1 or threading.current_thread() is threading.main_thread()
     is_short = original.cost <= _LARGEST_COST and not original.traffic.guesses_trips
-    return is_alone and is_short and all(memory.is_free(device, needed) for device in target.local_devices)
+    # One device that runs out of memory raises an error. Among several, the others would wait for it.
+    fits = all(memory.is_free(device, needed, len(target.devices) == 1) for device in target.local_devices)
+    return is_alone and is_short and fits
+
+
+def _is_common(candidate: Candidate, peers: Peers) -> bool:
+    """Whether every host has come to it."""
+    return all(other == candidate.log.chosen for other in peers.gather(candidate.log.chosen))
 
 
 def _race(timing: Timing, counted: Candidate) -> Verdict | None:
+    """None if some host has too little memory for either. That may be the original, with cuFFT's work area."""
+    rivals, fault = [counted, timing.reference], None
     try:
-        return timing.race([counted, timing.reference])
+        for rival in rivals:
+            timing.trial.seconds(rival.executable)
     except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error) or timing.peers.are_several:  # the others wait in a collective
-            raise
-        return None
+        fault = error
+    have_run = all(timing.peers.gather(fault is None))
+    if fault and not memory.ran_out(fault):
+        raise fault
+    return timing.race(rivals) if have_run else None

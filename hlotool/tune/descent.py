@@ -12,6 +12,7 @@ from rich.console import Console
 from hlotool.driver import cost
 from hlotool.driver.cost import Candidate, Ranking
 from hlotool.driver.pipeline import REWRITE, Outcome, Workbench
+from hlotool.driver.verification import memory
 from hlotool.errors import FallbackWarning
 from hlotool.rewrite.collectives.overlap import overlap_exchanges
 from hlotool.rewrite.common.log import Site
@@ -110,7 +111,7 @@ class _Search:
         try:
             is_right = self.judge.is_right(candidate)
         except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error) or self.peers.are_several:  # the others wait in a collective
+            if not memory.ran_out(error) or self.peers.are_several:  # the others wait in a collective
                 raise
             self.say(f"Passing over {candidate.name}, which runs out of memory")
             return False

@@ -17,8 +17,9 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
+from hlotool.errors import Declined
 from hlotool.kernels import calls, reference
-from hlotool.kernels.description import Access, Fourier, Kernel
+from hlotool.kernels.description import Access, Fourier, Kernel, Sweep
 from hlotool.target import Target
 from hlotool.xla.compiler import ModuleCompiler, new_context
 from hlotool.xla.executable import Executable
@@ -52,9 +53,16 @@ class _Trial:
         self._rows = prod(kernel.batch)
 
     def finding(self) -> Finding:
-        kernel, store, library_speed = self._kernel, self._kernel.store, self._library_speed()
-        executable = self._compiler.compile(_calling(kernel))
-        operands = [self._noise((x.buffer_size,), reference.dtype_of(x), i) for x in kernel.loads for i in x.buffers]
+        library_speed, executable = self._library_speed(), self._compiler.compile(_calling(self._kernel))
+        if found := self._on_noise(executable, library_speed, False) or self._on_noise(executable, library_speed, True):
+            return found
+        raise Declined(f"the kernel for {self._kernel} gives mostly NaN on noise, which proves nothing")
+
+    def _on_noise(self, executable: Executable, library_speed: float, is_other: bool) -> Finding | None:
+        kernel, store = self._kernel, self._kernel.store
+        operands = [
+            self._noise((x.buffer_size,), reference.dtype_of(x), i, is_other) for x in kernel.loads for i in x.buffers
+        ]
 
         def read(load: int, offsets: np.ndarray) -> np.ndarray:
             return self._taken([operands[buffer] for buffer in kernel.loads[load].buffers], offsets)
@@ -67,8 +75,10 @@ class _Trial:
 
         rows = self._sampled_rows()
         offsets, wanted = reference.offsets(kernel, store, rows, read), reference.stored(kernel, rows, read, self._fft)
+        if np.isfinite(wanted).mean() < 0.5:
+            return None
         errors = _row_errors(wanted, self._taken(call(), offsets))
-        compares = any(step.op in _COMPARISONS for sweep in kernel.sweeps[1:] for step in sweep.steps)
+        compares = any(map(_compares_results, kernel.sweeps))
         is_right = np.mean(errors > _TOLERANCES[min(kernel.precision, store.element)]) <= _FLIPPED_ROWS * compares
         moved = sum(map(kernel.touched_bytes, kernel.accesses))
         seconds = _seconds(call, moved)
@@ -98,17 +108,19 @@ class _Trial:
         rows = rows if kind == "RFFT" else rows.astype(np.result_type(rows, np.complex64))
         return np.asarray(self._run(_transform(kind, length), rows)) * (length if kind.startswith("I") else 1)
 
-    def _noise(self, shape: tuple[int, ...], dtype: np.dtype, seed: int) -> jax.Array:
-        """A hash of each index, which needs no scratch. Reals are positive, so that roots stay finite."""
+    def _noise(self, shape: tuple[int, ...], dtype: np.dtype, seed: int, is_other: bool = False) -> jax.Array:
+        """A hash of each index, which needs no scratch. Reals are positive. The other noise is below 1, but for
+        integers, which are then not 0."""
 
         def make(seed: jax.Array) -> jax.Array:
             bits = lax.iota(np.uint64, prod(shape)).reshape(shape) + seed
             for _ in range(2):
                 bits = (bits ^ bits >> 29) * np.uint64(0x9E3779B97F4A7C15)
             if dtype.kind in "bi":
-                return (bits >> 62).astype(dtype)
+                return ((bits >> 62) + (is_other and dtype.kind == "i") * 1).astype(dtype)
             real, imaginary = ((bits >> shift & 0xFFFFFF).astype(np.float32) / 2**24 for shift in (40, 16))
-            return (lax.complex(real - 0.5, imaginary - 0.5) if dtype.kind == "c" else real + 0.5).astype(dtype)
+            positive = (real + 0.5) / (4 if is_other else 1)
+            return (lax.complex(real - 0.5, imaginary - 0.5) if dtype.kind == "c" else positive).astype(dtype)
 
         return self._run(make, np.uint64((seed + 1) << 44))
 
@@ -152,6 +164,14 @@ def _calling(kernel: Kernel) -> ir.Module:
             func.ReturnOp(calls.write(kernel, 1, main.arguments, results).results)
         calls.declare(module, [kernel])
     return module
+
+
+def _compares_results(sweep: Sweep) -> bool:
+    """Whether a comparison depends on a transform's rounding."""
+    depends: list[bool] = []
+    for step in sweep.steps:
+        depends.append(step.op == "transformed" or any(depends[operand] for operand in step.operands))
+    return any(does and step.op in _COMPARISONS for does, step in zip(depends, sweep.steps, strict=True))
 
 
 def _row_errors(wanted: np.ndarray, found: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import jax
@@ -14,6 +15,8 @@ from hlotool.ir.query import donated_arguments
 from hlotool.target import Target
 from hlotool.xla.executable import Executable
 from hlotool.xla.running import dtype_of
+
+_PERIOD = 1_000_003  # longer noise repeats, so that the host need not hold it. It is prime, so rows differ
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Trial:
     def with_noise(main: ir.OpView, executable: Executable, target: Target) -> "Trial":
         types = main.attributes["function_type"].value.inputs
         shardings = executable.xla.get_parameter_shardings() or [None] * len(types)
-        with jax.enable_x64():
+        with jax.enable_x64(), jax.set_mesh(None):
             inputs = [_noise(*pair, target, seed) for seed, pair in enumerate(zip(types, shardings, strict=True))]
         return Trial(inputs, donated_arguments(main))
 
@@ -62,9 +65,18 @@ def _noise(tensor: ir.Type, proto: Any, target: Target, seed: int) -> jax.Array:
         raise TypeError(f"JAX has no arrays of {tensor}")
     sharding = GSPMDSharding.get_replicated(target.devices) if proto is None else GSPMDSharding(target.devices, proto)
 
-    def block(index: tuple[slice, ...] | None) -> np.ndarray:
-        rng = np.random.default_rng([seed, *(part.start or 0 for part in index or ())])
-        real, imaginary = 0.1 + rng.random((2, *sharding.shard_shape(shape)), np.float32)
-        return np.asarray(real + 1j * imaginary if dtype.kind == "c" else real).astype(dtype)
+    own = sharding.shard_shape(shape)
 
-    return jax.make_array_from_callback(shape, sharding, block)
+    def block(device: Any, index: tuple[slice, ...] | None) -> jax.Array:
+        rng = np.random.default_rng([seed, *(part.start or 0 for part in index or ())])
+        real, imaginary = 0.1 + rng.random((2, min(prod(own), _PERIOD)), np.float32)
+        values = np.asarray(real + 1j * imaginary if dtype.kind == "c" else real).astype(dtype)
+        if prod(own) <= _PERIOD:
+            return jax.device_put(values.reshape(own), device)
+        return _repeated(jax.device_put(values, device), own)
+
+    blocks = [block(*place) for place in sharding.addressable_devices_indices_map(shape).items()]
+    return jax.make_array_from_single_device_arrays(shape, sharding, blocks)
+
+
+_repeated = jax.jit(jax.numpy.resize, static_argnums=1)

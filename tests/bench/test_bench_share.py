@@ -47,10 +47,11 @@ def test_a_tiled_share_has_the_same_kernels_on_the_cpu(small_cache):
         assert share.kernels == whole.kernels
 
 
-def test_a_program_rewritten_for_gpus_is_checked_on_the_cpu(h100s):
-    workload = catalog.WORKLOADS["exchange_then_sum"]
-    job = Job(workload, workload.arguments(128, "gpu"), h100s)
-    build = builds.with_hlotool(job, Settings())
+@pytest.mark.parametrize(("name", "size"), [("exchange_then_sum", 128), ("pencil_ifft", 48)])
+def test_a_program_rewritten_for_gpus_is_checked_on_the_cpu(h100s, name, size):
+    workload = catalog.WORKLOADS[name]
+    job = Job(workload, workload.arguments(size, "gpu"), h100s)
+    build = builds.with_hlotool(job, Settings(kernels=True))
     assert build.outcome.is_rewritten
     assert contest.check_on_cpu(job, build).status == "ok"
 

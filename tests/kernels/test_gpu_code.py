@@ -11,10 +11,10 @@ import pytest
 from support import assert_close, noise
 
 from checks.generator.kernel_programs import KernelProgram
-from checks.gpu import assembler, simulator
+from checks.gpu import simulator
 from checks.gpu.kernels import assembled, kernels_of, launch_of, simulated, untouched
 from checks.gpu.memory import KernelFault
-from hlotool.kernels.gpu import ptx
+from hlotool.kernels.gpu import assembler, ptx
 from hlotool.kernels.gpu.ptx import Launch
 
 fft = jnp.fft
@@ -128,8 +128,19 @@ def test_sectors_and_conflicts_are_counted_as_in_a_textbook(words, useful, confl
 def test_the_assembler_refuses_garbage_and_shows_spills():
     if not assembler.ptxas():
         pytest.skip("needs ptxas")
-    launch = launch_of(kernel_of(fft.fft, (4, 512)))
+    text = launch_of(kernel_of(fft.fft, (4, 512))).ptx
     with pytest.raises(ValueError, match="error"):
-        assembler.assembled(replace(launch, ptx=launch.ptx.replace("bar.sync", "bar.sink")), "sm_90")
-    cramped = re.sub(r"\.minnctapersm \d+", ".maxnreg 24", launch.ptx)
-    assert assembler.assembled(replace(launch, ptx=cramped), "sm_80").spilled_bytes
+        assembler.assembled(text.replace("bar.sync", "bar.sink"))
+    assert assembler.assembled(re.sub(r"\.minnctapersm \d+", ".maxnreg 24", text))["sm_80"].spilled_bytes
+
+
+def test_a_kernel_that_spills_gets_more_registers_and_then_a_narrower_tile(monkeypatch):
+    def spilling(text):
+        asked.append([int(re.search(rf"\.{name} (\d+)", text)[1]) for name in ("reqntid", "minnctapersm")])
+        return {"sm_80": assembler.Assembly(64, spilled_bytes=8 * (len(asked) < 3))}
+
+    asked, kernel = [], kernel_of(partial(fft.fft, axis=0), (2048, 12))
+    monkeypatch.setattr(assembler, "ptxas", lambda: "ptxas")
+    monkeypatch.setattr(assembler, "assembled", spilling)
+    simulated(kernel, ptx.compiled.__wrapped__(kernel, 163 << 10))
+    assert asked == [[512, 2], [512, 1], [256, 4]]

@@ -7,16 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 import processes
 import pytest
-from support import assert_close, noise
+from support import assert_close, grid, noise, shaped
 
 import hlotool
 from checks.gpu.kernels import kernels_of
 from hlotool import target
 from hlotool.driver.verification import memory
+from hlotool.errors import Declined
+from hlotool.ir import query
 from hlotool.kernels.cpu import machine
 from hlotool.kernels.description import PREFIX
 from hlotool.tune import judges
-from hlotool.xla import kernel_trial
+from hlotool.xla import kernel_trial, trial
+from hlotool.xla.executable import Executable
 from hlotool.xla.trial import Trial
 
 X = noise((120, 90))
@@ -88,7 +91,7 @@ def test_a_wrong_kernel_is_never_used(device, lenient, asked):
 
 
 def test_nothing_runs_without_free_memory(device, monkeypatch):
-    monkeypatch.setattr(memory, "is_free", lambda *_: False)
+    monkeypatch.setattr(memory, "is_free", lambda *_, **__: False)
     assert device.build() == "merged" and not device.tried and not device.timed
     assert "too little free memory" in str(hlotool.jit(by_axis).report(X))
 
@@ -128,11 +131,42 @@ def test_a_real_trial_tells_a_right_kernel_from_a_wrong_one(monkeypatch):
     assert not kernel_trial.tried(other, cpu).is_right
 
 
-def test_hosts_agree_when_only_one_finds_its_kernels_slow(tmp_path):
+def test_a_trial_needs_finite_results_and_forgives_only_comparisons_of_results():
+    x, cpu = noise((20, 30), "float32"), jax.devices("cpu")[0]
+    (never,) = kernels_of(lambda x: jnp.fft.rfft(jnp.sqrt(-x)), x)
+    (below_one,) = kernels_of(lambda x: jnp.fft.rfft(jnp.sqrt(x - x * x)), x)
+    assert 0 < kernel_trial.tried(below_one, cpu).error < 1e-6
+    with pytest.raises(Declined, match="proves nothing"):
+        kernel_trial.tried(never, cpu)
+    for picked, forgiven in ((lambda x, y: x > 0, False), (lambda x, y: y.real > 0, True)):
+        (kernel,) = kernels_of(lambda x, picked=picked: jnp.where(picked(x, y := jnp.fft.fft(x)), y, 0), x)
+        assert any(map(kernel_trial._compares_results, kernel.sweeps)) == forgiven
+
+
+def test_a_plan_stands_if_cufft_has_no_room_for_the_original(device, monkeypatch):
+    def seconds(_, executable):
+        if device.kind(executable.as_text()) == "original":
+            raise jax.errors.JaxRuntimeError("INTERNAL: Failed to create cuFFT batched plan with scratch allocator")
+        return 1
+
+    monkeypatch.setattr(Trial, "seconds", seconds)
+    assert device.build() == "kernels"
+
+
+def test_long_noise_is_repeated_on_the_device(monkeypatch):
+    monkeypatch.setattr(trial, "_PERIOD", 101)
+    lowered = jax.jit(jnp.negative).lower(shaped((30, 44), "complex64", grid()))
+    executable = Executable(lowered.compile().runtime_executable())
+    main = query.entry_function(lowered.compiler_ir())
+    (x,) = Trial.with_noise(main, executable, target.Target.of(grid().devices.flat)).inputs
+    assert x.shape == (30, 44) and len(np.unique(x)) == 6 * 101
+
+
+def test_hosts_agree_when_one_finds_its_kernels_slow_or_cannot_compile_them(tmp_path):
     script = processes.write_host_script(
         tmp_path / "host.py",
         """
-        import dataclasses
+        import dataclasses, os
         from hlotool import target
         from hlotool.xla import kernel_trial
         from hlotool.xla.trial import Trial
@@ -140,7 +174,11 @@ def test_hosts_agree_when_only_one_finds_its_kernels_slow(tmp_path):
         Trial.seconds = lambda self, executable: self._run(executable) and 1.0
         found, wave = [], np.random.default_rng(0).random((240, 180)).astype("F")
         x = jax.make_array_from_callback(wave.shape, rows, lambda index: wave[index])
-        for factor, cost in ((2, 0.01), (3, 1e3 if process else 0.01)):
+        for factor, cost in ((2, 0.01), (3, 1e3 if process else 0.01), (4, 0.01)):
+            if factor == 4 and process:
+                os.environ["HLOTOOL_STRICT"] = "0"
+                warnings.simplefilter("ignore", hlotool.FallbackWarning)
+                Request.compile = lambda self, module: 1 / 0 if "_kernel_" in str(module) else _compile(self, module)
             kernel_trial.tried = lambda *_: kernel_trial.Finding(True, 0, 1, cost)
             function = lambda x: jnp.fft.ifft(x * factor)
             function = jax.shard_map(function, mesh=rows.mesh, in_specs=rows.spec, out_specs=rows.spec)
@@ -151,4 +189,4 @@ def test_hosts_agree_when_only_one_finds_its_kernels_slow(tmp_path):
         print(json.dumps(found))
         """,
     )
-    assert processes.job(script, [tmp_path / "a", tmp_path / "b"]) == [[True, False]] * 2
+    assert processes.job(script, [tmp_path / "a", tmp_path / "b"]) == [[True, False, False]] * 2

@@ -16,7 +16,8 @@ _NO_MEMORY = "the device has too little free memory to check them. Pin them, or 
 
 
 def checks_on_device(target: Target) -> bool:
-    return target.is_checked and is_set("HLOTOOL_DEVICE_CHECK", default=True) and targets.is_attached(target)
+    is_wanted = target.is_checked and is_set("HLOTOOL_DEVICE_CHECK", default=True)
+    return is_wanted and targets.is_attached(target) and bool(target.local_devices)
 
 
 @dataclass(frozen=True)
@@ -30,27 +31,33 @@ class Inspector:
     def of(target: Target, peers: Peers) -> "Inspector | None":
         return Inspector(target.local_devices[0], peers) if checks_on_device(target) else None
 
-    def costs(self, kernels: Sequence[Kernel]) -> dict[str, float]:
-        """For each byte, by the kernel's name. Raises `Declined` if one cannot be checked, or an error if one fails."""
+    def costs(self, kernels: Sequence[Kernel] | None) -> dict[str, float]:
+        """For each byte, by the kernel's name. A host whose build has failed passes None.
+
+        Raises `Declined` if one cannot be checked, and an error if one fails.
+        """
+        own: dict[str, Any] = {"declined": "a host could not build them"}
         try:
-            own: Any = {kernel.name: self._cost(kernel) for kernel in kernels if kernel.transforms}
+            if kernels is not None:
+                own = {"costs": {kernel.name: self._cost(kernel) for kernel in kernels if kernel.transforms}}
+        except Declined as reason:
+            own = {"declined": str(reason)}
         except Exception as error:  # the other hosts are waiting
-            own = (
-                _NO_MEMORY
-                if "RESOURCE_EXHAUSTED" in str(error) or isinstance(error, MemoryError)
-                else first_line(error)
-            )
+            own = {"declined": _NO_MEMORY} if memory.ran_out(error) else {"failed": first_line(error)}
         found = self.peers.gather(own)
-        if fault := next((each for each in found if isinstance(each, str)), None):
-            raise Declined(fault) if fault == _NO_MEMORY else HlotoolError(fault)
-        return {name: max(each[name] for each in found) for name in own}
+        for key, kind in (("failed", HlotoolError), ("declined", Declined)):
+            if reasons := [each[key] for each in found if key in each]:
+                raise kind(reasons[0])
+        if any(each["costs"].keys() != own["costs"].keys() for each in found):
+            raise Declined("the hosts have different kernels")
+        return {name: max(each["costs"][name] for each in found) for name in own["costs"]}
 
     def _cost(self, kernel: Kernel) -> float:
         from hlotool.xla import kernel_trial  # few builds need it
 
         buffers = sum(load.bytes for load in kernel.loads) + kernel.store.bytes * (kernel.overwritten is None)
-        if not memory.is_free(self.device, buffers + 3 * kernel_trial.TIMED_BYTES):
-            raise MemoryError
+        if not memory.is_free(self.device, buffers + 3 * kernel_trial.TIMED_BYTES, if_unknown=True):
+            raise Declined(_NO_MEMORY)
         finding = kernel_trial.tried(kernel, self.device)
         if not finding.is_right:
             raise HlotoolError(f"the kernel for {kernel} differs from XLA's FFT by {finding.error:.1e} on the device")

@@ -25,10 +25,17 @@ def of_one_call(executable: Any) -> int:
     return sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
 
 
-def is_free(device: Any, size: int) -> bool:
-    """With room to spare, since what is free may lie in pieces."""
+def is_free(device: Any, size: int, if_unknown: bool) -> bool:
+    """With room to spare, since what is free may lie in pieces. Not every allocator gives figures."""
     figures = device.memory_stats() or {}
-    return size * _SPARE <= figures.get("bytes_limit", of_host()) - figures.get("bytes_in_use", 0)
+    if "bytes_limit" not in figures:
+        return size <= of_host() if device.platform == "cpu" else if_unknown
+    return size * _SPARE <= figures["bytes_limit"] - figures.get("bytes_in_use", 0)
+
+
+def ran_out(error: Exception) -> bool:
+    """XLA reports a work area that cuFFT cannot have as an internal error."""
+    return "RESOURCE_EXHAUSTED" in str(error) or "Failed to create cuFFT" in str(error)
 
 
 def shortfall(target: Target, per_device: int, on_host: int = 0) -> str | None:

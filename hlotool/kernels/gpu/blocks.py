@@ -64,7 +64,7 @@ def write_block(code: ThreadCode, kernel: Kernel, schedule: Schedule, most_bytes
 def _trips_at_once(stage: Stage, loads: Sequence[Access]) -> int:
     """Enough to have many loads under way, and few enough for the registers. The others are a loop."""
     size = sum(load.item_bytes for load in loads) + sum(len(sweep.steps) for sweep in stage.sweeps) // 4
-    return max(HELD_BYTES // (max(size, 4) * stage.radix), 1)
+    return max(HELD_BYTES // (max(size, 4 if stage.opening else 8) * stage.radix), 1)
 
 
 class _Block:
@@ -192,7 +192,7 @@ class _Block:
 
     def _root(self, item: _Item, roots: np.ndarray, indices: np.ndarray) -> Complex:
         address = self._code.table(roots, self._precision) + item.look_up(indices * 2 * self._part_bytes, "i64")
-        return Complex(*self._code.read(address, self._precision, 2, is_constant=True))
+        return Complex(*self._code.read(address, self._precision, 2))
 
     def _shared(self, item: _Item, layout: Any, indices: np.ndarray) -> Parts:
         return self._code.read(self._in_tile(item, layout, indices), self._precision, 2)

@@ -1,14 +1,21 @@
 """Compiles a kernel to PTX, which the driver assembles for its own GPU."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 from hlotool.kernels import compiling
 from hlotool.kernels.description import Kernel
-from hlotool.kernels.gpu import schedule as schedules
+from hlotool.kernels.gpu import assembler
 from hlotool.kernels.gpu.blocks import write_block
+from hlotool.kernels.gpu.schedule import schedule
 from hlotool.kernels.gpu.threads import ThreadCode
+
+_MOST_BLOCKS, _ALL_SHARED_BYTES = 16, 228 << 10  # of a multiprocessor
+_RESIDENT_THREADS = (1024, 768, 512, 256)  # which leave 64, 80, 128 and 255 registers to each
+_USUALLY_ENOUGH = 512
 
 
 @dataclass(frozen=True)
@@ -26,10 +33,27 @@ def machine() -> Any:
 
 @lru_cache(64)
 def compiled(kernel: Kernel, most_shared_bytes: int) -> Launch:
-    """Its parameters are the operands, and then the result."""
-    schedule = schedules.schedule(kernel, most_shared_bytes)
-    code = ThreadCode(kernel.name, len(kernel.loads) + 1, schedule.threads, schedule.blocks_at_once)
-    shared_bytes = write_block(code, kernel, schedule, most_shared_bytes)
+    """Its parameters are the operands, and then the result.
+
+    Blocks that share a multiprocessor hide each other's waiting, so it asks for as many as spill no register.
+    """
+    if assembler.ptxas() is None:
+        return next(_variants(kernel, most_shared_bytes, (_USUALLY_ENOUGH,)))
+    for launch in _variants(kernel, most_shared_bytes, _RESIDENT_THREADS):
+        if not any(assembly.spilled_bytes for assembly in assembler.assembled(launch.ptx).values()):
+            break
+    return launch
+
+
+def _variants(kernel: Kernel, shared_bytes: int, resident: tuple[int, ...]) -> Iterator[Launch]:
+    """Each leaves a thread more registers, or needs fewer."""
+    plan = schedule(kernel, shared_bytes)
+    code = ThreadCode(kernel.name, len(kernel.loads) + 1, plan.threads)
+    used = write_block(code, kernel, plan, shared_bytes)
     with compiling.lock:
-        text = machine().emit_assembly(compiling.tidied(machine(), str(code.module)))
-    return Launch(text, schedule.blocks, schedule.threads, shared_bytes)
+        head, body = machine().emit_assembly(compiling.tidied(machine(), str(code.module))).split("\n{\n", 1)
+    most = min(_ALL_SHARED_BYTES // (used or 1), _MOST_BLOCKS)
+    for at_once in dict.fromkeys(min(max(threads // plan.threads, 1), most) for threads in resident):
+        yield Launch(f"{head}\n.minnctapersm {at_once}\n{{\n{body}", plan.blocks, plan.threads, used)
+    if used and prod(plan.tile) > 1:
+        yield from _variants(kernel, used * 3 // 4, resident)

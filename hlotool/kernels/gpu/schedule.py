@@ -18,9 +18,7 @@ from hlotool.kernels.description import ELEMENT_BYTES, Access, Fourier, Kernel, 
 
 WARP, SECTOR_BYTES, LINE_BYTES = 32, 32, 128
 
-_REGISTERS, _MOST_BLOCKS = 1 << 16, 16  # of a multiprocessor
-_FEW_REGISTERS, _MANY_REGISTERS = 64, 128  # of a thread. With these, ptxas spills none
-_MOST_THREADS = _REGISTERS // _MANY_REGISTERS
+_MOST_THREADS = 512  # each can then have 128 registers
 _FEW_STEPS, _MANY_STEPS = 12, 32  # of a sweep. A longer one is not repeated for each leg of a butterfly
 HELD_BYTES = 128  # that a thread keeps in registers, as a rule
 _MOST_HELD_BYTES = 288
@@ -80,7 +78,6 @@ class Schedule:
     stages: tuple[Stage, ...]
     blocks: int
     threads: int
-    blocks_at_once: int  # on a multiprocessor. They hide each other's waiting, and share its registers
     cost: float  # 1 if every warp reads and writes whole lines
 
 
@@ -105,7 +102,7 @@ class _Scheduler:
         self._point_bytes = 2 * ELEMENT_BYTES[kernel.precision]
         self._row_bytes = self._point_bytes * max(map(points_of, kernel.transforms))
         self._shares = {x: kernel.touched_bytes(x) / kernel.touched_bytes(kernel.store) for x in kernel.accesses}
-        is_one_complex = [fourier.type for fourier in kernel.transforms] in (["FFT"], ["IFFT"])
+        is_one_complex = kernel.precision == "f32" and [x.type for x in kernel.transforms] in (["FFT"], ["IFFT"])
         self._is_light = is_one_complex and all(len(sweep.steps) <= _FEW_STEPS for sweep in kernel.sweeps)
 
     def schedule(self) -> Schedule:
@@ -116,13 +113,8 @@ class _Scheduler:
         least = sum(
             self._weight(x) * x.item_bytes * WARP * (1 + _LINE_COST / LINE_BYTES) for x in self._kernel.accesses
         )
-        is_lean = self._is_light and all(stage.radix > 1 for stage in stages)
-        registers = (
-            _FEW_REGISTERS if is_lean and self._held_bytes(passes, self._tile) <= HELD_BYTES else _MANY_REGISTERS
-        )
-        at_once = int(np.clip(_REGISTERS // (registers * threads), 1, _MOST_BLOCKS))
         blocks = prod(-(-size // extent) for size, extent in zip(self._kernel.batch, self._tile, strict=True))
-        return Schedule(self._tile, stages, blocks, threads, at_once, max(spent / least, 1))
+        return Schedule(self._tile, stages, blocks, threads, max(spent / least, 1))
 
     def _passes(self, fourier: Fourier) -> list[Stage]:
         points = points_of(fourier)
@@ -150,7 +142,7 @@ class _Scheduler:
                 tile[axis] = wider[axis]
             return fits
 
-        usual = _USUAL_TILE_BYTES // (1 if self._is_light else 2)
+        usual = _USUAL_TILE_BYTES // (1 if self._is_light else 2)  # the others take twice the registers
         large = sorted((x for x in kernel.accesses if self._shares[x] > 0.2), key=lambda x: -self._shares[x])
         across = [(x, axis) for x in large for axis, stride in enumerate(x.strides) if abs(stride) == 1]
         for stretch, most_bytes in ((SECTOR_BYTES, self._shared_bytes), (LINE_BYTES, usual)):

@@ -19,11 +19,10 @@ class ThreadCode(Code):
 
     index_type = I32
 
-    def __init__(self, name: str, buffers: int, threads: int, blocks_at_once: int) -> None:
+    def __init__(self, name: str, buffers: int, threads: int) -> None:
         super().__init__(ir.Module(), name, [ir.PointerType(addrspace=_GLOBAL)] * buffers)
         self.function.calling_convention = "ptx_kernel"
-        for key, number in (("reqntidx", threads), ("minctasm", blocks_at_once)):
-            self.module.add_named_metadata("nvvm.annotations", [self.function, key, I32(number)])
+        self.module.add_named_metadata("nvvm.annotations", [self.function, "reqntidx", I32(threads)])
         self.shared = self._global("tile", 0, _SHARED)
         self.shared.llvm.linkage = "external"
         self.thread = self.call("llvm.nvvm.read.ptx.sreg.tid.x", I32)
@@ -59,7 +58,8 @@ class ThreadCode(Code):
         content = np.asarray(numbers, DTYPES[element]).tobytes()
         name = f"table_{hashlib.sha256(content).hexdigest()[:24]}"
         if name not in self.module.globals:
-            self.fill(self._global(name, len(content), _GLOBAL).llvm, content)
+            self.fill(table := self._global(name, len(content), _GLOBAL).llvm, content)
+            table.global_constant = False  # ptxas would load from it passes ahead, and run out of registers
         return Value(self, self.module.globals[name])
 
     def look_up(self, numbers: np.ndarray, index: Value, element: str) -> Value:
@@ -76,7 +76,7 @@ class ThreadCode(Code):
                 return low + self.look_up(numbers[::period], index // period, element)
         if len(pieces) > _MOST_PIECES:
             address = self.table(numbers, element) + index * ELEMENT_BYTES[element]
-            return self.read(address, element, is_constant=True)[0]
+            return self.read(address, element)[0]
         value, *later = (own * step + int(numbers[start] - start * step) for start, step in pieces)
         for (start, _), piece in zip(pieces[1:], later, strict=True):
             value = self.op("select", index < start, value, piece)
