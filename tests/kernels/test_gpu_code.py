@@ -134,9 +134,11 @@ def test_the_assembler_refuses_garbage_and_shows_spills():
     assert assembler.assembled(re.sub(r"\.minnctapersm \d+", ".maxnreg 24", text))["sm_80"].spilled_bytes
 
 
-def test_a_kernel_that_spills_gets_more_registers_and_then_a_narrower_tile(monkeypatch):
+def test_a_kernel_that_spills_or_crashes_ptxas_gets_more_registers_and_then_a_narrower_tile(monkeypatch):
     def spilling(text):
         asked.append([int(re.search(rf"\.{name} (\d+)", text)[1]) for name in ("reqntid", "minnctapersm")])
+        if len(asked) == 1:
+            raise ChildProcessError
         return {"sm_80": assembler.Assembly(64, spilled_bytes=8 * (len(asked) < 3))}
 
     asked, kernel = [], kernel_of(partial(fft.fft, axis=0), (2048, 12))

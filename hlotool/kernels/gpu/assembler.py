@@ -27,7 +27,7 @@ def ptxas() -> str | None:
 
 
 def assembled(ptx: str) -> dict[str, Assembly]:
-    """For each architecture. Raises if it is not valid."""
+    """For each architecture. Raises `ValueError` if it is not valid, and `ChildProcessError` if ptxas crashes."""
     with tempfile.TemporaryDirectory(prefix="hlotool-") as folder, ThreadPoolExecutor() as pool:
         Path(folder, "kernel.ptx").write_text(ptx)
         return dict(zip(ARCHITECTURES, pool.map(partial(_assembled, folder), ARCHITECTURES), strict=True))
@@ -35,7 +35,10 @@ def assembled(ptx: str) -> dict[str, Assembly]:
 
 def _assembled(folder: str, architecture: str) -> Assembly:
     command = [str(ptxas()), "-v", f"-arch={architecture}", "kernel.ptx", "-o", f"{architecture}.cubin"]
-    log = subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr
+    ran = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if ran.returncode < 0:
+        raise ChildProcessError(f"ptxas crashed for {architecture}")
+    log = ran.stderr
     if not (used := re.search(r"Used (\d+) registers", log)):
         raise ValueError(log)
     return Assembly(

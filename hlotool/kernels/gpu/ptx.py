@@ -1,6 +1,7 @@
 """Compiles a kernel to PTX, which the driver assembles for its own GPU."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
@@ -39,10 +40,15 @@ def compiled(kernel: Kernel, most_shared_bytes: int) -> Launch:
     """
     if assembler.ptxas() is None:
         return next(_variants(kernel, most_shared_bytes, (_USUALLY_ENOUGH,)))
+    spilling = None
     for launch in _variants(kernel, most_shared_bytes, _RESIDENT_THREADS):
-        if not any(assembly.spilled_bytes for assembly in assembler.assembled(launch.ptx).values()):
-            break
-    return launch
+        with suppress(ChildProcessError):  # ptxas 12.9 can crash when registers are scarce, and so could a driver
+            if not any(assembly.spilled_bytes for assembly in assembler.assembled(launch.ptx).values()):
+                return launch
+            spilling = launch
+    if spilling is None:
+        raise ChildProcessError(f"ptxas crashes on the kernel for {kernel}")
+    return spilling
 
 
 def _variants(kernel: Kernel, shared_bytes: int, resident: tuple[int, ...]) -> Iterator[Launch]:

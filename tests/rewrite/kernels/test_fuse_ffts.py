@@ -89,7 +89,7 @@ def test_a_multiplier_from_indices_is_never_stored():
 
 
 def test_padding_shifts_and_slices_along_the_axis_are_views():
-    rewritten = fused(lambda x: jnp.fft.fftshift(jnp.fft.fft(jnp.flip(x[1:], 1), 48), -1)[..., 5:40], X)
+    rewritten = fused(lambda x: jnp.roll(jnp.fft.fft(jnp.flip(x[1:], 1), 48), 11, -1)[..., 5:40], X)
     assert transforms(rewritten) == [[("FFT", 48)]] and not other_work(rewritten, 2)
 
 
