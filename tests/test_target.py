@@ -13,7 +13,10 @@ from hlotool.target import CPU, GPU, Target
 
 def devices(platform, kind, version="", hosts=(0, 0)):
     client = SimpleNamespace(platform_version=version, process_index=lambda: 0)
-    return tuple(SimpleNamespace(platform=platform, device_kind=kind, client=client, process_index=x) for x in hosts)
+    return tuple(
+        SimpleNamespace(compute_capability="9.0", platform=platform, device_kind=kind, client=client, process_index=x)
+        for x in hosts
+    )
 
 
 @pytest.mark.parametrize(("cores", "cache_bytes"), [(1, 1000), (2, 1000), (6, 12_000)])
