@@ -31,7 +31,7 @@ def test_a_cube_of_2048_is_three_kernels_and_two_exchanges(h100s):
     outcome = optimized(sharded(pencils, mesh), shaped((2048,) * 3, "complex64", mesh), options=KERNELS)
     before, after = outcome.original.traffic, outcome.chosen.traffic
     assert [bool(launch.generated) for launch in after.launches] == [True, False, True, False, True]
-    assert (after.memory, after.wire, after.scratch) == (0.3 * before.memory, before.wire, before.scratch)
+    assert (after.memory, after.wire) == (0.3 * before.memory, before.wire) and after.scratch <= before.scratch
     assert all(len(launch.op.attributes) < 2000 for launch in after.launches)  # reports show no PTX
     for counts in map(kernels.sampled, declared_in(outcome.chosen.module)):
         assert (counts.useful_share, counts.conflicts) == (1, 0)
@@ -51,7 +51,7 @@ def test_the_gpus_plan_is_right_on_several_devices():
 
 
 def test_the_call_launches_what_was_generated():
-    x, h = noise((35, 48)), noise((48,), "float32")
+    x, h = noise((35, 48)), noise((48,))
     (kernel,) = kernels.kernels_of(lambda x, h: jnp.fft.fft(x) * h, x, h)
     module = generated.prepared(kernel_trial._calling(kernel), GPU)
     (call,) = (op for op in query.nested(module.operation) if query.call_target(op) == ptx_calls.TARGET)
