@@ -31,7 +31,7 @@ _ROWS = 24
 class Row(NamedTuple):
     name: str
     counts: Counts
-    assembly: tuple[int, float]  # registers and occupancy
+    footprint: kernels.Footprint
     error: float = 0  # over XLA's
 
 
@@ -84,9 +84,9 @@ def _guarded(check: Callable[[Any], list[Row]], case: Any) -> list[Row] | None:
 
 
 def _summary(rows: Iterable[Row]) -> str:
-    _, counts, assemblies, errors = zip(*rows, strict=True)
+    _, counts, footprints, errors = zip(*rows, strict=True)
     total = Counts(*np.sum([list(vars(each).values()) for each in counts], 0).tolist())
-    registers, occupancies = zip(*assemblies, strict=True)
+    registers, occupancies = zip(*footprints, strict=True)
     cells = [
         len(counts),
         f"{total.useful_share:.0%}",

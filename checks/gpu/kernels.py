@@ -3,7 +3,7 @@
 import mmap
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -24,8 +24,14 @@ from hlotool.rewrite.passes import apply_plan
 from hlotool.target import GPU
 
 PLAN = Plan(replace(GPU, smallest_kernel_bytes=1), only=frozenset([fuse_ffts.name]))
-_REGISTERS, _THREADS, _BLOCKS, _SHARED_BYTES, _RESERVED_BYTES = 1 << 16, 2048, 32, 228 << 10, 1 << 10  # of an H100
+_SHARED_BYTES = {"sm_80": 164 << 10, "sm_90": 228 << 10}  # of a multiprocessor
+_REGISTERS, _THREADS, _BLOCKS, _RESERVED_BYTES = 1 << 16, 2048, 32, 1 << 10
 _NO_RESERVE = 0x4000  # Linux then backs only the pages that are touched
+
+
+class Footprint(NamedTuple):
+    registers: int
+    occupancy: float  # the share of a multiprocessor's threads that can be resident
 
 
 def kernels_of(function: Callable[..., Any], *arguments: Any) -> list[Kernel]:
@@ -67,17 +73,21 @@ def sampled(kernel: Kernel, blocks: int = 8) -> Counts:
     return simulator.run(launch, [*operands, result], numbers.tolist())
 
 
-def assembled(kernel: Kernel) -> tuple[int, float]:
-    """Its registers on an H100, and its occupancy there. Raises if it spills on any architecture."""
-    launch = launch_of(kernel)
-    found = assembler.assembled(launch.ptx)
-    if any(assembly.spilled_bytes for assembly in found.values()):
-        raise KernelFault(f"{kernel} spills: {found}")
-    registers = found["sm_90"].registers
+def assembled(kernel: Kernel) -> Footprint:
+    """On an H100. Raises if it spills registers, or has no room for a block, on any architecture."""
+    launch, found = launch_of(kernel), {}
+    for name, assembly in assembler.assembled(launch.ptx).items():
+        found[name] = Footprint(assembly.registers, _occupancy(launch, assembly.registers, name))
+        if assembly.spilled_bytes or not found[name].occupancy:
+            raise KernelFault(f"{kernel} on {name}: {assembly}, {found[name]}")
+    return found["sm_90"]
+
+
+def _occupancy(launch: Launch, registers: int, architecture: str) -> float:
     blocks = min(
         _REGISTERS // (-(-registers // 8) * 8 * launch.threads),
-        _SHARED_BYTES // (launch.shared_bytes + _RESERVED_BYTES),
+        _SHARED_BYTES[architecture] // (launch.shared_bytes + _RESERVED_BYTES),
         _THREADS // launch.threads,
         _BLOCKS,
     )
-    return registers, blocks * launch.threads / _THREADS
+    return blocks * launch.threads / _THREADS

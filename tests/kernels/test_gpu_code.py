@@ -134,6 +134,15 @@ def test_the_assembler_refuses_garbage_and_shows_spills():
     assert assembler.assembled(re.sub(r"\.minnctapersm \d+", ".maxnreg 24", text))["sm_80"].spilled_bytes
 
 
+def test_a_block_that_does_not_fit_an_a100_is_a_fault(monkeypatch):
+    if not assembler.ptxas():
+        pytest.skip("needs ptxas")
+    launch = launch_of(kernel := kernel_of(fft.fft, (4, 512)))
+    monkeypatch.setattr(ptx, "compiled", lambda *_: replace(launch, shared_bytes=164 << 10))
+    with pytest.raises(KernelFault, match="sm_80"):
+        assembled(kernel)
+
+
 def test_a_kernel_that_spills_or_crashes_ptxas_gets_more_registers_and_then_a_narrower_tile(monkeypatch):
     def spilling(text):
         asked.append([int(re.search(rf"\.{name} (\d+)", text)[1]) for name in ("reqntid", "minnctapersm")])

@@ -88,8 +88,9 @@ def test_a_multiplier_from_indices_is_never_stored():
     assert len(transforms(rewritten)) == 5 and not other_work(rewritten, X.size)
 
 
-def test_padding_shifts_and_slices_along_the_axis_are_views():
-    rewritten = fused(lambda x: jnp.roll(jnp.fft.fft(jnp.flip(x[1:], 1), 48), 11, -1)[..., 5:40], X)
+@pytest.mark.parametrize("shift", [lambda x: jnp.fft.fftshift(x, -1), lambda x: jnp.roll(x, 11, -1)])
+def test_padding_shifts_and_slices_along_the_axis_are_views(shift):
+    rewritten = fused(lambda x: shift(jnp.fft.fft(jnp.flip(x[1:], 1), 48))[..., 5:40], X)
     assert transforms(rewritten) == [[("FFT", 48)]] and not other_work(rewritten, 2)
 
 
