@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -33,6 +33,17 @@ _COMPARISONS = frozenset({"EQ", "NE", "LT", "LE", "GT", "GE"})
 _FLIPPED_ROWS = 0.01  # rounding can flip a comparison
 
 
+class _Range(NamedTuple):
+    """Of the noise. Reals are positive, so that roots stay finite."""
+
+    mean_real: float
+    least_integer: int
+
+
+_USUAL_RANGE = _Range(mean_real=1, least_integer=0)
+_NARROW_RANGE = _Range(mean_real=0.25, least_integer=1)  # for what takes the root of 1 - x, or divides by an index
+
+
 @dataclass(frozen=True)
 class Finding:
     is_right: bool
@@ -54,14 +65,15 @@ class _Trial:
 
     def finding(self) -> Finding:
         library_speed, executable = self._library_speed(), self._compiler.compile(_calling(self._kernel))
-        if found := self._on_noise(executable, library_speed, False) or self._on_noise(executable, library_speed, True):
-            return found
+        for values in (_USUAL_RANGE, _NARROW_RANGE):
+            if found := self._on_noise(executable, library_speed, values):
+                return found
         raise Declined(f"the kernel for {self._kernel} gives mostly NaN on noise, which proves nothing")
 
-    def _on_noise(self, executable: Executable, library_speed: float, is_other: bool) -> Finding | None:
+    def _on_noise(self, executable: Executable, library_speed: float, values: _Range) -> Finding | None:
         kernel, store = self._kernel, self._kernel.store
         operands = [
-            self._noise((x.buffer_size,), reference.dtype_of(x), i, is_other) for x in kernel.loads for i in x.buffers
+            self._noise((x.buffer_size,), reference.dtype_of(x), i, values) for x in kernel.loads for i in x.buffers
         ]
 
         def read(load: int, offsets: np.ndarray) -> np.ndarray:
@@ -108,18 +120,17 @@ class _Trial:
         rows = rows if kind == "RFFT" else rows.astype(np.result_type(rows, np.complex64))
         return np.asarray(self._run(_transform(kind, length), rows)) * (length if kind.startswith("I") else 1)
 
-    def _noise(self, shape: tuple[int, ...], dtype: np.dtype, seed: int, is_other: bool = False) -> jax.Array:
-        """A hash of each index, which needs no scratch. Reals are positive. The other noise is below 1, but for
-        integers, which are then not 0."""
+    def _noise(self, shape: tuple[int, ...], dtype: np.dtype, seed: int, values: _Range = _USUAL_RANGE) -> jax.Array:
+        """A hash of each index, which needs no scratch."""
 
         def make(seed: jax.Array) -> jax.Array:
             bits = lax.iota(np.uint64, prod(shape)).reshape(shape) + seed
             for _ in range(2):
                 bits = (bits ^ bits >> 29) * np.uint64(0x9E3779B97F4A7C15)
             if dtype.kind in "bi":
-                return ((bits >> 62) + (is_other and dtype.kind == "i") * 1).astype(dtype)
+                return ((bits >> 62) + (values.least_integer if dtype.kind == "i" else 0)).astype(dtype)
             real, imaginary = ((bits >> shift & 0xFFFFFF).astype(np.float32) / 2**24 for shift in (40, 16))
-            positive = (real + 0.5) / (4 if is_other else 1)
+            positive = (real + 0.5) * values.mean_real
             return (lax.complex(real - 0.5, imaginary - 0.5) if dtype.kind == "c" else positive).astype(dtype)
 
         return self._run(make, np.uint64((seed + 1) << 44))
