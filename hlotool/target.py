@@ -41,11 +41,16 @@ class Target:
     merged_bytes: int = 0  # up to here, copying an exchange twice more costs less than launching it
     smallest_loop_bytes: int = 1 << 12  # of an array worth unrolling or hoisting for
     smallest_fused_sum: int | None = None  # bytes; None where XLA fuses sums of complex data itself
+    smallest_respelled_bytes: int | None = None  # of an array whose copies and arithmetic are worth respelling
+    product_speedup: float | None = None  # FLOPs of a matrix product in the time of one of XLA's FFT
+    longest_short_axis: int | None = None  # None where XLA's loops over a short last axis lose nothing
     smallest_kernel_bytes: int | None = None  # of an FFT worth a generated kernel; None where there are none
     shared_bytes: int | None = None  # that a block of a generated kernel may use; None where kernels have no blocks
     shared_pack_peers: int | None = None  # the fewest; None where XLA does not compile a pack kernel for each peer
     scratch_slack: int | None = None  # bytes that a rewrite may add; None where scratch is not scarce
 
+    stores_shifts: bool = False  # XLA makes a pass over memory for each shift of a stencil
+    transposes_for_convolutions: bool = False  # XLA copies their arrays so that the features come last
     overlaps_exchanges: bool = False  # they run beside compute
     scales_inverse_fft: bool = False  # in a pass over memory of its own
     reads_edge_bins: bool = False  # its inverse real FFT may read imaginary parts that NumPy ignores
@@ -69,6 +74,9 @@ class Target:
     @property
     def has_cache(self) -> bool:
         return bool(self.cache_bytes)
+
+    def is_worth_respelling(self, *sizes: int) -> bool:
+        return self.smallest_respelled_bytes is not None and max(sizes) >= self.smallest_respelled_bytes
 
     @property
     def spans_hosts(self) -> bool:
@@ -99,7 +107,12 @@ CPU = Target(
     ),
     merged_bytes=16 << 10,
     smallest_fused_sum=1 << 18,
+    smallest_respelled_bytes=1 << 18,
+    product_speedup=4,
+    longest_short_axis=8,
     smallest_kernel_bytes=64 << 10,
+    stores_shifts=True,
+    transposes_for_convolutions=True,
     shared_pack_peers=8,
     has_known_miscompiles=True,
 )
@@ -109,6 +122,7 @@ GPU = Target(
     platform="gpu",
     costs=Costs(kernel=1 << 22, collective=1 << 22, first_collective=1 << 22, wire_byte=7, flop=0.05, reordering=0.97),
     merged_bytes=512 << 10,
+    smallest_respelled_bytes=4 << 20,
     smallest_kernel_bytes=4 << 20,  # less takes no longer than a launch
     shared_bytes=163 << 10,  # an A100's
     scratch_slack=1 << 20,  # for alignment and loop counters

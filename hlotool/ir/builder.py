@@ -21,12 +21,14 @@ class Builder:
         self.location = location  # given to new ops
         self._nodes: list[Node] = []
         self._in_span: dict[Hashable, Node] = {}
+        self._since_fence: set[Node] = set()
 
     def add(self, node: Node) -> Node:
         if node.location is None:
             node.location = self.location
         if effects.is_fence(node):
             self._in_span.clear()
+            self._since_fence.clear()
         elif effects.is_pure(node) and not node.regions:
             # 0.0 == -0.0, but they are different constants.
             payload = repr(node.payload) if node.kind is Kind.CONSTANT else node.payload
@@ -35,8 +37,13 @@ class Builder:
             known = self._in_span.setdefault(key, node)
             if known is not node:
                 return known
+            self._since_fence.add(node)
         self._nodes.append(node)
         return node
+
+    def may_repeat(self, node: Node) -> bool:
+        """Whether it is a pure op with no region, and no fence has been added since."""
+        return node in self._since_fence
 
     def copy(self, node: Node, operands: Sequence[Node]) -> Node:
         """A view may also be applied to another element type."""
@@ -141,7 +148,10 @@ class Builder:
         return self.pointwise("complex", self.real(z), imaginary, element=z.type.element)
 
     def is_less(self, left: Node, right: Node) -> Node:
-        direction = ("comparison_direction", stablehlo.ComparisonDirectionAttr.get("LT"))
+        return self.compare("LT", left, right)
+
+    def compare(self, comparison: str, left: Node, right: Node) -> Node:
+        direction = ("comparison_direction", stablehlo.ComparisonDirectionAttr.get(comparison))
         return self.pointwise("compare", left, right, element="i1", attributes=(direction,))
 
     def slice(self, x: Node, windows: dict[int, Window]) -> Node:

@@ -1,16 +1,21 @@
 """Evaluates ops on NumPy arrays, for what JAX spells as small programs: indices, bounds, factors and masks."""
 
+import operator
 import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
+from typing import Any
 
 import numpy as np
+from jaxlib.mlir.dialects import stablehlo
 
 from hlotool.ir import table
 from hlotool.ir.graph import Kind, Node
 
 _LARGEST = 16  # elements
-_DEEPEST = 12
+_DEEPEST = 32
 _DTYPES = {
+    "i1": np.bool_,
     "i32": np.int32,
     "i64": np.int64,
     "f32": np.float32,
@@ -30,6 +35,10 @@ def compute(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray | None:
         divides_integers = node.name.endswith(("divide", "remainder")) and not node.type.is_inexact
         if divides_integers and np.isin(operands[1], (0, -1)).any():
             return None  # NumPy and XLA differ there
+        if (comparison := comparison_of(node)) and not node.operands[0].type.is_inexact:
+            return getattr(operator, comparison.lower())(*operands)
+        if node.operands[0].type.element == "i1" and node.name.endswith(("add", "subtract", "negate", "divide")):
+            return None
         function = None if node.attributes else table.entry_of(node).evaluate
         return function(*operands) if function else None
     if node.kind is Kind.CONSTANT:
@@ -45,11 +54,20 @@ def compute(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray | None:
     whole = [np.broadcast_to(values, x.shape) for values, x in zip(operands, node.operands, strict=True)]
     if node.kind is Kind.RESHAPE:
         return whole[0].reshape(node.shape)
+    if node.kind is Kind.SLICE:
+        return whole[0][tuple(slice(*node.windows.get(axis, (None,))) for axis in range(len(node.shape)))]
     if node.kind is Kind.CONCATENATE:
         return np.concatenate(whole, node.axes[0])
     if node.kind is Kind.REDUCE and isinstance(combine := table.TABLE[node.name].evaluate, np.ufunc):
         return combine(combine.reduce(whole[0], node.axes), whole[1])
     return None
+
+
+def comparison_of(node: Node) -> str | None:
+    """EQ, LT, GE and so on."""
+    if node.kind is not Kind.POINTWISE or node.name != "stablehlo.compare":
+        return None
+    return stablehlo.ComparisonDirectionAttr(dict(node.attributes)["comparison_direction"]).value
 
 
 def literal(node: Node) -> np.ndarray | None:
@@ -69,15 +87,17 @@ def literal(node: Node) -> np.ndarray | None:
     return values if values.shape == node.shape else None
 
 
-def evaluate(node: Node, bound: Bound = None) -> np.ndarray | None:
+def evaluate(node: Node, bound: Bound = None, largest: int = _LARGEST) -> np.ndarray | None:
     """A small value that depends on no argument. Integers are exact. Floats may differ from XLA's in rounding."""
 
-    def value(node: Node, depth: int) -> np.ndarray | None:
+    def value(node: Node, depth: int) -> Any:
         node = (bound or {}).get(node, node)
         if node not in seen:
             seen[node] = None
-            if depth and node.type.element in _DTYPES and node.type.size <= _LARGEST and not _truncates(node):
-                operands = [found for x in node.operands if (found := value(x, depth - 1)) is not None]
+            if depth and node.type.element in _DTYPES and node.type.size <= largest and not _truncates(node):
+                operands = list(
+                    takewhile(lambda found: found is not None, (value(x, depth - 1) for x in node.operands))
+                )
                 if len(operands) == len(node.operands) and (result := compute(node, operands)) is not None:
                     seen[node] = np.broadcast_to(result, node.shape).astype(_DTYPES[node.type.element])
         return seen[node]

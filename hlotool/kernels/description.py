@@ -22,9 +22,13 @@ ELEMENT_BYTES = {"i1": 1, "i32": 4, "i64": 8, "f32": 4, "f64": 8}
 DTYPES = {"i1": "uint8", "i32": "int32", "i64": "int64", "f32": "float32", "f64": "float64"}
 
 
+def is_smooth(length: int) -> bool:
+    """Whether it is a product of the `PRIMES`."""
+    return pow(prod(PRIMES), length.bit_length(), length) == 0
+
+
 def supports(length: int) -> bool:
-    # Every prime's power in a supported length is at most 12.
-    return 1 < length <= LONGEST and prod(PRIMES) ** 12 % length == 0
+    return 1 < length <= LONGEST and is_smooth(length)
 
 
 def filled(offsets: Sequence[int | None]) -> np.ndarray:

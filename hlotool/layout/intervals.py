@@ -39,6 +39,9 @@ class Intervals:
     def __and__(self, other: "Intervals") -> "Intervals":
         return self._combined(other, np.logical_and)
 
+    def __sub__(self, other: "Intervals") -> "Intervals":
+        return self._combined(other, np.greater)
+
     def _combined(self, other: "Intervals", combine: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> "Intervals":
         points = np.union1d(self.edges, other.edges)
         left, right = (np.searchsorted(each.edges, points, "right") % 2 == 1 for each in (self, other))

@@ -7,6 +7,8 @@ from jaxlib.mlir import ir
 
 from hlotool.errors import HlotoolError
 from hlotool.ir import ANCHORS, Graph, in_every_block
+from hlotool.rewrite.arithmetic.convolutions import multiply_matrices
+from hlotool.rewrite.arithmetic.moduli import square_moduli
 from hlotool.rewrite.collectives.compose_exchanges import compose_exchanges
 from hlotool.rewrite.collectives.flat_payloads import flatten_payloads
 from hlotool.rewrite.collectives.keep_padding import keep_padding
@@ -24,6 +26,8 @@ from hlotool.rewrite.common.scaling import drop_added_zeros, join_scalings
 from hlotool.rewrite.common.views import collapse_views
 from hlotool.rewrite.fft.cancel_ffts import cancel_ffts
 from hlotool.rewrite.fft.cancel_shifts import cancel_rolls
+from hlotool.rewrite.fft.dft_matrices import transform_by_matrices
+from hlotool.rewrite.fft.fast_lengths import round_lengths
 from hlotool.rewrite.fft.fold_into_copies import fold_into_copies
 from hlotool.rewrite.fft.linearity import merge_linear_terms
 from hlotool.rewrite.fft.merge_ffts import merge_ffts, merge_uncovered_ffts, rejoin_ffts, split_ffts
@@ -31,6 +35,9 @@ from hlotool.rewrite.fft.real_edges import make_edges_real
 from hlotool.rewrite.fft.real_ffts import halve_returned_spectra, halve_spectra
 from hlotool.rewrite.fft.shared_stages import share_stages
 from hlotool.rewrite.fft.unscale import unscale_inverse_ffts
+from hlotool.rewrite.indexing.compose import compose_index_maps
+from hlotool.rewrite.indexing.halos import share_halos
+from hlotool.rewrite.indexing.short_axes import split_short_axes
 from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
 from hlotool.rewrite.loops.hoist import hoist_invariants
 from hlotool.rewrite.loops.unroll import unroll_loops
@@ -101,10 +108,15 @@ PER_DEVICE: tuple[_Step, ...] = (
     hoist_collectives,
     _collapse,
     unroll_loops,
+    square_moduli,
+    multiply_matrices,
+    split_short_axes,
+    compose_index_maps,
     _AroundAnchors(
         (
             join_scalings,
             merge_ffts,  # gives the axes of all transforms one sequence, however they were written
+            round_lengths,
             split_ffts,
             drop_added_zeros,
             _Fixpoint(
@@ -122,6 +134,7 @@ PER_DEVICE: tuple[_Step, ...] = (
                     compose_exchanges,
                 ),
             ),
+            transform_by_matrices,
             rejoin_ffts,
             merge_uncovered_ffts,
             fold_into_copies,
@@ -136,6 +149,7 @@ PER_DEVICE: tuple[_Step, ...] = (
     reuse_buffers,
     fuse_ffts,
     block_unpacks,
+    share_halos,
     gather_shifts,
     unscale_inverse_ffts,
     fuse_reductions,

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from jaxlib.mlir import ir
 
 from hlotool.ir import Graph, Node
-from hlotool.rewrite.common.log import Log
+from hlotool.rewrite.common.log import ON, Log, slug
 from hlotool.settings import LEAVE
 from hlotool.target import Target
+
+FFT_KERNELS = "FFT kernels"
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,12 @@ class Context:
     @property
     def is_idle(self) -> bool:
         return self.name in self.plan.idle
+
+    @property
+    def has_kernels(self) -> bool:
+        """Whether FFTs will get generated kernels, where their lengths and sizes suit."""
+        is_on = self.log.pins.get(slug(FFT_KERNELS), LEAVE if FFT_KERNELS in self.plan.idle else ON) == ON
+        return is_on and self.target.smallest_kernel_bytes is not None
 
     def fire(self, text: str, at: Node, name: str = "") -> None:
         self.log.fire(name or self.name, text, at)

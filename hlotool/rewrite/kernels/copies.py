@@ -6,6 +6,7 @@ from hlotool.ir import Kind, Node, table
 from hlotool.kernels.description import LONGEST
 from hlotool.layout import view as views
 from hlotool.layout.index_map import AxisMap, IndexMap
+from hlotool.rewrite.indexing.selection import layers_of
 
 Sources = list[tuple[Node, IndexMap]]
 _LONGEST_ROW = 2 * LONGEST
@@ -48,17 +49,11 @@ def into_result(node: Node, at: IndexMap, port: int) -> IndexMap | None:
 
 
 def _source(node: Node, axis: int, port: int) -> AxisMap:
-    if node.kind is Kind.SLICE:
-        start, _, stride = node.windows[axis]
-        return AxisMap(axis, stride, start)
-    if node.kind is Kind.REVERSE:
-        return AxisMap(axis, -1, node.shape[axis] - 1)
-    indices, length = np.arange(node.shape[axis]), node.operands[port].shape[axis]
-    if node.kind is Kind.ROLL:
-        return AxisMap(axis, table=(indices + node.index) % length)
-    if node.kind is Kind.PAD:
-        low, _, interior = node.windows[axis]
-    else:
-        low, interior = sum(part.shape[axis] for part in node.operands[:port]), 0
-    sources, gaps = np.divmod(indices - low, interior + 1)
-    return AxisMap(axis, table=np.where((gaps == 0) & (sources < length), sources, -1))
+    if layers := layers_of(node):
+        along = layers[port].along(axis)
+        piece, *others = along.pieces
+        is_affine = not others and piece.start is not None
+        return AxisMap(axis, piece.step, piece.taken[0]) if is_affine else AxisMap(axis, table=along.table())
+    low, _, interior = node.windows[axis]
+    sources, gaps = np.divmod(np.arange(node.shape[axis]) - low, interior + 1)
+    return AxisMap(axis, table=np.where((gaps == 0) & (sources < node.operands[0].shape[axis]), sources, -1))

@@ -6,6 +6,7 @@ from itertools import count
 from hlotool.ir import Builder, Graph, Kind, New, Node, rebuild
 from hlotool.kernels import description
 from hlotool.rewrite.common import Context, is_wide, rewrite
+from hlotool.rewrite.common.context import FFT_KERNELS
 from hlotool.rewrite.common.log import ON, slug
 from hlotool.rewrite.common.views import collapse_views
 from hlotool.rewrite.fft.merge_ffts import by_axis
@@ -19,7 +20,7 @@ from hlotool.target import Target
 _FEWEST_ROWS = 4  # each lane of a vector takes one row, so fewer leave most of it idle
 
 
-@rewrite("FFT kernels", needs=[Kind.FFT, Kind.WHILE], suits="smallest_kernel_bytes")
+@rewrite(FFT_KERNELS, needs=[Kind.FFT, Kind.WHILE], suits="smallest_kernel_bytes")
 def fuse_ffts(graph: Graph, context: Context) -> Graph:
     """Generates one kernel for each transformed axis, with the copies and pointwise ops around it."""
     if context.is_idle and context.log.pins.get(slug(context.name)) != ON:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jaxlib.mlir.dialects import stablehlo
-
 from hlotool.ir import Builder, Graph, Kind, Node, constants
 from hlotool.rewrite.common import is_op
 
@@ -35,7 +33,7 @@ def count_of(loop: Node) -> Count | None:
     """For a condition `counter < bound`, where the counter starts at a constant and grows by one."""
     condition, body = loop.regions
     (test,) = condition.results
-    if test.kind is not Kind.POINTWISE or test.name != "stablehlo.compare" or not _is_less(test):
+    if constants.comparison_of(test) != "LT":
         return None
     counter, bound = test.operands
     if counter not in condition.parameters[: len(body.results)] or counter.type.element not in ("i32", "i64"):
@@ -52,10 +50,6 @@ def count_of(loop: Node) -> Count | None:
     if limit + step > 1 << (8 * counter.type.element_bytes - 1):
         return None  # the counter could wrap around
     return Count(carry, start, step, len(range(start, limit, step)))
-
-
-def _is_less(compare: Node) -> bool:
-    return stablehlo.ComparisonDirectionAttr(dict(compare.attributes)["comparison_direction"]).value == "LT"
 
 
 def inlined(build: Builder, graph: Graph, arguments: Sequence[Node]) -> list[Node]:

@@ -4,6 +4,7 @@ Each is a concatenation of slices of one array. XLA does not fuse a producer tha
 would cost a pass over memory. A gather reads its operand once, so XLA fuses the producer into it.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,9 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, rebuild
+from hlotool.layout.piecewise import Piecewise
 from hlotool.rewrite.common import Context, chain_before, rewrite
+from hlotool.rewrite.indexing.selection import layers_of
 
 _LONGEST_AXIS = 1 << 16  # its indices become a constant
 
@@ -51,24 +54,24 @@ def _as_selection(node: Node) -> _Selection | None:
     if node.kind not in (Kind.ROLL, Kind.CONCATENATE):
         return None
     (axis,) = node.axes
-    pieces = [_piece(operand, axis) for operand in node.operands] if node.kind is Kind.CONCATENATE else []
-    source = pieces[0][0] if pieces else node.operands[0]
-    if any(other is not source for other, _ in pieces) or max(source.shape[axis], node.shape[axis]) > _LONGEST_AXIS:
+    chains = (
+        [_chain(operand, axis) for operand in node.operands] if node.kind is Kind.CONCATENATE else [_chain(node, axis)]
+    )
+    source = chains[0][0]
+    if any(other is not source for other, _ in chains) or max(source.shape[axis], node.shape[axis]) > _LONGEST_AXIS:
         return None
-    every = np.arange(source.shape[axis], dtype=np.int32)
-    indices = np.concatenate([_applied(ops, every) for _, ops in pieces]) if pieces else np.roll(every, -node.index)
-    return _Selection(source, indices, frozenset([node, *(op for _, ops in pieces for op in ops)]))
+    indices = np.concatenate([_indices(ops, source.shape[axis]) for _, ops in chains])
+    return _Selection(source, indices, frozenset([node, *(op for _, ops in chains for op in ops)]))
 
 
-def _piece(node: Node, axis: int) -> tuple[Node, list[Node]]:
-    """An array, and the slices and reversals along the axis that make the node of it."""
-    return chain_before(node, lambda op: op.kind in (Kind.SLICE, Kind.REVERSE) and op.axes == (axis,))
+def _chain(node: Node, axis: int) -> tuple[Node, list[Node]]:
+    """An array, and the slices, reversals and rolls along the axis that make the node of it."""
+    return chain_before(node, lambda op: op.kind in (Kind.SLICE, Kind.REVERSE, Kind.ROLL) and op.axes == (axis,))
 
 
-def _applied(ops: list[Node], indices: np.ndarray) -> np.ndarray:
-    for op in ops:
-        indices = indices[slice(*op.windows[op.axes[0]])] if op.kind is Kind.SLICE else indices[::-1]
-    return indices
+def _indices(ops: list[Node], length: int) -> np.ndarray:
+    maps = (layer.along(op.axes[0]) for op in ops[::-1] for layer in layers_of(op) or ())
+    return reduce(Piecewise.then, [*maps, Piecewise.taking(range(length))]).table().astype(np.int32)
 
 
 def _taken(build: Builder, x: Node, indices: np.ndarray, like: Node) -> Node:

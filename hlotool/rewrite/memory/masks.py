@@ -9,37 +9,17 @@ import numpy as np
 from hlotool.ir import Graph, Kind, Node, backward, constants, forward
 from hlotool.layout import Digit, digits
 from hlotool.layout.intervals import Intervals
-from hlotool.rewrite.common import as_scaled, products
+from hlotool.rewrite.common import as_scaled, chain_before, products
 from hlotool.rewrite.common.ops import is_additive, is_linear, is_op, is_zero
+from hlotool.rewrite.common.scaling import MODERATE
+from hlotool.rewrite.indexing.selection import KINDS, Selection, layers_of
 from hlotool.rewrite.memory.constant_masks import may_be_nonzero
 
 Masks = dict[Digit, Intervals]
 """For some digits, the indices that matter. Of any other digit, all do."""
 
-Piece = tuple[Node, dict[int, int]]
-"""An array, and where it starts along the axes that it does not fill."""
-
-_SELECTIONS = (Kind.BROADCAST, Kind.SLICE)
-
-
-def pieces_of(node: Node) -> list[Piece] | None:
-    """The operands that a pad, concatenation or update lays out. Later ones cover earlier ones."""
-    if node.kind is Kind.CONCATENATE:
-        (axis,) = node.axes
-        starts = np.cumsum([0, *(part.shape[axis] for part in node.operands)]).tolist()
-        return [(part, {axis: start}) for part, start in zip(node.operands, starts, strict=False)]
-    if node.kind is Kind.PAD and all(low >= 0 and high >= 0 and not gap for low, high, gap in node.windows.values()):
-        lows = {axis: low for axis, (low, _, _) in node.windows.items()}
-        return [(node.operands[1], {}), (node.operands[0], lows)]
-    if node.kind is Kind.WRITE_WINDOW:
-        array, update, *indices = node.operands
-        starts = {}
-        for axis, index in zip(node.axes, indices, strict=True):
-            if (start := constants.integer(index)) is None:
-                return None
-            starts[axis] = min(max(start, 0), array.shape[axis] - update.shape[axis])
-        return [(array, {}), (update, starts)]
-    return None
+_LONGEST_DIVISOR = 1 << 16
+_SELECTIONS = (Kind.BROADCAST, Kind.SLICE, Kind.READ_WINDOW)
 
 
 def nonzero(graph: Graph) -> dict[Node, Masks]:
@@ -49,10 +29,12 @@ def nonzero(graph: Graph) -> dict[Node, Masks]:
         operands = [found.get(operand, {}) for operand in node.operands]
         if node in fixed:
             masks = _by_axis(fixed[node])
-        elif pieces := pieces_of(node):
-            masks = _union(_placed(node, piece, found) for piece in pieces if not is_zero(piece[0]))
+        elif layers := layers_of(node):
+            is_filled = any(layer.has_gaps and layer.fill and not is_zero(layer.fill) for layer in layers)
+            shown = (layer for layer in layers if not is_zero(layer.source) and not is_filled)
+            masks = _union(_placed(layer, found.get(layer.source, {})) for layer in shown)
             if node.kind is Kind.WRITE_WINDOW and is_zero(node.operands[1]):
-                masks = _intersection([masks, _uncovered(node)])
+                masks = _intersection([masks, _uncovered(layers[1])])
         elif is_linear(node) or node.kind in _SELECTIONS or is_op(node, "convert", "negate", "real", "imag"):
             masks = {moved: mask for digit, mask in operands[0].items() if (moved := forward(node, 0, digit))}
         elif is_op(node, "add", "subtract", "complex", "or"):
@@ -61,6 +43,7 @@ def nonzero(graph: Graph) -> dict[Node, Masks]:
             masks = _intersection(operands[:2])
         else:
             linear_in = [x for way in products(node) if way.op == "multiply" for x in (way.value, way.factor)]
+            linear_in += [way.value for way in products(node) if way.value in found and _is_safe_divisor(way.factor)]
             linear_in += [scaled[0]] if (scaled := as_scaled(node)) else []
             masks = _intersection(found.get(value, {}) for value in linear_in)
         if masks:
@@ -74,19 +57,19 @@ def read(graph: Graph, nonzero: dict[Node, Masks]) -> dict[Node, Masks]:
     must_stay_finite: set[Node] = set()
     for node in reversed(graph.nodes):
         wanted: list[Masks] = [{} for _ in node.operands]
-        if node not in must_stay_finite or _stays_finite(node):
-            for digit, mask in found.get(node, {}).items():
-                for masks, cut in zip(wanted, backward(node, digit) or (), strict=False):
-                    if cut:
-                        masks[cut] = mask
-            if node in must_stay_finite:
-                must_stay_finite.update(node.operands)
-        if node.kind is Kind.SLICE:
-            for axis, window in node.windows.items():
-                taken = range(*window)  # the gaps of a stride count as read
-                wanted[0][digits.whole_axis(node.operands[0].shape, axis)] = Intervals.between(taken[0], taken[-1] + 1)
-        elif node.kind is Kind.WRITE_WINDOW:
-            wanted[0] = _intersection([wanted[0], _uncovered(node)])
+        is_followed = node not in must_stay_finite or _stays_finite(node)
+        own = found.get(node, {}) if is_followed else {}
+        for digit, mask in own.items():
+            for masks, cut in zip(wanted, backward(node, digit) or (), strict=False):
+                if cut:
+                    masks[cut] = mask
+        if is_followed and node in must_stay_finite:
+            must_stay_finite.update(node.operands)
+        if layers := layers_of(node):
+            for masks, layer in zip(wanted, layers, strict=False):
+                masks |= _taken(layer, own)
+            if node.kind is Kind.WRITE_WINDOW:
+                wanted[0] = _intersection([wanted[0], _uncovered(layers[1])])
         elif is_op(node, "select"):
             wanted[1] = _intersection([wanted[1], nonzero.get(node.operands[0], {})])
         for way in products(node):
@@ -102,7 +85,7 @@ def read(graph: Graph, nonzero: dict[Node, Masks]) -> dict[Node, Masks]:
 def _stays_finite(node: Node) -> bool:
     """Whether zeros in place of some of its operands' elements cannot give an infinity or a NaN."""
     is_product = any(way.op == "multiply" for way in products(node)) or as_scaled(node) is not None
-    only_moves = node.kind in _SELECTIONS or pieces_of(node) is not None
+    only_moves = node.kind in _SELECTIONS or node.kind in KINDS
     return is_product or only_moves or is_linear(node) or is_additive(node)
 
 
@@ -113,22 +96,37 @@ def _by_axis(truths: np.ndarray) -> Masks:
     return {digits.whole_axis(truths.shape, axis): Intervals.where(masks[axis]) for axis in partial}
 
 
-def _uncovered(write: Node) -> Masks:
+def _is_safe_divisor(divisor: Node) -> bool:
+    """Whether it is a known vector with no zero, so that a zero stays one."""
+    vector, _ = chain_before(divisor, lambda node: node.is_view or node.kind is Kind.BROADCAST)
+    values = constants.evaluate(vector, largest=_LONGEST_DIVISOR)
+    return values is not None and bool((np.abs(values) > 1 / MODERATE).all())
+
+
+def _uncovered(update: Selection) -> Masks:
     """The indices outside an update that fills all axes but one."""
-    if len(write.axes) != 1 or not (pieces := pieces_of(write)):
+    if len(update.maps) != 1:
         return {}
-    (axis,), (update, starts) = write.axes, pieces[1]
-    mask = Intervals.between(0, starts[axis]) | Intervals.between(starts[axis] + update.shape[axis], write.shape[axis])
-    return {digits.whole_axis(write.shape, axis): mask}
+    (axis,) = update.maps
+    return {digits.whole_axis(update.shape, axis): Intervals.between(0, update.shape[axis]) - update.present(axis)}
 
 
-def _placed(node: Node, piece: Piece, found: dict[Node, Masks]) -> Masks:
-    part, starts = piece
-    own = found.get(part, {})
-    masks = {digit: mask for digit, mask in own.items() if digit.axis not in starts}
-    for axis, start in starts.items():
-        mask = own.get(digits.whole_axis(part.shape, axis)) or Intervals.between(0, part.shape[axis])
-        masks[digits.whole_axis(node.shape, axis)] = mask.shifted(start)
+def _placed(layer: Selection, of_source: Masks) -> Masks:
+    masks = {digit: mask for digit, mask in of_source.items() if digit.axis not in layer.maps}
+    for axis, each in layer.maps.items():
+        mask = of_source.get(digits.whole_axis(layer.source.shape, axis))
+        if mask or each.has_gaps:
+            masks[digits.whole_axis(layer.shape, axis)] = each.preimage(mask) if mask else each.present
+    return masks
+
+
+def _taken(layer: Selection, of_result: Masks) -> Masks:
+    """Along the axes that it maps."""
+    masks = {}
+    for axis, each in layer.maps.items():
+        wanted = of_result.get(digits.whole_axis(layer.shape, axis)) or Intervals.between(0, each.length)
+        if (taken := each.image(wanted)).count < layer.source.shape[axis]:
+            masks[digits.whole_axis(layer.source.shape, axis)] = taken
     return masks
 
 

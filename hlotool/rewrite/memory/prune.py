@@ -1,15 +1,16 @@
 """Leaves out of an FFT or an exchange the rows that are all zero, and those that nothing reads."""
 
-from hlotool.ir import ANCHORS, Builder, Graph, Kind, New, Node, Transform, backward, rebuild, resized
+from hlotool.ir import ANCHORS, Builder, Graph, New, Node, Transform, backward, rebuild, resized
 from hlotool.layout import Digit, digits
+from hlotool.layout.piecewise import Piecewise
 from hlotool.rewrite.common import Context, is_1d_fft, noun, of_kind, rewrite
 from hlotool.rewrite.fft.hermitian import completed, real_part, symmetries
+from hlotool.rewrite.indexing.compose import composed
+from hlotool.rewrite.indexing.selection import KINDS, Selection
 from hlotool.rewrite.memory import masks
-from hlotool.rewrite.memory.narrowing import narrowed, resolve_slices
 
 MOST_KEPT = 0.75  # above this share, cutting and joining costs what it saves
 _MOST_RANGES = 2  # the low and the high frequencies
-_LAYS_OUT = (Kind.SLICE, Kind.PAD, Kind.CONCATENATE, Kind.WRITE_WINDOW)
 
 Ranges = list[tuple[int, int]]
 
@@ -18,7 +19,7 @@ Ranges = list[tuple[int, int]]
 def prune(graph: Graph, context: Context) -> Graph:
     """Skips rows of an FFT or exchange that are all zero or never read."""
     nonzero = masks.nonzero(graph)
-    if not (nonzero or of_kind(graph, *_LAYS_OUT)):
+    if not (nonzero or of_kind(graph, *KINDS)):
         return graph
     read, symmetry = masks.read(graph, nonzero), symmetries(graph)
 
@@ -39,22 +40,19 @@ def prune(graph: Graph, context: Context) -> Graph:
         return None
 
     pruned = rebuild(graph, shrink, of_kind(graph, *ANCHORS))
-    return graph if pruned is graph else resolve_slices(pruned)
+    return graph if pruned is graph else composed(pruned)
 
 
 def _on_ranges(build: Builder, op: Node, x: Node, digit: Digit, ranges: Ranges) -> Node:
-    kept = sum(limit - start for start, limit in ranges)
-    split, axis = digits.isolated(x.shape, digit)
-    parts = [build.slice(build.reshape(x, split), {axis: (start, limit, 1)}) for start, limit in ranges]
-    taken = build.reshape(build.concatenate(parts, axis), digits.resized(x.shape, digit, kept))
-    result = build.add(resized(op, (taken,), digit, kept))
+    wraps = ranges[0][0] == 0 and ranges[-1][1] == digit.size  # then they are one range of a shifted array
+    kept = Piecewise.taking(*(range(*bounds) for bounds in ranges[:: -1 if wraps else 1]))
+    result = build.add(resized(op, (_mapped(build, x, digit, kept),), digit, kept.length))
+    back = kept.inverse(digit.size)
+    assert back is not None
+    return _mapped(build, result, digit._replace(size=kept.length), back)
 
-    split, axis = digits.isolated(op.shape, digit)
-    zero, placed, used = build.scalar(0, op.type.element), [], 0
-    for index, (start, limit) in enumerate(ranges):
-        part = narrowed(build, result, digit._replace(size=kept), used, used + limit - start)
-        following = ranges[index + 1][0] if index + 1 < len(ranges) else digit.size
-        part = build.reshape(part, (*split[:axis], limit - start, *split[axis + 1 :]))
-        placed.append(build.pad(part, zero, {axis: (0 if index else start, following - limit, 0)}))
-        used += limit - start
-    return build.reshape(build.concatenate(placed, axis), op.shape)
+
+def _mapped(build: Builder, x: Node, digit: Digit, along: Piecewise) -> Node:
+    split, axis = digits.isolated(x.shape, digit)
+    selection = Selection.of(build.reshape(x, split), {axis: along}, build.scalar(0, x.type.element))
+    return build.reshape(selection.written(build), digits.resized(x.shape, digit, along.length))

@@ -1,0 +1,1 @@
+"""Rewrites of the ops that only pick and place elements."""
