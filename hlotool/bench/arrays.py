@@ -5,14 +5,20 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from hlotool.bench.workload import Job
+from hlotool.bench.workload import Argument, Job
 from hlotool.driver.verification import deviation
 
 TOLERANCES = {"bfloat16": 2e-2, "float32": 1e-4, "complex64": 1e-4, "float64": 1e-11, "complex128": 1e-11}
 
 
 def random_inputs(job: Job, shapes: Sequence[jax.ShapeDtypeStruct]) -> list[jax.Array]:
-    return [_random(shape, job.arguments[seed].scale, seed) for seed, shape in enumerate(shapes)]
+    return [_input(shape, job.arguments[seed], seed) for seed, shape in enumerate(shapes)]
+
+
+def _input(like: jax.ShapeDtypeStruct, argument: Argument, seed: int) -> jax.Array:
+    if argument.values is not None:
+        return jax.device_put(argument.values, like.sharding)
+    return _random(like, argument.scale, seed)
 
 
 def _random(like: jax.ShapeDtypeStruct, scale: float, seed: int) -> jax.Array:

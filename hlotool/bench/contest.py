@@ -1,7 +1,6 @@
 """One workload against jax.jit: compiles each contender, checks its result, and times those that are right."""
 
 import importlib
-import importlib.util
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,7 +26,7 @@ from hlotool.bench.results import (
     Timings,
     WorkloadResult,
 )
-from hlotool.bench.workload import Job, Workload
+from hlotool.bench.workload import Job, TooLarge, Workload
 from hlotool.driver.verification import memory
 from hlotool.errors import Declined, HlotoolError, first_line
 from hlotool.settings import Settings
@@ -38,10 +37,6 @@ from hlotool.xla.lowered import LoweredCompiler
 ROUNDS = 15
 
 Builders = Mapping[str, Callable[[Job], Compiled]]
-
-
-class TooLarge(HlotoolError):
-    """A workload does not fit the memory."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +56,8 @@ class Contest:
     def measure(self) -> WorkloadResult:
         workload, settings = self.workload, self.harness.settings
         result = WorkloadResult(workload.name, self.size, workload.device_count, one_share=self.as_share)
-        if workload.needs and not importlib.util.find_spec(workload.needs):
-            return replace(result, skipped=f"{workload.needs} is not installed")
+        if obstacle := workload.obstacle():
+            return replace(result, skipped=obstacle)
         options = {DEFAULT: settings.chosen}
         if settings.check:
             options |= {WITH_KERNELS: Settings(kernels=True), NO_KERNELS: Settings(kernels=False)}
@@ -99,7 +94,7 @@ class Contest:
 
     def _job(self, size: int) -> Job:
         devices = self.harness.machine.planning_devices(self.workload.device_count)
-        return Job(self.workload, self.workload.arguments(size, self.harness.machine.platform), devices)
+        return self.workload.job(size, self.harness.machine.platform, devices)
 
     def _as_shares(self, job: Job, compiled: Mapping[str, Compiled], builders: Builders) -> dict[str, Contender]:
         """A share computes meaningless values, so the whole program is checked first."""
@@ -170,8 +165,13 @@ def check_on_cpu(job: Job, build: Compiled) -> Contender:
     return judged(Contender(), expected if is_untouched else compiler.compile(build.module)(*inputs), expected)
 
 
-def judged(contender: Contender, actual: jax.Array, expected: jax.Array) -> Contender:
-    error, allowed = arrays.relative_error(actual, expected), arrays.TOLERANCES[expected.dtype.name]
+def judged(contender: Contender, actual: Any, expected: Any) -> Contender:
+    """By the worst array of a tree, so that a large one cannot hide a small one. Integers must be equal."""
+    errors = [
+        (arrays.relative_error(got, wanted), 0 if wanted.dtype.kind in "biu" else arrays.TOLERANCES[wanted.dtype.name])
+        for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True)
+    ]
+    error, allowed = max(errors, key=lambda pair: (not pair[0] <= pair[1], pair[0]))
     if error <= allowed:
         return replace(contender, relative_error=error)
     reason = f"its relative error is {error:.1e}, and {allowed:.0e} is allowed"

@@ -1,8 +1,9 @@
 """What a workload is, and the job that it becomes at one size on one set of devices."""
 
+import importlib.util
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
@@ -16,19 +17,24 @@ from hlotool.errors import HlotoolError
 _MOST_ELEMENTS = 1 << 48  # XLA aborts on sizes that overflow
 
 
+class TooLarge(HlotoolError):
+    """A workload does not fit the memory."""
+
+
 @dataclass(frozen=True)
 class Argument:
     shape: tuple[int, ...]
     dtype: str
     spec: P
     scale: float = 1.0  # of its random values
+    values: np.ndarray | None = field(default=None, compare=False)  # in place of random ones
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
     summary: str
-    program: Callable[..., jax.Array]
+    program: Callable[..., Any]
     arguments: Callable[[int, str], list[Argument]]  # for a size and a platform
     grid: tuple[int, int] = (1, 1)
     output: P | None = None  # if given, the program is one device's part
@@ -53,6 +59,13 @@ class Workload:
             raise HlotoolError(f"--size {asked} is too large for {self.name}. Try {self.size_on(platform, None)}.")
         return asked
 
+    def obstacle(self) -> str | None:
+        """Why it cannot run in this environment."""
+        return f"{self.needs} is not installed" if self.needs and not importlib.util.find_spec(self.needs) else None
+
+    def job(self, size: int, platform: str, devices: Sequence[Any]) -> "Job":
+        return Job(self, self.arguments(size, platform), devices)
+
 
 @dataclass(frozen=True)
 class Job:
@@ -66,7 +79,7 @@ class Job:
         return Mesh(devices, (ROWS, COLUMNS), axis_types=(AxisType.Auto,) * 2)
 
     @property
-    def function(self) -> Callable[..., jax.Array]:
+    def function(self) -> Callable[..., Any]:
         workload, mesh = self.workload, self.mesh
         if workload.output is None:
 
