@@ -8,6 +8,7 @@ from typing import Any
 from jax.sharding import PartitionSpec as P
 
 from hlotool.bench import pencils, programs
+from hlotool.bench.libraries.catalog import LIBRARIES
 from hlotool.bench.pencils import COLUMNS, ROWS
 from hlotool.bench.workload import Argument, Workload
 from hlotool.errors import HlotoolError
@@ -119,8 +120,9 @@ VARIANTS = (
     _on_one_device("complex_sum", "sum over a complex pointwise chain", programs.complex_sum, "complex64", "float32"),
 )
 
-WORKLOADS = {workload.name: workload for workload in (*CORE, *VARIANTS)}
-GROUPS = {"core": CORE, "variants": VARIANTS}
+WORKLOADS = {workload.name: workload for workload in (*CORE, *VARIANTS, *LIBRARIES)}
+GROUPS: dict[str, Sequence[Workload]] = {"core": CORE, "variants": VARIANTS, "libraries": LIBRARIES}
+DEFAULT_GROUPS = ("core", "variants")
 OVERHEADS = {
     "cost": "time and memory in hlotool's own passes, on a transformer's gradient",
     "calls": "the cost of one call, with one array and with a tree of 500",
@@ -130,10 +132,14 @@ OVERHEADS = {
 }
 
 
+def uses_libraries(workloads: Sequence[Workload]) -> bool:
+    return any(workload in LIBRARIES for workload in workloads)
+
+
 def select(names: Sequence[str]) -> tuple[list[Workload], list[str]]:
-    """The workloads and the overhead benchmarks that these names ask for. No names ask for every workload."""
+    """The workloads and the overhead benchmarks that these names ask for. No names ask for the default groups."""
     workloads: dict[str, Workload] = {}
-    for name in names or GROUPS:
+    for name in names or DEFAULT_GROUPS:
         if name in WORKLOADS or name in GROUPS:
             workloads |= {workload.name: workload for workload in GROUPS.get(name) or [WORKLOADS[name]]}
         elif name not in OVERHEADS:

@@ -5,12 +5,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from hlotool import writing
-from hlotool.bench import builds, cases, render
-from hlotool.bench.contest import Contest, TooLarge
+from hlotool.bench import builds, cases, catalog, render
+from hlotool.bench.contest import Contest
 from hlotool.bench.harness import BenchSettings, Harness, show_in_terminal
 from hlotool.bench.machine import Machine
 from hlotool.bench.results import BASELINE, FAILED, Contender, Results, WorkloadResult
-from hlotool.bench.workload import Workload
+from hlotool.bench.workload import TooLarge, Workload
 from hlotool.errors import HlotoolError, first_line
 
 _LAST_START_SECONDS = 6 * 60  # of a workload, so that the run ends within 8 minutes
@@ -24,7 +24,8 @@ def files_of(name: Path) -> tuple[Path, Path]:
 def run(workloads: list[Workload], machine: Machine, settings: BenchSettings, name: Path) -> Results:
     if not machine.can_run:
         raise HlotoolError(f"--check runs programs, and --target {machine.target} can only count. Leave it out.")
-    results, start = Results(machine.description(), asdict(settings)), time.monotonic()
+    results = Results(machine.description(catalog.uses_libraries(workloads)), asdict(settings))
+    start = time.monotonic()
     data, page = files_of(name)
     for path in (data, page):
         writing.check_writable(path)

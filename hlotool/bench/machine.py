@@ -18,6 +18,7 @@ from hlotool.xla.peers import Peers
 
 DEVICES = 8  # the most that a workload uses
 _PACKAGES = ("jax", "jaxlib", "jaxdecomp", "enzyme-ad")
+_LIBRARIES = ("dlux", "exponax", "jax-cfd", "jaxpm", "optax", "pdequinox")
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ class Machine:
         is_hopper_or_later = float(getattr(self.devices[0], "compute_capability", 0)) >= gpus.GPUS["h100"].capability
         return gpus.compile_only_devices("h100" if is_hopper_or_later else "a100", count)
 
-    def description(self) -> dict[str, Any]:
+    def description(self, with_libraries: bool = False) -> dict[str, Any]:
+        installed = _installed(_PACKAGES + _LIBRARIES if with_libraries else _PACKAGES)
         return {
             "target": self.target,
             "device": self.devices[0].device_kind,
@@ -57,7 +59,7 @@ class Machine:
             "memory_bytes": memory.of_host(),
             "system": f"{platform.system()} {platform.machine()}",
             "xla_flags": os.environ.get("XLA_FLAGS", ""),
-            "versions": {"hlotool": hlotool.__version__, **_installed(), "python": platform.python_version()},
+            "versions": {"hlotool": hlotool.__version__, **installed, "python": platform.python_version()},
         }
 
 
@@ -80,5 +82,5 @@ def _processor() -> str:
     return next(models, platform.processor() or platform.machine())
 
 
-def _installed() -> dict[str, str]:
-    return {name: found.version for name in _PACKAGES for found in importlib.metadata.distributions(name=name)}
+def _installed(packages: Sequence[str]) -> dict[str, str]:
+    return {name: found.version for name in packages for found in importlib.metadata.distributions(name=name)}

@@ -30,7 +30,7 @@ def run(names: Sequence[str], settings: BenchSettings, output: Path | None = Non
         if overheads:
             raise HlotoolError(f"--check runs workloads only. Run {overheads[0]} without it.")
         return check.run(workloads, machine, settings, output)
-    results = Results(machine.description(), asdict(settings))
+    results = Results(machine.description(catalog.uses_libraries(workloads)), asdict(settings))
     try:
         with builds.cold_compiles(machine.devices[0]):
             for index, workload in enumerate(workloads, 1):

@@ -52,11 +52,13 @@ def machine_line(found: Results) -> str:
 
 
 def means(workloads: Sequence[WorkloadResult], figure: Callable[[WorkloadResult], float | None]) -> dict[str, Mean]:
-    """Over all that ran, and over the core workloads too if the run held them all and more."""
-    core = {workload.name for workload in catalog.CORE}
-    groups = {"all": list(workloads)}
-    if core < {result.workload for result in workloads}:
-        groups = {"core": [result for result in workloads if result.workload in core], **groups}
+    """Over all that ran, and over `core` or `libraries` too if the run held that whole group and more."""
+    groups = {}
+    for group in ("core", "libraries"):
+        names = {workload.name for workload in catalog.GROUPS[group]}
+        if names < {result.workload for result in workloads}:
+            groups[group] = [result for result in workloads if result.workload in names]
+    groups["all"] = list(workloads)
     found = {group: list(filter(None, map(figure, members))) for group, members in groups.items()}
     return {group: Mean(geometric_mean(figures), len(figures)) for group, figures in found.items() if figures}
 

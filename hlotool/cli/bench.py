@@ -21,7 +21,7 @@ class Format(StrEnum):
 
 def bench(
     workloads: Annotated[
-        list[str] | None, typer.Argument(help="Workloads, or groups of them. Default: all. See --list.")
+        list[str] | None, typer.Argument(help="Workloads, or groups of them. Default: core and variants. See --list.")
     ] = None,
     target: TargetOption = None,
     size: Annotated[int | None, typer.Option(min=1, help="The grid's edge. Default: each workload's own.")] = None,

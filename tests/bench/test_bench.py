@@ -145,7 +145,7 @@ def test_list_names_everything():
 
 
 def test_names_select_workloads_once_and_overheads_only_when_named():
-    assert catalog.select([]) == (list(catalog.WORKLOADS.values()), [])
+    assert catalog.select([]) == ([*catalog.CORE, *catalog.VARIANTS], [])
     assert catalog.select(["calls", "core", "pencil_fft"]) == (list(catalog.CORE), ["calls"])
 
 

@@ -45,7 +45,7 @@ def test_against_numpy(name):
     np.testing.assert_allclose(result, expected, atol=arrays.TOLERANCES[result.dtype.name] * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("name", catalog.WORKLOADS)
+@pytest.mark.parametrize("name", [workload.name for workload in (*catalog.CORE, *catalog.VARIANTS)])
 def test_default_and_awkward_sizes_fit(name):
     workload = catalog.WORKLOADS[name]
     awkward = -(-workload.least_size // workload.size_step) * workload.size_step + workload.size_step
