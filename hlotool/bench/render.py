@@ -58,7 +58,7 @@ def list_workloads() -> None:
     headings = ["name", "program", "devices", "CPU size", "GPU size"]
     for group, workloads in catalog.GROUPS.items():
         rows = [(x.name, x.summary, "{}×{}".format(*x.grid), str(x.cpu_size), str(x.gpu_size)) for x in workloads]
-        when = "" if group in catalog.DEFAULT_GROUPS else ", run only when named"
+        when = "" if group in catalog.DEFAULT_GROUPS else " (run only when named)"
         _print_table(tables.table(f"Workloads in the group {group}{when}", headings, rows, labels=2))
     _print_table(tables.table("Run only when named", ["name", "measures"], list(catalog.OVERHEADS.items()), labels=2))
 
