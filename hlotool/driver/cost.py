@@ -6,13 +6,11 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
-from hlotool.ir import Graph, Kind, table
 from hlotool.kernels import calls
 from hlotool.kernels.costs import kernel_cost
 from hlotool.rewrite.collectives.overlap import overlap_exchanges
 from hlotool.rewrite.common.log import Log, Site
 from hlotool.rewrite.fft.unscale import unscale_inverse_ffts
-from hlotool.rewrite.loops.trips import count_of
 from hlotool.target import Target
 from hlotool.xla.compiler import Compiler
 from hlotool.xla.hlo import defects, parser, traffic
@@ -33,6 +31,7 @@ class Candidate:
     target: Target
     log: Log = field(default_factory=Log)
     extra_flops: float = 0  # that the rewrites repeat. Arithmetic that they save shows as bytes saved
+    spared_stalls: float = 0  # the cost of slow fused arithmetic that they remove
     timed_kernels: dict[str, float] = field(default_factory=dict)  # their costs on the device, for each byte
 
     @property
@@ -53,7 +52,9 @@ class Candidate:
 
     @cached_property
     def cost(self) -> float:
-        return _cost(self.traffic, self.target, self._kernel_costs) + self.target.costs.flop * self.extra_flops
+        counted = _cost(self.traffic, self.target, self._kernel_costs) + self.target.costs.flop * self.extra_flops
+        # The original is not charged for its stalls, so the saving is credited as a share.
+        return counted * counted / (counted + self.spared_stalls or 1)
 
     @property
     def _kernel_costs(self) -> dict[str, float]:
@@ -106,18 +107,6 @@ def why_it_loses(candidate: Candidate, best: Candidate, original: Candidate, com
         ratio = f"{candidate.cost / max(best.cost, 1):.2f}"
         return NO_GAIN if ratio == "1.00" and best is original else f"it costs {ratio} times {best.name}"
     return None
-
-
-def flops(graph: Graph) -> float:
-    """Of the ops that XLA cannot fuse. Fused arithmetic is taken to hide behind its kernel's memory traffic."""
-    total = 0.0
-    for node in graph.nodes:
-        entry = table.entry_of(node)
-        total += entry.flops(node) if entry.fusion is table.Fusion.NONE else 0
-        if inside := sum(map(flops, node.regions)):
-            count = node.tiling or (count_of(node) if node.kind is Kind.WHILE else None)
-            total += inside * (count.trips if count else 1)
-    return total
 
 
 def _cost(traffic: Traffic, target: Target, kernel_costs: dict[str, float]) -> float:

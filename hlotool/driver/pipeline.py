@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
@@ -9,26 +10,29 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
-from hlotool.driver import cost, reproducer, source
+from hlotool.driver import cost, estimates, reproducer, source
 from hlotool.driver.cost import Candidate, Ranking
 from hlotool.driver.reproducer import Fault
 from hlotool.driver.verification.inspector import Inspector
 from hlotool.errors import Declined, FallbackWarning, HlotoolError, TacticError, first_line
-from hlotool.ir import Kind, query
+from hlotool.ir import Graph, Kind, query
 from hlotool.ir.emit import emit
 from hlotool.ir.lift import lift
 from hlotool.kernels.calls import declared_in
 from hlotool.rewrite.common.context import Plan
-from hlotool.rewrite.common.log import ON, Event, Site, slug
+from hlotool.rewrite.common.log import ON, Event, Log, Site, slug
+from hlotool.rewrite.fft.fast_lengths import may_change_lengths
 from hlotool.rewrite.fft.merge_ffts import merge_ffts
 from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts, why_no_kernel
 from hlotool.rewrite.passes import apply_plan, plans_for
 from hlotool.settings import LEAVE, PROGRAM, Settings, is_set
+from hlotool.target import cores
 from hlotool.xla import generated
-from hlotool.xla.compiler import Compiler
+from hlotool.xla.compiler import Compiler, in_new_context
 
 REWRITE = "rewrite"
 KERNELS = slug(fuse_ffts.name)
+_LEAST_GAIN = 0.05  # of the original's cost, that a candidate must be able to save to be compiled
 
 
 @dataclass
@@ -73,15 +77,19 @@ class Workbench:
         if self.pins.get(PROGRAM, LEAVE) not in (LEAVE, REWRITE):
             choices = f"Choose from: {LEAVE}, {REWRITE}"
             raise TacticError(f'{PROGRAM} = "{self.pins[PROGRAM]}" is no tactic of that site. {choices}')
-        self.original = Candidate(module, compiler.compile(module), compiler.target)
+        self.original = Candidate(module, None, compiler.target)
         self._settings, self._partitioned, self._inspector = settings, partitioned, inspector
         self._plans = plans_for(replace(compiler.target, cache_bytes=cache_bytes), settings)
         self._outcome = Outcome(self.original, self.original, cache_bytes=cache_bytes)
         self._executables: dict[Hashable, Candidate] = {(): self.original}
         self._fault: Fault | None = None  # the first one
+        self._ahead: dict[Hashable, tuple[Graph, Log]] = {}
+        self._is_choosing = False  # by counts, so that a candidate with little to gain need not be compiled
+        self._compile_original()
 
     def choose(self) -> Candidate:
         """The cheapest of the original and each plan."""
+        self._is_choosing = True
         best = reduce(self._cheaper, self._with_kernels, self.original)
         if best is not self.original and (self._settings.kernels or not (best.hlo.count("fft") or self._inspector)):
             return best  # the other plans only arrange XLA's FFTs better, and are not worth compiling
@@ -143,20 +151,60 @@ class Workbench:
                 emit(apply_plan(graph, plan, start.log.fork(pins, binding=False)), module)
 
         with self.original.module.context, self._fallback("a rewrite", module=start.module, pins=pins, again=again):
-            log = start.log.fork(pins, binding)
-            rewritten = apply_plan(start.graph, plan, log)
+            rewritten, log = self._rewritten(start, plan, pins, binding)
             self._outcome.declined = list(dict.fromkeys([*self._outcome.declined, *log.declined]))
-            identity = _identity(Candidate(self.original.module, None, self.original.target, log))
-            if identity not in self._executables:
+            unbuilt = Candidate(self.original.module, None, self.original.target, log)
+            if (identity := _identity(unbuilt)) not in self._executables:
+                if self._is_choosing and not self._may_repay(start, rewritten, log):
+                    self.lose(unbuilt, f"it could not save {_LEAST_GAIN:.0%}, so it was not compiled")
+                    return None
                 module = start.emit(rewritten)
-                executable, extra = (
-                    self.compiler.compile(module),
-                    max(0, cost.flops(rewritten) - cost.flops(start.graph)),
+                self._executables[identity] = replace(
+                    unbuilt,
+                    module=module,
+                    executable=self.compiler.compile(module),
+                    extra_flops=max(0, estimates.flops(rewritten) - estimates.flops(start.graph)),
+                    spared_stalls=max(
+                        0, estimates.stalls(start.graph, plan.target) - estimates.stalls(rewritten, plan.target)
+                    ),
                 )
-                self._executables[identity] = Candidate(module, executable, self.original.target, log, extra)
             known = self._executables[identity]
             return known if known.log.chosen == log.chosen else replace(known, log=log)
         return None
+
+    def _rewritten(self, start: source.Source, plan: Plan, pins: Mapping[str, str], binding: bool) -> tuple[Graph, Log]:
+        if found := self._ahead.pop((plan, *pins.items(), binding), None):
+            return found
+        log = start.log.fork(pins, binding)
+        return apply_plan(start.graph, plan, log), log
+
+    def _may_repay(self, start: source.Source, rewritten: Graph, log: Log) -> bool:
+        """Whether the gain could be worth a compilation. The graphs show it only if XLA compiled the first as it is."""
+        is_forced = self._settings.kernels or self._settings.overlap or self._settings.only or not self.original.runs
+        if is_forced or start.log.fired or len(self.original.target.devices) > 1:
+            return True
+        return estimates.most_saved(start.graph, rewritten, self.original.target) >= _LEAST_GAIN * self.original.cost
+
+    def _compile_original(self) -> None:
+        """On one CPU device, nothing that XLA finds affects the first plan. So another core builds that meanwhile."""
+        module, target = self.original.module, self.original.target
+        if target.platform != "cpu" or len(target.devices) > 1 or self.pins or cores() == 1 or not self._plans:
+            self.original.executable = self.compiler.compile(module)
+            return
+        apart = in_new_context(module)  # a context serves one thread at a time
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(self._build_ahead)  # an error is met again when the plan's turn comes
+            self.original.executable = self.compiler.compile(apart)
+
+    def _build_ahead(self) -> None:
+        if (start := self._source) is None:
+            return
+        plan, target = self._plans[0], self.original.target
+        pins = {KERNELS: ON} if self._suits_kernels and not generated.fault(target) else {}
+        with self.original.module.context:
+            rewritten, log = self._rewritten(start, plan, pins, binding=False)
+        self._ahead[(plan, *pins.items(), False)] = rewritten, log
+        generated.register((node.call.kernel for node in rewritten.walk() if node.kind is Kind.KERNEL), target)
 
     def forget(self, candidates: Sequence[Candidate]) -> None:
         """Frees the executables of those that lost."""
@@ -201,14 +249,21 @@ class Workbench:
         return found
 
     @cached_property
-    def _has_kernels(self) -> bool:
-        """Whether some FFT could get one. It warns if they cannot be generated here."""
-        plan, graph = self._plans[0], self._source.graph if self._source else None
-        ffts = (node for node in graph.walk() if node.kind is Kind.FFT) if graph else ()
-        if not (fuse_ffts.is_available(plan) and fuse_ffts.is_selected(plan)):
+    def _suits_kernels(self) -> bool:
+        """Whether some FFT could get one."""
+        plan = self._plans[0]
+        if not (self._source and fuse_ffts.is_available(plan) and fuse_ffts.is_selected(plan)):
             return False
+        ffts = (node for node in self._source.graph.walk() if node.kind is Kind.FFT)
         suits = any(not why_no_kernel(fft, plan.target, bool(self._settings.kernels)) for fft in ffts)
-        works = suits and generated.works(self.original.target)
+        return suits or may_change_lengths(self._source.graph, plan.target)
+
+    @cached_property
+    def _has_kernels(self) -> bool:
+        """It warns if they cannot be generated here."""
+        if not (fuse_ffts.is_available(self._plans[0]) and fuse_ffts.is_selected(self._plans[0])):
+            return False
+        works = self._suits_kernels and generated.works(self.original.target)
         return all(self._inspector.peers.gather(works)) if self._inspector else works
 
     @cached_property

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from jaxlib.mlir import ir
 
-from hlotool.driver import partitioning
+from hlotool.driver import partitioning, triage
 from hlotool.driver.cost import Candidate
 from hlotool.errors import Declined
 from hlotool.ir import Graph, query
@@ -37,7 +37,7 @@ def as_written(original: Candidate) -> Source | None:
     if (inlining := Inlining(original.module)).explodes():
         raise Declined(f"its calls expand to more than {MOST_EXPANDED:,} ops")
     has_work = inlining.has_anchor("main") or (_may_partition(original) and partitioning.has_anchor(original.text))
-    if not (has_work or _sums_complex_data(original)):
+    if not (has_work or triage.has_local_work(original.module, original.target)):
         return None
     module = irfft.without_symmetrizing(original.module)
     graph = lift(module)
@@ -61,12 +61,3 @@ def partitioned(
 def _may_partition(original: Candidate) -> bool:
     replicas, partitions = query.device_counts(original.module)
     return replicas == 1 and partitions > 1
-
-
-def _sums_complex_data(original: Candidate) -> bool:
-    smallest = original.target.smallest_fused_sum
-    if smallest is None or not ("c64[" in original.text or "c128[" in original.text):
-        return False
-    ops = (op for body in original.hlo.computations.values() for op in body.values())
-    is_large = any(op.shape.startswith("c") and op.bytes >= smallest for op in ops)
-    return is_large and bool(original.hlo.count("reduce"))

@@ -4,6 +4,7 @@ JAX compiles hundreds of tiny programs, and trying the rewrites on one takes lon
 The answer depends on the module alone, so all hosts reach the same one.
 """
 
+from dataclasses import replace
 from math import prod
 
 from jaxlib.mlir import ir
@@ -13,9 +14,11 @@ from hlotool.target import Target
 
 SMALLEST_WORK = 256 << 10  # bytes that ops which some rewrite acts on touch in one call, on all devices together
 SMALL = f"its FFTs, exchanges and loops work on less than {SMALLEST_WORK >> 10} KiB"
-NO_ANCHOR = "it has no FFT, exchange, loop or complex sum"
+NO_ANCHOR = "it has no FFT, exchange or loop, and no large op that a rewrite acts on"
 
 _UNKNOWN_TRIPS = 32
+_ROOTS = ("stablehlo.abs", "stablehlo.sqrt")
+_COPIES = tuple(f"stablehlo.{name}" for name in ("concatenate", "pad", "gather", "scatter"))
 # With these and pointwise ops alone, the partitioner adds an exchange only where shardings differ.
 _LOCAL = names.GENERATORS | {"func.return", "stablehlo.return", "sdy.return"}
 
@@ -30,11 +33,17 @@ def why_nothing_to_gain(module: ir.Module, target: Target) -> str | None:
     return None if work >= SMALLEST_WORK else SMALL if work else NO_ANCHOR
 
 
+def has_local_work(module: ir.Module, target: Target) -> bool:
+    """Whether it has a large op that is no FFT, exchange or loop, and that some rewrite acts on."""
+    least = min(target.smallest_fused_sum or SMALLEST_WORK, SMALLEST_WORK)
+    return _Survey(module, replace(target, devices=target.devices[:1])).of_function("main") >= least
+
+
 class _Survey:
     def __init__(self, module: ir.Module, target: Target) -> None:
         self.of_function = query.per_function(module, self._inside, if_recursive=0)
         self._fuses_sums, self._devices = target.smallest_fused_sum is not None, len(target.devices)
-        self._has_complex = False
+        self._target, self._has_complex = target, False
 
     def _inside(self, parent: ir.OpView) -> int:
         work = 0
@@ -49,7 +58,7 @@ class _Survey:
         name = query.name_of(operation)
         if name in _LOCAL or table.kind_of(name) is Kind.POINTWISE:
             self._has_complex = self._has_complex or any(map(_is_complex, operation.operands))
-            return 0
+            return self._if_large(operation) if name in _ROOTS and self._has_complex else 0
         if name == "func.call":
             return self.of_function(operation.attributes["callee"].value)
         if name == "sdy.manual_computation":
@@ -62,7 +71,17 @@ class _Survey:
             work += _largest([*operation.operands, *operation.results]) * self._devices
         elif is_sum or is_loop or self._devices > 1:  # the partitioner may add an exchange for any such op
             work += _largest([*operation.operands, *operation.results])
+        elif name in _COPIES or (name == "stablehlo.reduce" and self._is_short(operation)):
+            work += self._if_large(operation)
         return work * _trips(operation) if is_loop else work
+
+    def _if_large(self, operation: ir.OpView) -> int:
+        size = _largest([*operation.operands, *operation.results])
+        return size if self._target.is_worth_respelling(size) else 0
+
+    def _is_short(self, reduction: ir.OpView) -> bool:
+        operand, result = reduction.operands[0], reduction.results[0]
+        return _largest([operand]) <= _largest([result]) * (self._target.longest_short_axis or 0)
 
 
 def _shardings(function: ir.OpView) -> set[str]:

@@ -56,6 +56,9 @@ def compute(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray | None:
         return whole[0].reshape(node.shape)
     if node.kind is Kind.SLICE:
         return whole[0][tuple(slice(*node.windows.get(axis, (None,))) for axis in range(len(node.shape)))]
+    if node.kind is Kind.PAD and all(min(low, high) >= 0 and not gap for low, high, gap in node.windows.values()):
+        margins = [node.windows.get(axis, (0, 0))[:2] for axis in range(len(node.shape))]
+        return np.pad(whole[0], margins, constant_values=whole[1])
     if node.kind is Kind.CONCATENATE:
         return np.concatenate(whole, node.axes[0])
     if node.kind is Kind.REDUCE and isinstance(combine := table.TABLE[node.name].evaluate, np.ufunc):

@@ -7,7 +7,7 @@ from jaxlib.mlir import ir
 from hlotool.ir import query, table
 
 _ANCHORS = (*table.ANCHOR_NAMES, "stablehlo.while")
-_SMALL = 128  # ops; JAX wraps helpers such as `where` in calls, which would otherwise be walls
+_SMALL = 2048  # ops; JAX wraps helpers such as `where` in calls, which would otherwise be walls
 _LARGEST = 200_000  # ops; nested calls can grow exponentially
 MOST_EXPANDED = 500_000
 _HARMLESS_SIGNATURE = {"jax.result_info", "jax.arg_info", "jax.const", "mhlo.layout_mode"}

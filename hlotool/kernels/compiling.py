@@ -17,11 +17,9 @@ def target(triple: str, processor: str, features: str) -> Any:
     return found.create_target_machine(processor, features, opt=2, reloc="pic", codemodel="small")
 
 
-def tidied(machine: Any, *texts: str) -> Any:
-    """As one module. Loops come vectorized and unrolled, so a whole pipeline would only take longer."""
-    module, *others = map(llvm.parse_assembly, texts)
-    for other in others:
-        module.link_in(other)
+def tidied(machine: Any, text: str) -> Any:
+    """Loops come vectorized and unrolled, so a whole pipeline would only take longer."""
+    module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     passes = llvm.create_new_module_pass_manager()

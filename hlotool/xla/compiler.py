@@ -25,6 +25,10 @@ def new_context() -> ir.Context:
     return mlir.make_ir_context()
 
 
+def in_new_context(module: ir.Module) -> ir.Module:
+    return ir.Module.parse(mlir.module_to_bytecode(module), new_context())
+
+
 class Compiler(Protocol):
     """Compiles a module and its rewrites alike. Executables have `as_text()` and `memory_analysis()`."""
 

@@ -1,5 +1,6 @@
 """Gets a module's generated kernels to XLA, by the back end of its target."""
 
+from collections.abc import Iterable
 from functools import cache
 
 from jaxlib.mlir import ir
@@ -8,6 +9,7 @@ from hlotool import fallback
 from hlotool.errors import HlotoolError, first_line
 from hlotool.ir import query
 from hlotool.kernels import calls
+from hlotool.kernels.description import Kernel
 from hlotool.target import Target
 from hlotool.xla import ffi, ptx_calls
 
@@ -57,7 +59,11 @@ def prepared(module: ir.Module, target: Target) -> ir.Module:
         raise HlotoolError(f"this module calls generated kernels, which cannot be built: {first_line(error)}")
     if target.shared_bytes:
         ptx_calls.lower(module := query.copy_of(module), kernels, target.shared_bytes)
-    else:
-        for kernel in kernels:
-            ffi.register(kernel)
+    register(kernels, target)
     return module
+
+
+def register(kernels: Iterable[Kernel], target: Target) -> None:
+    """A GPU's kernels are stored in the executable, and need no registration."""
+    for kernel in () if target.shared_bytes else kernels:
+        ffi.register(kernel)

@@ -39,7 +39,7 @@ def compiled(kernel, vector_bytes=None):
     """A function of a list of operands and a list of results. LLVM splits vectors that the host lacks."""
     target = replace(machine.host(), vector_bytes=vector_bytes or machine.host().vector_bytes)
     library = machine.linked(machine.object_code(kernel, target), ffi.host_facts())
-    tiles, work_bytes = write_tiles(ir.Module(), kernel, target.vector_bytes)
+    tiles, work_bytes, _ = write_tiles(ir.Module(), kernel, target.vector_bytes)
 
     def run(operands, results):
         function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)(library["run_tiles"])

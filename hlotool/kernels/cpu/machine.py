@@ -1,6 +1,8 @@
 """Compiles a kernel to object code for a CPU, and links that into this process."""
 
 import ctypes
+import io
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -14,7 +16,9 @@ from hlotool.kernels.description import Kernel
 
 _BYTES_PER_THREAD = 128 << 10  # less takes no longer than waking a thread
 _HUGE_PAGE_BYTES = 2 << 20
+_LENGTH_BYTES = 4
 _numbers = count()
+_shared: dict[tuple[str, "Machine"], bytes] = {}
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,13 @@ def host() -> Machine:
 
 
 def object_code(kernel: Kernel, machine: Machine) -> bytes:
+    """Several object files, each after its length. Those that kernels share are compiled once in a process."""
     from llvmlite import ir  # a warm start only links
 
     from hlotool.kernels.cpu.tiles import write_tiles
 
     module = ir.Module()
-    (tiles, work_bytes), store = write_tiles(module, kernel, machine.vector_bytes), kernel.store
+    (tiles, work_bytes, callees), store = write_tiles(module, kernel, machine.vector_bytes), kernel.store
     is_fresh = kernel.overwritten is None
     constants = {
         "tiles": tiles,
@@ -49,15 +54,36 @@ def object_code(kernel: Kernel, machine: Machine) -> bytes:
     for name, number in constants.items():
         constant = ir.GlobalVariable(module, ir.IntType(64), name)
         constant.initializer, constant.global_constant = ir.IntType(64)(number), True
+    for name, write in callees.items():
+        if (name, machine) not in _shared:
+            write(own := ir.Module())
+            _shared[name, machine] = _compiled(str(own), machine)
+    objects = [_compiled(str(module), machine), _handler(machine), *(_shared[name, machine] for name in callees)]
+    return b"".join(len(each).to_bytes(_LENGTH_BYTES) + each for each in objects)
+
+
+def objects_in(code: bytes) -> Iterator[bytes]:
+    stream = io.BytesIO(code)
+    while length := int.from_bytes(stream.read(_LENGTH_BYTES)):
+        yield stream.read(length)
+
+
+@cache
+def _handler(machine: Machine) -> bytes:
+    return _compiled(files(__package__).joinpath("handler.ll").read_text(), machine)
+
+
+def _compiled(text: str, machine: Machine) -> bytes:
     with compiling.lock:
         target = compiling.target(machine.triple, machine.processor, machine.features)
-        handler = files(__package__).joinpath("handler.ll").read_text()
-        return target.emit_object(compiling.tidied(target, handler, str(module)))
+        return target.emit_object(compiling.tidied(target, text))
 
 
 def linked(code: bytes, host_facts: ctypes.Structure) -> Any:
     """A library that has `handler` and `run_tiles`. Its code stays for as long as it does."""
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    builder = llvm.JITLibraryBuilder().add_current_process()
+    for each in objects_in(code):
+        builder.add_object_img(each)
     builder.import_symbol("host", ctypes.addressof(host_facts))
     with compiling.lock:
         return builder.export_symbol("handler").export_symbol("run_tiles").link(jit(), f"kernel{next(_numbers)}")

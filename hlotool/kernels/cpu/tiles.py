@@ -11,7 +11,7 @@ from llvmlite import ir
 from hlotool.kernels import lanes, pointwise
 from hlotool.kernels.code import I64, POINTER, TYPES, Value
 from hlotool.kernels.cpu.memory import Array, Group, Parts
-from hlotool.kernels.cpu.transform import Transformer
+from hlotool.kernels.cpu.transform import Callees, Transformer
 from hlotool.kernels.cpu.vectors import VectorCode
 from hlotool.kernels.description import ELEMENT_BYTES, Access, Kernel, Shift, Sweep
 from hlotool.kernels.lanes import LINE_BYTES, Way
@@ -31,14 +31,17 @@ class _Work:
     places: Sequence[int]  # of each index
 
 
-def write_tiles(module: ir.Module, kernel: Kernel, vector_bytes: int) -> tuple[int, int]:
-    """Writes `run_tiles(operands, results, work, first tile, last tile + 1)`. Gives the tiles and the work's bytes."""
+def write_tiles(module: ir.Module, kernel: Kernel, vector_bytes: int) -> tuple[int, int, Callees]:
+    """Writes `run_tiles(operands, results, work, first tile, last tile + 1)`.
+
+    Gives the number of tiles, the work's bytes, and the functions that it calls.
+    """
     code = VectorCode(
         module, "run_tiles", [POINTER, POINTER, POINTER, I64, I64], vector_bytes // ELEMENT_BYTES[kernel.precision]
     )
     tiles = _Tiles(code, kernel) if kernel.transforms else None
     code.builder.ret_void()
-    return (tiles.count, tiles.work_bytes) if tiles else (0, 0)
+    return (tiles.count, tiles.work_bytes, tiles.callees) if tiles else (0, 0, {})
 
 
 class _Tiles:
@@ -62,6 +65,10 @@ class _Tiles:
             coming = [self._array(load, operands, following) for load in kernel.swept if self._is_streamed(load)]
             is_cold = self._is_streamed(kernel.store) and not any(kernel.overwritten in x.buffers for x in kernel.swept)
             self._write_tile(result, [*coming, result] if is_cold else coming)
+
+    @property
+    def callees(self) -> Callees:
+        return {name: write for transformer in self._transformers for name, write in transformer.callees.items()}
 
     def _groups_per_tile(self) -> int:
         kernel, vectors = self._kernel, -(-self._kernel.batch[self._axis] // self._lanes)

@@ -4,11 +4,12 @@ A *slot* holds a vector of real parts and one of imaginary parts. Passes decimat
 the result scrambled. Whoever reads it next looks each index up, so no pass is spent on putting it in order.
 """
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from math import prod
-from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from hlotool.kernels import butterflies
 from hlotool.kernels.butterflies import Complex
@@ -17,6 +18,9 @@ from hlotool.kernels.cpu.vectors import VectorCode
 from hlotool.kernels.description import ELEMENT_BYTES, Fourier
 
 _ALIASING_BYTES = 1 << 10  # strides that are multiples of this crowd a butterfly's slots into few cache sets
+
+Callees = dict[str, Callable[[ir.Module], None]]
+"""Functions that many kernels call, each with what writes it. On one machine, its name says all about it."""
 
 
 class Transformer:
@@ -37,6 +41,7 @@ class Transformer:
             size = radix * self._strides[0]
         self._spare = size  # the slot of a packed transform's middle frequency
         self.bytes = size + 2 * self._vector
+        self.callees: Callees = {}
 
     @cached_property
     def input_places(self) -> list[int]:
@@ -76,22 +81,20 @@ class Transformer:
                 code.store(code.constant(self._precision, 0.0), imaginary, self._vector)
         # With the two parts swapped, a forward transform is an inverse one.
         parts = [buffer, buffer + self._vector][:: -1 if self._type.startswith("I") else 1]
-        code.op("call", self._passes(code, wanted), [address.llvm for address in (*parts, queue)])
+        shares = "_".join(str(self._share(radix, wanted)) for radix in self._radices)
+        code.call(name := f"passes_{self._points}_{self._precision}_{shares}", ir.VoidType(), *parts, queue)
+        self.callees[name] = partial(self._write_passes, name, wanted)
         if self._type == "RFFT" and self._is_packed:
             self._unpack(code, buffer)
 
-    def _passes(self, caller: VectorCode, wanted: int) -> Any:
-        name = f"passes{self._points}_{wanted}"
-        if name not in caller.module.globals:
-            code = VectorCode(caller.module, name, [POINTER] * 3, self._lanes)
-            code.function.linkage = "private"
-            *parts, queue = code.parameters
-            self._cursor, self._wanted = code.variable(POINTER), wanted
-            code.store(queue, self._cursor)
-            if self._radices:
-                self._pass(code, Complex(*parts), 0)
-            code.builder.ret_void()
-        return caller.module.globals[name]
+    def _write_passes(self, name: str, wanted: int, module: ir.Module) -> None:
+        code = VectorCode(module, name, [POINTER] * 3, self._lanes)
+        *parts, queue = code.parameters
+        self._cursor, self._wanted = code.variable(POINTER), wanted
+        code.store(queue, self._cursor)
+        if self._radices:
+            self._pass(code, Complex(*parts), 0)
+        code.builder.ret_void()
 
     def _pass(self, code: VectorCode, block: Complex, depth: int) -> None:
         radix, stride, rest = self._radices[depth], self._strides[depth], self._radices[depth + 1 :]

@@ -32,10 +32,10 @@ def square_moduli(graph: Graph, context: Context) -> Graph:
             return build.pointwise("add", *(build.pointwise("multiply", part, part) for part in parts))
         for direction, factor in (node.operands, node.operands[::-1]) if is_op(node, "multiply") else ():
             for modulus, numerator in _as_direction(direction, moduli):
-                if spans.together(modulus, node) and (others := _other_factors(_as_real(factor), modulus)):
+                if spans.together(modulus, node) and (factors := _other_factors(_as_real(factor), modulus)):
                     context.fire("a modulus cancels the one that its gradient divides by", node)
                     product = new(numerator)
-                    for other in others:
+                    for other in factors:
                         product = build.product("multiply", product, new(other))
                     return product
         return None

@@ -4,7 +4,7 @@ A product of spectra is the spectrum of a convolution, whose support is the sum 
 """
 
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, pairwise
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, Transform, backward, rebuild, resized
 from hlotool.kernels import description
@@ -14,6 +14,7 @@ from hlotool.rewrite.common import Context, as_scaled, is_op, is_wide, of_kind, 
 from hlotool.rewrite.indexing.compose import composed
 from hlotool.rewrite.indexing.selection import Selection
 from hlotool.rewrite.memory import masks
+from hlotool.target import Target
 
 _MOST_OPS = 64
 _WORTH_SHRINKING = 0.8  # a length that is already fast changes only to this share of it, or less
@@ -23,15 +24,22 @@ _FORWARD = {"IFFT": "FFT", "IRFFT": "RFFT"}
 @rewrite("fast length", needs=[Kind.FFT], suits="smallest_respelled_bytes", is_recent=True)
 def round_lengths(graph: Graph, context: Context) -> Graph:
     """Pads a convolution to a length at which FFTs are fast."""
-    inverses = [x for x in of_kind(graph, Kind.FFT) if x.transform.is_inverse and is_wide(x)]
-    if not (inverses := [x for x in inverses if context.target.is_worth_respelling(x.type.bytes)]):
-        return graph
-    if not graph.has(Kind.PAD, Kind.CONCATENATE, Kind.WRITE_WINDOW):
+    if not may_change_lengths(graph, context.target):
         return graph
     result = graph
-    for place in range(max(len(inverse.axes) for inverse in inverses)):
+    for place in range(max(len(fft.axes) for fft in of_kind(graph, Kind.FFT))):
         result = _along(result, place, context)
     return graph if result is graph else composed(result)
+
+
+def may_change_lengths(graph: Graph, target: Target) -> bool:
+    has_inverse = any(_is_large_inverse(node, target) for node in graph.walk())
+    return has_inverse and graph.has(Kind.PAD, Kind.CONCATENATE, Kind.WRITE_WINDOW)
+
+
+def _is_large_inverse(node: Node, target: Target) -> bool:
+    is_inverse = node.kind is Kind.FFT and node.transform.is_inverse
+    return is_inverse and is_wide(node) and target.is_worth_respelling(node.type.bytes)
 
 
 def _fast_length(least: int) -> int:
@@ -44,7 +52,7 @@ def _along(graph: Graph, place: int, context: Context) -> Graph:
     nonzero, users, spans = masks.nonzero(graph), graph.users(), Spans(graph)
 
     def resize(build: Builder, inverse: Node, new: New) -> Node | None:
-        if not (inverse.transform.is_inverse and is_wide(inverse) and place < len(inverse.axes)):
+        if not _is_large_inverse(inverse, context.target) or place >= len(inverse.axes):
             return None
         spectrum, length = _Spectrum(inverse, place, nonzero), inverse.transform.lengths[place]
         support = spectrum.support(*spectrum.end) if length > 1 else None
@@ -173,5 +181,5 @@ def _parts_of_conjugate(node: Node) -> tuple[Node, ...]:
 
 def _cyclic_hull(ranges: list[tuple[int, int]], length: int) -> range:
     """The shortest stretch that holds them all. It starts below zero if it wraps around."""
-    wrapped = (range(start - length, limit) for (_, limit), (start, _) in zip(ranges, ranges[1:], strict=False))
+    wrapped = (range(start - length, limit) for (_, limit), (start, _) in pairwise(ranges))
     return min([range(ranges[0][0], ranges[-1][1]), *wrapped], key=len)

@@ -23,7 +23,8 @@ def compose_index_maps(graph: Graph, context: Context) -> Graph:
         return context.target.is_worth_respelling(*(x.type.bytes for x in (node, *node.operands)))
 
     def respell(build: Builder, node: Node, new: New) -> Node | None:
-        if made := (op := Indexed.of(node)) and known_indices.respelled(build, op, new):
+        op = Indexed.of(node)
+        if made := known_indices.respelled(build, op, new) if op else None:
             context.fire(f"a {node.name.partition('.')[2]} at regular indices becomes slices", node)
         return made
 
@@ -67,7 +68,10 @@ def composed(
                 return made
         return None
 
-    return rebuild(graph, compose, filter(is_root, graph.nodes))
+    # A chain is composed from its end, where all of it is seen.
+    roots = set(filter(is_root, graph.nodes))
+    ends = (root for root in roots if len(set(users[root])) > 1 or not roots.issuperset(users[root]))
+    return rebuild(graph, compose, ends)
 
 
 def _is_passed(node: Node) -> bool:

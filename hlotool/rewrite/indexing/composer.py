@@ -16,7 +16,7 @@ from hlotool.rewrite.indexing.selection import Maps, Selection, layers_of
 
 _DEEPEST = 100
 _MOST_PIECES = 8  # of one axis, unless the program had as many
-_LARGEST_TABLE = 256  # elements of a constant that may turn out to repeat one number
+_LARGEST_TABLE = 64  # elements of a constant that may turn out to repeat one number
 
 Opens = Callable[[Selection], bool]
 """Whether the op that gives its source may be looked into."""
@@ -27,6 +27,7 @@ class Composer:
 
     def __init__(self, build: Builder, opens: Opens, most_ops: int) -> None:
         self._build, self._opens, self._budget, self._depth = build, opens, most_ops, 0
+        self._size = 0  # of the selection that was asked for
         self._known: dict[Hashable, Selection] = {}
 
     def taken(self, x: Node, maps: Maps, fill: Node | None = None) -> Node:
@@ -36,6 +37,7 @@ class Composer:
         """The same elements, from as early a source as can give them."""
         key = (wanted.source, *wanted.maps.items(), wanted.fill)
         if key not in self._known:
+            self._size = self._size if self._depth else prod(wanted.shape)
             self._budget -= 1
             self._depth += 1
             has_room = self._budget > 0 and self._depth < _DEEPEST and not wanted.is_empty
@@ -62,7 +64,8 @@ class Composer:
         if x.kind is Kind.BROADCAST:
             inner = self.taken(x.operands[0], {x.axes.index(axis): maps[axis] for axis in maps if axis in x.axes})
             return self._broadcast(inner, wanted.shape, x.axes)
-        if x.kind is Kind.POINTWISE and wanted.share < 1:
+        # A vector behind a broadcast costs little to keep whole, unless it is so short that it may become a scalar.
+        if x.kind is Kind.POINTWISE and wanted.share < 1 and not _LARGEST_TABLE < x.type.size <= self._size:
             operands = tuple(self.taken(operand, maps) for operand in x.operands)
             return build.add(replace(x, operands=operands, type=x.type.reshaped(wanted.shape)))
         if x.kind is Kind.CONSTANT and x.type.size <= _LARGEST_TABLE and not x.type.is_complex:
@@ -176,8 +179,11 @@ class Composer:
         scalars = [part.fill if part.is_empty else None if part.fill else scalar_of(part.source) for part in parts]
         arrays = [part for part, scalar in zip(parts, scalars, strict=True) if scalar is None]
         fills = [fill for fill in (*scalars, *(part.fill for part in arrays)) if fill]
-        if not arrays or not all(_are_equal(fill, fills[0]) for fill in fills):
+        if not all(_are_equal(fill, fills[0]) for fill in fills):
             return Selection(build.concatenate([part.written(build) for part in parts], axis))
+        if not arrays:
+            shape = (*parts[0].shape[:axis], sum(part.shape[axis] for part in parts), *parts[0].shape[axis + 1 :])
+            return Selection(build.broadcast(fills[0], shape, ()))
         first, fill = arrays[0], fills[0] if fills else None
         if all(part.source is first.source and _others(part, axis) == _others(first, axis) for part in arrays):
             pieces = (

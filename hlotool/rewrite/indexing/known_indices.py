@@ -30,7 +30,7 @@ class _Picked:
 
     def scattered(self, build: Builder, x: Node, axis: int, length: int) -> Node | None:
         back = self.picks.inverse(length)
-        return back and _with_zeros(build, x, axis, back)
+        return _with_zeros(build, x, axis, back) if back else None
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def _pattern(op: Indexed, axis: int, starts: np.ndarray, width: int) -> _Picked 
         return _Picked(Piecewise.taking(range(first, first + width)), tuple(axes))
     if len(axes) == 1:
         picks = Piecewise.from_table(starts, _MOST_PIECES)
-        return picks and _Picked(picks, tuple(axes))
+        return _Picked(picks, tuple(axes)) if picks else None
     if len(axes) > 2 or any(len(each) > 1 for each in steps):
         return None
     (step, inner), (hop, outer) = sorted(zip((each[0] for each in steps), axes, strict=True))

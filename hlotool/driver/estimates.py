@@ -1,0 +1,61 @@
+"""What can be told of a rewriting from its graphs alone, before XLA compiles it."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from math import inf, prod
+
+from hlotool.ir import ANCHORS, Effect, Graph, Kind, Node, table
+from hlotool.rewrite.common import is_op
+from hlotool.rewrite.loops.trips import count_of
+from hlotool.target import Target
+
+_PASSES_AROUND = 4  # over its arrays that an op which XLA cannot fuse may cause, with its packing and its scratch
+# In passes over the op's largest array. Timed on the CPU.
+_SHORT_SUM, _ROOT = 3, 2
+
+
+def each_run(graph: Graph, unknown_trips: float = 1, repeats: float = 1) -> Iterator[tuple[Node, float]]:
+    """Each op at any depth, with how often it runs."""
+    for node in graph.nodes:
+        yield node, repeats
+        count = node.tiling or (count_of(node) if node.kind is Kind.WHILE else None)
+        trips = count.trips if count else unknown_trips if node.name == "stablehlo.while" else 1
+        for region in node.regions if trips else ():
+            yield from each_run(region, unknown_trips, repeats * trips)
+
+
+def flops(graph: Graph) -> float:
+    """Of the ops that XLA cannot fuse. Fused arithmetic is taken to hide behind its kernel's memory traffic."""
+    entries = ((table.entry_of(node), node, repeats) for node, repeats in each_run(graph))
+    return sum(entry.flops(node) * repeats for entry, node, repeats in entries if entry.fusion is table.Fusion.NONE)
+
+
+def stalls(graph: Graph, target: Target) -> float:
+    """The cost of the fused arithmetic that does not hide: roots, and sums too short to vectorize."""
+
+    def stall(node: Node) -> float:
+        if is_op(node, "sqrt") or (is_op(node, "abs") and node.operands[0].type.is_complex):
+            return _ROOT * node.type.bytes
+        is_short = node.kind is Kind.REDUCE and 1 < prod(node.operands[0].shape[min(node.axes, default=0) :]) <= longest
+        return _SHORT_SUM * node.operands[0].type.bytes if is_short else 0
+
+    longest = target.longest_short_axis or 0
+    return sum(stall(node) * repeats for node, repeats in each_run(graph)) if longest else 0
+
+
+def most_saved(before: Graph, after: Graph, target: Target) -> float:
+    """A bound: as if each op that is gone, or has other neighbours, had been a kernel of its own."""
+    remaining, costs = Counter(_signature(*run) for run in each_run(after, inf)), target.costs
+    total = 0.0
+    for node, repeats in each_run(before, inf):
+        remaining[key := _signature(node, repeats)] -= 1
+        if remaining[key] < 0 and (fusion := table.entry_of(node).fusion) is not table.Fusion.FREE:
+            is_sent = node.effect in (Effect.EXCHANGE, Effect.COLLECTIVE)
+            passes = _PASSES_AROUND if node.kind in ANCHORS or fusion >= table.Fusion.REDUCTION else 1
+            moved = passes * sum(x.type.bytes for x in (node, *node.operands) if x.kind is not Kind.BROADCAST)
+            total += repeats * (costs.collective + moved * costs.wire_byte if is_sent else costs.kernel + moved or 1)
+    return total
+
+
+def _signature(node: Node, repeats: float) -> Hashable:
+    return repeats, node.kind, node.name, node.type, node.axes, tuple((x.kind, x.name) for x in node.operands)
