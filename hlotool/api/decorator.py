@@ -141,15 +141,14 @@ class _Function:
         return self._jits.ahead_of_time().lower(*args, **kwargs)
 
     def report(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Before and after for these arguments, which may be shapes. It prints, saves, and shows in notebooks."""
-        from hlotool.cache import outcome  # few calls need these, and they are slow to import
-        from hlotool.report import making
-        from hlotool.tune.program import Program
+        """Before and after for these arguments, which may be shapes. It prints, saves, and shows in notebooks.
 
-        hook.SEAM.require()
-        request = hook.request_of(self._jits.plain.lower(*args, **kwargs))
-        program = Program(request.module, request, self._jits.settings)
-        return making.of_outcome(outcome.build(program), self._jits.named.__name__, program.compiler, program.settings)
+        `profile=True` also runs both programs, and shows their time by source line. `savings=True` counts what each
+        rewrite saved, at one compilation each. A parameter of the function with either name keeps its meaning.
+        """
+        from hlotool.api import reporting  # few calls need it, and it is slow to import
+
+        return reporting.report(self._jits, args, kwargs)
 
     @frames.boundary
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -9,6 +9,7 @@ import jax
 
 from hlotool import fallback
 from hlotool.api import serving
+from hlotool.cache.recent import Recent
 from hlotool.settings import Settings
 from hlotool.xla import calls, dispatch, frames, hook
 from hlotool.xla.calls import Call
@@ -26,7 +27,7 @@ class Jits:
     def __init__(
         self, fun: Callable[..., Any], jit_options: dict[str, Any], settings: Settings, version: str | None
     ) -> None:
-        self.settings = settings
+        self.settings, self.recent = settings, Recent()
         self.named = jax.jit(fun, **jit_options)  # it is never called, and JAX checks the arguments
         # JAX keeps an executable for as long as its function lives, and `fun` may outlive this object.
         self._jit = functools.partial(_jit, dispatch.Alias.of(fun), jit_options)
@@ -42,6 +43,9 @@ class Jits:
     def ahead_of_time(self) -> Any:
         return self._staged if hook.is_ready() else self.plain
 
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        return Call(self._jit, args, kwargs)
+
     def on_miss(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any, bool]:
         if dispatch.debugging_mode():
             return dispatch.served_once(self.plain(*args, **kwargs))
@@ -49,7 +53,7 @@ class Jits:
             self._warn_of_outer_trace()
             return dispatch.served_once(self.plain(*args, **kwargs))  # JAX takes compiler options only at the top
         frames.SEAM.works()
-        call = Call(self._jit, args, kwargs)
+        call = self.call(args, kwargs)
         with call.running():
             if dispatch.SEAM.works() and self._versioned and self._versioned.may_serve():
                 return self._versioned.serve(call, self._by_jax)
@@ -58,11 +62,14 @@ class Jits:
     def clear(self) -> None:
         for jitted in (self.plain, self.called, self._staged):
             jitted.clear_cache()
+        self.recent.clear()
         if self._versioned:
             self._versioned.cache_clear()
 
     def _ticketed(self) -> Any:
-        self._tickets.append(ticket := hook.Ticket.to(functools.partial(_build, self.settings, id(self._jit))))
+        self._tickets.append(
+            ticket := hook.Ticket.to(functools.partial(_build, self.settings, self.recent, id(self._jit)))
+        )
         return self._jit(ticket.option)
 
     def _by_jax(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any, bool]:
@@ -104,7 +111,7 @@ def _jit(fun: Callable[..., Any], jit_options: dict[str, Any], extra: Mapping[st
     return jax.jit(fun, **{**jit_options, "compiler_options": options or None})
 
 
-def _build(settings: Settings, jit_id: int, request: Request) -> Any:
+def _build(settings: Settings, recent: Recent, jit_id: int, request: Request) -> Any:
     """JAX's caches hold this, so it must not hold the function. Another function's trace may be compiling this one."""
     call = calls.current()
-    return serving.serve(settings, request, call if call and id(call.jit) == jit_id else None)
+    return serving.serve(settings, request, call if call and id(call.jit) == jit_id else None, recent=recent)

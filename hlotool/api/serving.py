@@ -20,6 +20,7 @@ from hlotool.xla.calls import Call
 from hlotool.xla.request import Request
 
 if TYPE_CHECKING:
+    from hlotool.cache.recent import Recent
     from hlotool.driver.pipeline import Outcome
     from hlotool.tune.program import Program
 
@@ -32,13 +33,19 @@ def for_process(settings: Settings, request: Request) -> Any:
     return serve(settings, request, triaged=True)
 
 
-def serve(settings: Settings, request: Request, call: Call | None = None, triaged: bool = False) -> Any:
+def serve(
+    settings: Settings,
+    request: Request,
+    call: Call | None = None,
+    triaged: bool = False,
+    recent: "Recent | None" = None,
+) -> Any:
     """Gives XLA's executable. Unless `triaged`, rewrites are tried whatever the program's size."""
     start, fault, executable, outcome = time.perf_counter(), None, None, None
     try:
         if not (reason := (triaged and _why_untried(settings, request)) or _obstacle(request) or ""):
             with jax.core.eval_context():  # a function may be compiled in the middle of another's trace
-                executable, outcome = _built(_program(settings, request), call)
+                executable, outcome = _built(_program(settings, request), call, recent)
     except (HlotoolError, Warning):
         raise
     except Exception as error:
@@ -77,7 +84,7 @@ def _program(settings: Settings, request: Request) -> "Program":
     return Program(request.module, request, settings)
 
 
-def _built(program: "Program", call: Call | None) -> "tuple[Any, Outcome | None]":
+def _built(program: "Program", call: Call | None, recent: "Recent | None") -> "tuple[Any, Outcome | None]":
     """XLA's executable, and the outcome if a report needs it."""
     from hlotool.cache import executable, outcome
     from hlotool.cache.fingerprint import Fingerprint
@@ -91,6 +98,8 @@ def _built(program: "Program", call: Call | None) -> "tuple[Any, Outcome | None]
         outcome.save(fingerprint, shown := build.outcome)
     elif shown and not record_of(shown).builds_like(build.record):
         shown = program.settle(build.record)
+    if recent and build.outcome:
+        recent.add(program, build.outcome)
     if call:
         call.built = lambda: Built(program.name, program.id, build.record, build.stored_as, program.target)
     return build.executable.xla, shown

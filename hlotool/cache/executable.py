@@ -69,14 +69,14 @@ def build(program: Program, call: Call | None = None, afresh: bool = False) -> B
         log.debug("%s is loaded from the cache", program.name)
         program.file(plan.record)
         return Build(executable, plan.record, known[slot])
-    outcome = settle(plan.record if plan and (program.is_timed or not afresh) else None)
+    outcome = plan.explained(settle(plan.record)) if plan and (program.is_timed or not afresh) else settle(None)
     record, stored_as = record_of(outcome), ""
     if program.is_repeatable(outcome):
         stored_as = _store_executable(store, fingerprint, outcome.chosen, record.name) if slot else ""
         known = known if plan and plan.record.builds_like(record) else {}
         if program.settings.tune and program.settings.tactics:
             program.reread_file()  # tuning has added the program, and the next process will follow that entry
-        plans.save(fingerprint, StoredPlan(record, {**known, slot: stored_as} if stored_as else known))
+        plans.save(fingerprint, StoredPlan.of(outcome, {**known, slot: stored_as} if stored_as else known))
     return Build(outcome.chosen.executable, record, stored_as, outcome)
 
 

@@ -2,7 +2,7 @@
 
 import io
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,6 +16,7 @@ from hlotool.driver.cost import Candidate, Ranking
 from hlotool.driver.pipeline import Outcome
 from hlotool.rewrite.common.log import Event, Log, Site
 from hlotool.tune.program import Program, record_of
+from hlotool.xla.compiler import Compiler
 
 _LARGEST_BYTES = 128 << 20
 
@@ -40,20 +41,29 @@ def build(program: Program) -> Outcome:
         program.file(record_of(found))
         return found
     plan = plans.load(fingerprint)
-    outcome = program.settle(plan.record if plan and program.is_timed else None)
+    if plan and (program.is_timed or not program.target.spans_hosts):
+        outcome = plan.explained(program.settle(plan.record))
+    else:
+        outcome = program.settle()
     if plan is None and program.is_repeatable(outcome):
-        plans.save(fingerprint, StoredPlan(record_of(outcome), {}))
+        plans.save(fingerprint, StoredPlan.of(outcome, {}))
     save(fingerprint, outcome)
     return outcome
 
 
+def runnable(candidate: Candidate, compiler: Compiler) -> Candidate:
+    """One that was restored has to be compiled again."""
+    is_restored = isinstance(candidate.executable, _Described)
+    return replace(candidate, executable=compiler.compile(candidate.module)) if is_restored else candidate
+
+
 def stored(fingerprint: Fingerprint) -> Outcome | None:
     payload = fingerprint.store and fingerprint.store.get(_key(fingerprint))
-    return _restored(payload, fingerprint.program) if payload else None
+    return restored(payload, fingerprint.program) if payload else None
 
 
 def save(fingerprint: Fingerprint, outcome: Outcome) -> None:
-    if fingerprint.store and fingerprint.program.is_repeatable(outcome) and (payload := _dumped(outcome)):
+    if fingerprint.store and fingerprint.program.is_repeatable(outcome) and (payload := dumped(outcome)):
         fingerprint.store.put(_key(fingerprint), fingerprint.program.name, payload)
 
 
@@ -73,7 +83,7 @@ class _Bounded(io.BytesIO):
         return len(content) if self.overflowed else super().write(content)
 
 
-def _dumped(outcome: Outcome) -> bytes | None:
+def dumped(outcome: Outcome) -> bytes | None:
     def described(candidate: Candidate) -> list[Any]:
         sizes = candidate.executable.memory_analysis()
         return [candidate.text, {name: getattr(sizes, name) for name in dir(sizes) if name.endswith("_in_bytes")}]
@@ -85,6 +95,8 @@ def _dumped(outcome: Outcome) -> bytes | None:
         "lost": outcome.lost,
         "sites": [asdict(ranking) for ranking in outcome.sites],
         "cache_bytes": outcome.cache_bytes,
+        "failure": outcome.failure,
+        "costs": {"extra_flops": outcome.chosen.extra_flops, "timed_kernels": outcome.chosen.timed_kernels},
     }
     file = _Bounded()
     file.write(json.dumps(fields).encode() + b"\n")
@@ -93,7 +105,7 @@ def _dumped(outcome: Outcome) -> bytes | None:
     return None if file.overflowed else file.getvalue()
 
 
-def _restored(payload: bytes, program: Program) -> Outcome:
+def restored(payload: bytes, program: Program) -> Outcome:
     header, _, bytecode = payload.partition(b"\n")
     fields = json.loads(header)
     rankings = [
@@ -105,7 +117,8 @@ def _restored(payload: bytes, program: Program) -> Outcome:
     if after:
         sites = {ranking.site.key: ranking.site for ranking in rankings[1:]}
         fired = Log(fired=[Event(**event) for event in fields["fired"]], sites=sites)
-        chosen = Candidate(ir.Module.parse(bytecode, program.module.context), _Described(*after), program.target, fired)
+        module = ir.Module.parse(bytecode, program.module.context)
+        chosen = Candidate(module, _Described(*after), program.target, fired, **fields.get("costs", {}))
     lost = [(name, reason) for name, reason in fields["lost"]]
     declined = [Event(**event) for event in fields["declined"]]
-    return Outcome(original, chosen, lost, declined, None, rankings, fields["cache_bytes"])
+    return Outcome(original, chosen, lost, declined, fields.get("failure"), rankings, fields["cache_bytes"])

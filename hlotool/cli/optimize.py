@@ -15,6 +15,7 @@ EXAMPLES = """\b
 Examples:
   hlotool optimize model.mlir
   hlotool optimize model.mlir -o faster.mlir --target h100 --report report.html
+  hlotool optimize model.mlir --profile
   hlotool optimize model.mlir --only cancel-ffts --dump-passes passes
   python save_model.py | hlotool optimize - > faster.mlir
 """
@@ -59,6 +60,12 @@ def optimize(
     dumps: Annotated[
         Path | None, typer.Option("--dump-passes", metavar="DIR", help="Write the program there after each pass.")
     ] = None,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Run both programs on random inputs, and show their time by source line.")
+    ] = False,
+    savings: Annotated[
+        bool, typer.Option("--savings", help="Count what each rewrite saved, at one compilation each.")
+    ] = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every figure, rewrite and tactic.")] = False,
 ) -> None:
     """Rewrite a StableHLO module, and show what that saves."""
@@ -66,7 +73,7 @@ def optimize(
     from hlotool import writing
     from hlotool.driver import dumping
     from hlotool.files import compiling, saving
-    from hlotool.report import making, summary
+    from hlotool.report import as_text, making, profiling, summary
     from hlotool.report.report import findings_of, show, summary_of
     from hlotool.report.tables import printable
     from hlotool.rewrite import passes
@@ -103,13 +110,17 @@ def optimize(
 
         outcome = compiling.optimize(source, compiler, settings)
         if isinstance(outcome, compiling.Uncompiled):
+            if profile:
+                raise HlotoolError(f"cannot profile {source.name}: {outcome.reason}.")
             module, dumped = source.module, 0
             report = making.of_uncompiled(source.name, compiler.target.description, outcome.reason)
         else:
             module = outcome.chosen.module
             dumped = dumping.dump_passes(outcome, compiler, settings, dumps) if dumps else 0
-            report = making.of_outcome(outcome, source.name, compiler, settings)
-    if not reports:
+            timed = profiling.measure(outcome, compiler) if profile else None
+            report = making.of_outcome(outcome, source.name, compiler, settings, savings, timed)
+    verbose = verbose or (savings and not reports)  # the summary has no room for them
+    if not (reports or savings):
         report = summary_of(report)
     del outcome  # each executable holds a copy of the constants, and printing them takes four more
     saving.save(module, output, source)
@@ -122,4 +133,6 @@ def optimize(
         show(report, console)
     else:
         console.print("\n".join(map(printable, summary.lines(findings_of(report)))), markup=False, emoji=False)
+        if profile:
+            console.print(as_text.profile(findings_of(report)))
     common.say_written(console, written, "" if verbose else ". -v shows more.")

@@ -1,7 +1,7 @@
 """Small questions about MLIR operations."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import TypeVar
 
@@ -10,6 +10,9 @@ from jaxlib.mlir.dialects import sdy
 
 _T = TypeVar("_T")
 _DONATION_MARKS = ("tf.aliasing_output", "jax.buffer_donor")
+_INSTALLED = re.compile(r".*(?:site|dist)-packages[/\\]")
+_JAX = re.compile(r"-packages[/\\]jax(?:lib)?[/\\]|[/\\]jax[/\\]_src[/\\]")
+_CALLS = " → "
 CALLEE_ROLES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 
 
@@ -86,13 +89,30 @@ def mesh_axes(mesh: ir.OpView) -> dict[str, int]:
 
 
 def source_line(location: ir.Location | None) -> str:
-    """The innermost `file:line` outside installed packages, else the innermost of all, or nothing."""
+    """Where an op was written, as `source_of` words it."""
     frames = re.findall(r'"([^"]+)":(\d+):\d+', str(location or ""))
-    if not frames:
+    source = source_of([f"{file}:{line}" for file, line in frames]).encode()
+    if b"\\" in source:  # MLIR prints bytes outside ASCII as \XX
+        source = re.sub(rb"\\(\\|[0-9A-F]{2})", lambda m: m[1] if m[1] == b"\\" else bytes([int(m[1], 16)]), source)
+    return source.decode(errors="replace")
+
+
+def source_of(frames: Sequence[str]) -> str:
+    """From `file:line`s, innermost first: the user's nearest, and the innermost of a library that it called.
+
+    Without a frame of the user's it is the library's alone, and JAX's only if there is no other.
+    """
+    others = [frame for frame in frames if not _JAX.search(frame)] or frames
+    if not others:
         return ""
-    file, line = next((frame for frame in frames if not re.search(r"(site|dist)-packages", frame[0])), frames[0])
-    raw = re.sub(rb"\\(\\|[0-9A-F]{2})", lambda m: m[1] if m[1] == b"\\" else bytes([int(m[1], 16)]), file.encode())
-    return f"{raw.decode(errors='replace')}:{line}"  # MLIR prints bytes outside ASCII as \XX
+    caller = next((frame for frame in others if not _INSTALLED.match(frame)), others[0])
+    return caller if caller == others[0] else f"{caller}{_CALLS}{_INSTALLED.sub('', others[0])}"
+
+
+def caller_and_library(source: str) -> tuple[str, str]:
+    """The two lines of a source. The second may be empty."""
+    both = re.fullmatch(rf"(.*:\d+){_CALLS}(.*:\d+)", source)
+    return (both[1], both[2]) if both else (source, "")
 
 
 def donated_arguments(function: ir.OpView) -> frozenset[int]:

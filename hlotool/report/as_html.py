@@ -35,6 +35,7 @@ def render(findings: Findings, details: Details) -> str:
         "page.html",
         findings=findings,
         figures=tables.figures(findings),
+        profile=tables.profile(findings),
         remarks=tables.remarks(findings, details.savings),
         tactics=tables.all_tactics(findings),
         pictures={side: _picture(steps, largest or 1) for side, steps in details.flows.items()},
@@ -92,5 +93,6 @@ def _arrow(source: _Box, target: _Box) -> str:
 
 
 def _short_source(source: str) -> str:
+    """The library's line, if there is one. A box's tooltip has both."""
     name = source.replace("\\", "/").rpartition("/")[2]
     return name if len(name) <= _SOURCE_ROOM else f"…{name[1 - _SOURCE_ROOM :]}"

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 import hlotool
+from hlotool.ir.query import caller_and_library
 from hlotool.report.diff.rows import Diff
 from hlotool.report.model import Details, Findings
 
@@ -23,7 +24,19 @@ def document_of(findings: Findings, details: Details) -> dict[str, Any]:
     }
     document["savings"] = [asdict(saving) for saving in details.savings]
     document["diffs"] = {key: _diff(diff) for key, diff in details.diffs.items()}
-    return finite(document)
+    return finite(_with_libraries(document))
+
+
+def _with_libraries(value: Any) -> Any:
+    """A `source` is one `file:line`, so the library's line gets a key of its own."""
+    if isinstance(value, list):
+        return [_with_libraries(inner) for inner in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {key: _with_libraries(inner) for key, inner in value.items()}
+    if isinstance(fields.get("source"), str):
+        fields["source"], fields["library"] = caller_and_library(fields["source"])
+    return fields
 
 
 def finite(value: Any) -> Any:

@@ -21,7 +21,7 @@ def _blocks(findings: Findings, details: Details) -> Iterator[str]:
     for table in tables.figures(findings):
         yield from table_blocks(table, "")
     yield from map(plain, findings.notes)
-    for table in tables.remarks(findings, details.savings):
+    for table in (*tables.profile(findings), *tables.remarks(findings, details.savings)):
         yield from table_blocks(table, "##")
     if findings.tactics:
         yield "## Tactics"

@@ -24,12 +24,16 @@ def render(findings: Findings, details: Details, with_lines: bool = False) -> Re
     return Group(*_parts(findings, details, with_lines))
 
 
+def profile(findings: Findings) -> RenderableType:
+    return Group(*(part for table in tables.profile(findings) for part in _table(table)))
+
+
 def _parts(findings: Findings, details: Details, with_lines: bool) -> Iterator[RenderableType]:
     yield Text(printable(findings.verdict), "bold")
     for table in tables.figures(findings):
         yield from _table(table)
     yield from (Text(printable(note)) for note in findings.notes)
-    for table in tables.remarks(findings, details.savings):
+    for table in (*tables.profile(findings), *tables.remarks(findings, details.savings)):
         yield from _table(table)
     ranked = [site for site in findings.tactics if site.is_ranked]
     for site in ranked[:_MOST_SITES]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jaxlib.mlir import ir
 
@@ -12,15 +12,16 @@ from hlotool.report import flow
 from hlotool.report.counting import CountedHlo
 from hlotool.report.diff import from_hlo, from_mlir, rows
 from hlotool.report.hints import hints
-from hlotool.report.model import COUNTED, TIMED, Details, Figure, Findings, Remark, Saving, Tactics
+from hlotool.report.model import COUNTED, TIMED, Details, Figure, Findings, Profile, Remark, Saving, Tactics
 from hlotool.report.report import Report
 from hlotool.report.savings import savings
+from hlotool.report.wording import change, timing
 from hlotool.rewrite.common.log import Event
 from hlotool.rewrite.memory.tiling import tile
 from hlotool.settings import Settings
 from hlotool.xla.compiler import Compiler
 
-_HEADLINE = ("cost", "memory_bytes", "wire_bytes", "scratch_bytes", "collectives", "kernels")
+_HEADLINE = ("memory_bytes", "wire_bytes", "scratch_bytes", "collectives", "kernels")
 _CPU_NOTE = "Tiling adds kernels and memory traffic, but that traffic stays in the CPU's cache, where it costs less."
 
 
@@ -38,12 +39,21 @@ class Side:
         return cls(name, candidate.module, CountedHlo(candidate.text, candidate.hlo, candidate.traffic))
 
 
-def of_outcome(outcome: Outcome, name: str, compiler: Compiler, settings: Settings) -> Report:
-    """What each rewrite saved takes more compilations, so that waits until the full report is shown."""
+def of_outcome(
+    outcome: Outcome,
+    name: str,
+    compiler: Compiler,
+    settings: Settings,
+    with_savings: bool = False,
+    profile: Profile | None = None,
+) -> Report:
+    """Compiles nothing, unless `with_savings`."""
     before, after = Side.of(name, outcome.original), Side.of(name, outcome.chosen)
-    return Report(
-        _findings(outcome, before, after), lambda: _details(before, after, savings(outcome, compiler, settings))
-    )
+    findings, saved = _findings(outcome, before, after), savings(outcome, compiler, settings, with_savings)
+    if profile:
+        verdict = f"{findings.verdict} {timing(profile, outcome.is_rewritten)}"
+        findings = replace(findings, verdict=verdict, profile=profile)
+    return Report(findings, lambda: _details(before, after, saved))
 
 
 def without_compiling(outcome: Outcome, name: str) -> tuple[Findings, Details]:
@@ -143,10 +153,9 @@ def _changes(figures: list[Figure]) -> str:
     for figure in (by_key[key] for key in _HEADLINE if key in by_key):
         old, new = figure.before, figure.after
         if old is not None and new is not None and abs(new - old) > 0.005 * old:
-            ratio = "up from 0" if not old else f"×{new / old:.2f}" if new >= old / 100 else f"×{new / old:.1g}"
-            change = f"{old:,} → {new:,}" if figure.unit == "count" else ratio
-            changes.append(f"{figure.label} {change}")
-    return f"{', '.join(changes[:3])} ({COUNTED})" if changes else "its counts are the same"
+            shown = f"{old:,} → {new:,}" if figure.unit == "count" else change(old, new)
+            changes.append(f"{figure.label} {shown}")
+    return f"{', '.join(changes[:3])} ({COUNTED}, not timed)" if changes else "its counts are the same"
 
 
 def _details(before: Side, after: Side, saved: list[Saving]) -> Details:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from hlotool.report.diff.rows import Diff
 
 COUNTED, TIMED = "counted", "timed"
+NOT_ASKED = "not counted, since that takes a compilation"
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,24 @@ class Step:
 
 
 @dataclass(frozen=True)
+class TimedLine:
+    source: str  # empty for the ops that have none
+    before: float  # seconds in one call
+    after: float
+    ops_before: list[str]  # their kinds, slowest first
+    ops_after: list[str]
+
+
+@dataclass(frozen=True)
+class Profile:
+    before: float  # seconds for one call: the median, without the profiler
+    after: float
+    lines: list[TimedLine]  # slowest first
+    inputs: str  # "arguments" or "random"
+    basis: str = TIMED
+
+
+@dataclass(frozen=True)
 class Details:
     """The parts that take long to make, so that a summary goes without them."""
 
@@ -95,3 +114,4 @@ class Findings:
     lost: list[Remark] = field(default_factory=list)
     hints: list[Remark] = field(default_factory=list)
     tactics: list[Tactics] = field(default_factory=list)
+    profile: Profile | None = None

@@ -61,7 +61,7 @@ def findings_of(report: Report) -> Findings:
 
 
 def summary_of(report: Report) -> Report:
-    """The report without its details, which need more compilations and keep the executables alive."""
+    """The report without its details, which take long to make and keep the executables alive."""
     return Report(report._findings, Details)
 
 

@@ -5,15 +5,17 @@ from functools import cache, partial
 
 from hlotool.driver.cost import Candidate
 from hlotool.driver.pipeline import Outcome, Workbench
-from hlotool.report.model import Saving
+from hlotool.report.model import NOT_ASKED, Saving
 from hlotool.settings import LEAVE, Settings
 from hlotool.xla.compiler import Compiler
 
 
-def savings(outcome: Outcome, compiler: Compiler, settings: Settings) -> list[Saving]:
+def savings(outcome: Outcome, compiler: Compiler, settings: Settings, may_compile: bool) -> list[Saving]:
     names = _rewrites(outcome.chosen)
     if len(names) == 1:
         return [_saving(names[0], outcome.original, outcome.chosen, "against the original")]
+    if not may_compile:
+        return [Saving(name, NOT_ASKED) for name in names]
     bench = cache(partial(Workbench, outcome.original.module, compiler, settings, outcome.cache_bytes))
     return [_without(name, outcome, bench) for name in names]
 

@@ -1,12 +1,12 @@
 """What `hlotool optimize` prints by default: a few lines in plain words."""
 
-from collections.abc import Iterator
-
 from hlotool.driver.cost import NO_GAIN
+from hlotool.report import wording
 from hlotool.report.model import Figure, Findings
 from hlotool.report.tables import shown_value
 from hlotool.rewrite.passes import purposes
 
+_MOST_LINES = 14
 _MOST_REWRITES = 5
 _MOST_NOTES = 2
 _LABELS = {
@@ -20,16 +20,20 @@ _LABELS = {
 
 def lines(findings: Findings) -> list[str]:
     """At most 14, the verdict first."""
+    notes = findings.notes[:_MOST_NOTES]
     if findings.status != "rewritten":
-        return [findings.verdict, *_reasons(findings), *findings.notes[:_MOST_NOTES]]
+        tried = [f"  - Tried {lost.subject}, but {lost.text}" for lost in findings.lost[:_MOST_REWRITES]]
+        return [findings.verdict, *tried, *_declined(findings, set())[:_MOST_REWRITES], *notes]
     by_key = {figure.key: figure for figure in findings.figures}
-    return [
-        f"Rewritten for {findings.target}. Estimated run time: {_change(by_key['cost'])}.",
-        *_rewrites(findings),
+    timed = f" {wording.timing(findings.profile, True)}" if findings.profile else ""
+    head = [f"Rewritten for {findings.target}.{timed}", *_rewrites(findings)]
+    tail = [
         "For each device and call, counted from the compiled programs and not timed:",
         *(_figure(label, figure) for key, label in _LABELS.items() if (figure := by_key[key]).before or figure.after),
-        *findings.notes[:_MOST_NOTES],
+        *notes,
     ]
+    declined = _declined(findings, {remark.subject for remark in findings.fired})
+    return [*head, *declined[: _MOST_LINES - len(head) - len(tail)], *tail]
 
 
 def _rewrites(findings: Findings) -> list[str]:
@@ -42,21 +46,16 @@ def _rewrites(findings: Findings) -> list[str]:
     return [*(f"  - {purposes()[name]} ({name})" for name in shown), *rest]
 
 
-def _reasons(findings: Findings) -> Iterator[str]:
-    yield from (f"  - Tried {lost.subject}, but {lost.text}" for lost in findings.lost)
-    declined = dict.fromkeys(f"  - Could not use {remark.subject}: {remark.text}" for remark in findings.declined)
-    yield from list(declined)[:_MOST_REWRITES]
+def _declined(findings: Findings, but: set[str]) -> list[str]:
+    """The commonest reason of each rewrite."""
+    return [
+        f"  - Could not use {name}: {first.text}" + (f" ({wording.some(first.sources, 1)})" if first.sources else "")
+        for name, (first, *_) in wording.reasons(findings).items()
+        if name not in but
+    ]
 
 
 def _figure(label: str, figure: Figure) -> str:
     before, after = (shown_value(value, figure.unit) for value in (figure.before, figure.after))
-    return f"  {label:22}{before:>10}" + (", unchanged" if before == after else f" → {after}, {_change(figure)}")
-
-
-def _change(figure: Figure) -> str:
-    before, after = figure.before or 0, figure.after or 0
-    if not (before and after):
-        return "none left" if before else "none before"
-    if not 0.01 <= after / before <= 2:
-        return f"{after / before:.1f} times as much" if after > before else "over 99% less"
-    return f"{abs(after / before - 1):.0%} {'more' if after > before else 'less'}"
+    change = wording.change(figure.before or 0, figure.after or 0)
+    return f"  {label:22}{before:>10}" + (", unchanged" if before == after else f" → {after}, {change}")

@@ -39,7 +39,7 @@ def named(ran):
 def test_the_summary_is_short_and_plain(optimize):
     ran = optimize()
     lines = ran.out.splitlines()
-    assert len(lines) <= 15 and re.fullmatch(r"Rewritten for 1 × cpu\. Estimated run time: \d+% less\.", lines[0])
+    assert len(lines) <= 15 and lines[0] == "Rewritten for 1 × cpu."
     assert "  - Removes an FFT and the inverse that undoes it (cancel FFTs)" in lines
     assert re.search(r"memory traffic +[\d.]+ KiB → [\d.]+ KiB, \d+% less", ran.out)
     assert lines[-1] == "Wrote model.opt.mlir. -v shows more."
@@ -48,6 +48,12 @@ def test_the_summary_is_short_and_plain(optimize):
     for jargon in ("cancel-ffts", "merge-ffts-", "Tactics", "modelled cost"):
         assert jargon in verbose and jargon not in ran.out
     assert not re.search(r"\de\+\d", ran.out + verbose)
+
+
+def test_profile_and_savings_are_given_on_request(optimize):
+    out = optimize("--profile").out
+    assert "Timed on random inputs" in out.splitlines()[0] and re.search(r"model\.mlir:\d+ +[\d.]+ [µm]s", out)
+    assert "What each saved" not in optimize("-v").out and "What each saved" in optimize("--savings").out
 
 
 def test_an_unchanged_program_gets_no_table_of_ratios(optimize):

@@ -93,7 +93,9 @@ def test_each_saving_is_counted_against_the_program_without_it(monkeypatch):
     outcome, compiler = optimize(jax.jit(both).lower(*(shaped((24, 20, 36), t, grid()) for t in ("f4", "c8"))))
     monkeypatch.setattr(LoweredCompiler, "compile", lambda *args: compiles.append(1) or compile_(*args))
     report = making.of_outcome(outcome, "both", compiler, Settings())
-    assert not compiles
+    assert {x["kernels"] for x in json.loads(report.to_json())["savings"]} == {None}
+    assert "--savings" in str(report) and "What each saved" not in str(report) and not compiles
+    report = making.of_outcome(outcome, "both", compiler, Settings(), with_savings=True)
     saved = [x for x in json.loads(report.to_json())["savings"] if x["kernels"] is not None]
     assert compiles
     assert {x["collectives"] for x in saved} == {0, 2}
@@ -115,7 +117,7 @@ def test_hints_on_copies_and_donation_go_when_their_cause_does():
     assert hints(program_of(jnp.sin, x, donate_argnums=0)) == []
 
 
-def test_an_instruction_is_traced_to_the_users_frame():
+def test_an_instruction_is_traced_to_the_users_frame_and_the_librarys():
     library = {"jnp": jnp}
     exec(compile("def wave(x): return jnp.sin(x)", "/env/site-packages/waves.py", "exec"), library)
 
@@ -124,7 +126,7 @@ def test_an_instruction_is_traced_to_the_users_frame():
 
     program = program_of(user, jnp.ones(3))
     (sine,) = (op for body in program.hlo.computations.values() for op in body.values() if op.opcode == "sine")
-    assert Sources(program.text).of(sine) == f"{__file__}:{user.__code__.co_firstlineno + 1}"
+    assert Sources(program.text).of(sine) == f"{__file__}:{user.__code__.co_firstlineno + 1} → waves.py:1"
 
 
 def test_the_flow_follows_arrays_into_loops():

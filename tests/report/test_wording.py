@@ -10,8 +10,8 @@ from report_support import report_of
 from hlotool.driver import pipeline
 from hlotool.driver.cost import NO_GAIN
 from hlotool.files import compiling
-from hlotool.report import as_html, making, summary
-from hlotool.report.model import Details, Remark, Saving
+from hlotool.report import as_html, making, summary, tables, wording
+from hlotool.report.model import Details, Profile, Remark, Saving
 from hlotool.report.report import findings_of
 from hlotool.rewrite.passes import purposes
 from hlotool.settings import Settings
@@ -49,6 +49,30 @@ def test_the_summary_of_an_unchanged_program_says_why():
     ]
 
 
+def test_declines_are_grouped_and_those_of_unused_rewrites_come_first():
+    repeats = [Remark("prune", "most rows remain", f"u.py:1 → lib.py:{line}") for line in range(5)]
+    rare = [Remark("prune", f"reason {number}") for number in range(4)]
+    found = findings("prune", declined=[*rare, *repeats, Remark("tiling", "no axis suits", "u.py:2")])
+    (table,) = (table for table in tables.remarks(found, []) if table.title == "Declined")
+    assert table.rows[:2] == [
+        ("tiling", "no axis suits", "u.py:2"),
+        ("prune", "most rows remain", "u.py:1 → lib.py:0, lib.py:1, lib.py:2 and 2 more"),
+    ]
+    assert len(table.rows) == 5 and table.rows[-1][1].startswith("and 2 more")
+    assert [line for line in summary.lines(found) if "Could not" in line] == [
+        "  - Could not use tiling: no axis suits (u.py:2)"
+    ]
+
+
+def test_only_a_timing_is_worded_as_a_factor():
+    report = report_of()
+    counted = "\n".join([str(report).partition("\n")[2], *summary.lines(findings_of(report))[1:]])
+    assert not re.search(r"×\d|\d×|faster|run time|ratio", counted + findings_of(report).verdict)
+    assert "modelled" not in findings_of(report).verdict
+    timings = [wording.timing(Profile(0.004, after, [], "arguments"), True) for after in (0.002, 0.00401, 0.005)]
+    assert [text.rpartition(", ")[2] for text in timings] == ["2.00× faster.", "about the same.", "1.25× slower."]
+
+
 def test_the_page_lists_a_rewrite_with_no_effect_once():
     saved = [Saving("axis order", "", 0, 0, 0, 0, 0, 1.0), Saving("prune", "", 0, 0, 64, 0, 0, 1.5)]
     lost = [Remark("axis order", NO_GAIN), Remark("axis order + prune + tiling", "it costs 1.10 times as much")]
@@ -64,7 +88,7 @@ def test_the_page_of_an_unchanged_program_has_no_ratios(tmp_path):
     page = making.of_outcome(
         pipeline.optimize(source.module, compiler, Settings()), "m", compiler, Settings()
     ).to_html()
-    assert ">memory bytes<" in page and ">1.00<" not in page and ">ratio<" not in page
+    assert ">memory bytes<" in page and ">1.00<" not in page and ">change<" not in page
 
 
 def test_kernels_keep_their_source_lines_after_rewriting(h100s):

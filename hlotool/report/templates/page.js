@@ -32,7 +32,7 @@ function drawRow(row, query) {
   };
   const cells = [cell(row.before, row.after, "old"), cell(row.after, row.before, "new")];
   if (row.source && (query || !row.same)) {
-    const name = row.source.split(/[\\/]/).pop();
+    const name = row.source.split(" → ").map((line) => line.split(/[\\/]/).pop()).join(" → ");
     cells[row.after === null ? 0 : 1].append(element("i", "", ...found(name, query)));
   }
   return Object.assign(element("div", "row", ...cells), { title: row.source });

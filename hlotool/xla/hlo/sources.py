@@ -1,10 +1,10 @@
-"""Finds the user's line for an HLO instruction, in the old metadata or in the tables of stack frames."""
+"""Finds the source of an HLO instruction, in the old metadata or in the tables of stack frames."""
 
 import re
+from collections.abc import Iterator
 
+from hlotool.ir.query import source_of
 from hlotool.xla.hlo.parser import Instruction
-
-_LIBRARY = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
 
 
 class Sources:
@@ -16,17 +16,22 @@ class Sources:
         lines = {number: f"{files.get(file, '?')}:{line}" for number, file, line in places}
         frames = re.findall(r"(?m)^(\d+) \{file_location_id=(\d+) parent_frame_id=(\d+)", tables)
         no_parent = int(frames[0][2]) if frames else 0  # some versions print each parent one too high
-        self._of_frame: dict[int, str] = {}
-        for number, place, parent in frames:
-            own, outer = lines.get(place, ""), self._of_frame.get(int(parent) - no_parent, "")
-            is_better = outer and _LIBRARY.search(own) and not _LIBRARY.search(outer)
-            self._of_frame[int(number)] = outer if is_better else own
+        self._frames = {
+            int(number): (lines.get(place, ""), int(parent) - no_parent) for number, place, parent in frames
+        }
 
     def of(self, op: Instruction) -> str:
         if frame := op.find(r"stack_frame_id=(\d+)"):
-            return self._of_frame.get(int(frame), "")
+            return source_of(list(self._stack(int(frame))))
         file, line = op.find(r'source_file="((?:[^"\\]|\\.)*)"'), op.find(r"source_line=(\d+)")
         return f"{_unescaped(file)}:{line}" if file and line else ""
+
+    def _stack(self, number: int) -> Iterator[str]:
+        while number in self._frames:
+            line, parent = self._frames[number]
+            if line:
+                yield line
+            number = parent if parent < number else -1  # a damaged file may hold a cycle
 
 
 def _unescaped(text: str) -> str:

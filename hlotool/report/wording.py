@@ -1,0 +1,60 @@
+"""Words that the summary and the tables share. A count changes by a share, and only a time by a factor."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from hlotool.ir.query import caller_and_library
+from hlotool.report.model import Findings, Profile
+from hlotool.units import format_seconds
+
+_SAME_TIME = 1.03
+
+
+@dataclass(frozen=True)
+class Reason:
+    text: str
+    sources: list[str]
+
+
+def change(before: float, after: float) -> str:
+    if not (before and after):
+        return "none left" if before else "none before" if after else "same"
+    if after / before < 0.01:
+        return "over 99% less"
+    share = f"{abs(after / before - 1):,.0%}"
+    return "same" if share == "0%" else f"{share} {'more' if after > before else 'less'}"
+
+
+def timing(profile: Profile, is_rewritten: bool) -> str:
+    timed = "Timed on random inputs" if profile.inputs == "random" else "Timed"
+    if not is_rewritten:
+        return f"{timed}: {format_seconds(profile.before)} a call."
+    slow, fast = max(profile.before, profile.after), min(profile.before, profile.after)
+    factor = f"{slow / fast:.2f}× {'faster' if profile.after < profile.before else 'slower'}"
+    result = "about the same" if slow < _SAME_TIME * fast else factor
+    return f"{timed}: {format_seconds(profile.before)} → {format_seconds(profile.after)} a call, {result}."
+
+
+def reasons(findings: Findings) -> dict[str, list[Reason]]:
+    """Why each rewrite declined, commonest first. Rewrites that fired nowhere come before the others."""
+    places: dict[str, dict[str, Counter[str]]] = {}
+    for remark in findings.declined:
+        places.setdefault(remark.subject, {}).setdefault(remark.text, Counter())[remark.source] += remark.times
+    fired = {remark.subject for remark in findings.fired}
+    return {
+        name: [
+            Reason(text, list(filter(None, sources)))
+            for text, sources in sorted(places[name].items(), key=lambda pair: -pair[1].total())
+        ]
+        for name in sorted(places, key=fired.__contains__)
+    }
+
+
+def some(sources: list[str], most: int) -> str:
+    """Names a caller once for its neighbouring lines in a library."""
+    shown, last = [], ""
+    for source in sorted(sources[:most]):
+        caller, library = caller_and_library(source)
+        shown.append(library if library and caller == last else source)
+        last = caller if library else ""
+    return ", ".join(shown) + (f" and {len(sources) - most} more" if sources[most:] else "")
