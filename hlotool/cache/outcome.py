@@ -41,7 +41,9 @@ def build(program: Program) -> Outcome:
         program.file(record_of(found))
         return found
     plan = plans.load(fingerprint)
-    if plan and (program.is_timed or not program.target.spans_hosts):
+    # A search in which nothing fired compiles no candidate, and it alone finds the lines of what declined.
+    spares_compiles = plan and (plan.record.recipe or plan.lost) and not program.target.spans_hosts
+    if plan and (program.is_timed or spares_compiles):
         outcome = plan.explained(program.settle(plan.record))
     else:
         outcome = program.settle()

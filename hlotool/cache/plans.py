@@ -45,6 +45,6 @@ def load(fingerprint: Fingerprint) -> StoredPlan | None:
 
 def save(fingerprint: Fingerprint, plan: StoredPlan) -> None:
     fields = {"record": plan.record.to_json(), "hlotool": sources.own_digest(), "executables": plan.executables}
-    fields |= {"lost": plan.lost, "declined": plan.declined}
+    reasons = {"lost": plan.lost, "declined": plan.declined}
     if fingerprint.store:
-        fingerprint.store.put(fingerprint.plan(), plan.record.name, json.dumps(fields).encode())
+        fingerprint.store.put(fingerprint.plan(), plan.record.name, json.dumps({**fields, **reasons}).encode())
