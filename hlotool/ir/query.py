@@ -12,7 +12,6 @@ _T = TypeVar("_T")
 _DONATION_MARKS = ("tf.aliasing_output", "jax.buffer_donor")
 _INSTALLED = re.compile(r".*(?:site|dist)-packages[/\\]")
 _JAX = re.compile(r"-packages[/\\]jax(?:lib)?[/\\]|[/\\]jax[/\\]_src[/\\]")
-_CALLS = " → "
 CALLEE_ROLES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 
 
@@ -106,13 +105,7 @@ def source_of(frames: Sequence[str]) -> str:
     if not others:
         return ""
     caller = next((frame for frame in others if not _INSTALLED.match(frame)), others[0])
-    return caller if caller == others[0] else f"{caller}{_CALLS}{_INSTALLED.sub('', others[0])}"
-
-
-def caller_and_library(source: str) -> tuple[str, str]:
-    """The two lines of a source. The second may be empty."""
-    both = re.fullmatch(rf"(.*:\d+){_CALLS}(.*:\d+)", source)
-    return (both[1], both[2]) if both else (source, "")
+    return caller if caller == others[0] else f"{caller} → {_INSTALLED.sub('', others[0])}"
 
 
 def donated_arguments(function: ir.OpView) -> frozenset[int]:

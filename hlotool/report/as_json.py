@@ -6,9 +6,9 @@ from dataclasses import asdict
 from typing import Any
 
 import hlotool
-from hlotool.ir.query import caller_and_library
 from hlotool.report.diff.rows import Diff
 from hlotool.report.model import Details, Findings
+from hlotool.report.wording import caller_and_library
 
 SCHEMA = 1  # rises when a key goes or changes its meaning, and not when one is added
 

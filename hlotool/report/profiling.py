@@ -10,6 +10,7 @@ from hlotool.driver.pipeline import Outcome
 from hlotool.errors import HlotoolError, first_line
 from hlotool.report.counting import CountedHlo
 from hlotool.report.model import Profile, TimedLine
+from hlotool.report.wording import caller_and_library
 from hlotool.tune import judges
 from hlotool.xla import profiler, targets
 from hlotool.xla.calls import Call
@@ -42,7 +43,7 @@ def measure(outcome: Outcome, compiler: Compiler, call: Call | None = None) -> P
     except jax.errors.JaxRuntimeError as error:
         raise HlotoolError(f"cannot profile this program: it failed to run: {first_line(error)}") from None
     before, after = verdict.costs[0], verdict.costs[-1]
-    return Profile(before, after, _lines(times[0], times[-1]), "arguments" if call else "random")
+    return Profile(before, after, lines_of(times[0], times[-1]), "arguments" if call else "random")
 
 
 def _times(trial: Trial, candidate: Candidate) -> _Times:
@@ -73,7 +74,30 @@ def _source(op: Instruction, program: CountedHlo) -> str:
     return program.sources.of(op) or next(filter(None, map(program.sources.of, inside)), "")
 
 
-def _lines(before: _Times, after: _Times) -> list[TimedLine]:
+def _merged_names(sources: set[str]) -> dict[str, str]:
+    """An op may lose its caller in one program. All uses of that library line then share a row."""
+    uses = defaultdict(list)
+    for source in sources:
+        if library := caller_and_library(source)[1]:
+            uses[library].append(source)
+    names = {}
+    for library, called in uses.items():
+        if bare := [x for x in sources if x.removesuffix(library).endswith(("-packages/", "-packages\\"))]:
+            names |= dict.fromkeys([*bare, *called], called[0] if len(called) == 1 else bare[0])
+    return names
+
+
+def _renamed(times: _Times, names: dict[str, str]) -> _Times:
+    renamed: _Times = defaultdict(lambda: defaultdict(float))
+    for source, kinds in times.items():
+        for kind, seconds in kinds.items():
+            renamed[names.get(source, source)][kind] += seconds
+    return renamed
+
+
+def lines_of(before: _Times, after: _Times) -> list[TimedLine]:
+    names = _merged_names({*before, *after})
+    before, after = _renamed(before, names), _renamed(after, names)
     lines = []
     for source in dict.fromkeys([*before, *after]):
         old, new = before.get(source, {}), after.get(source, {})

@@ -12,6 +12,7 @@ DIFF_TITLES = {"stablehlo": "StableHLO", "hlo": "Optimized HLO"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _UNKNOWN = "–"
 _IDLE = "it applies, but the counts are the same without it"
+_LOST_NOTE = "Costs are modelled, not timed. A gain too small for the model to tell counts as a tie, and loses."
 _MOST_REASONS = 3  # of one rewrite
 _MOST_SOURCES = 3  # of one remark
 _MOST_TIMED_LINES = 15
@@ -78,7 +79,7 @@ def remarks(findings: Findings, saved: list[Saving]) -> list[Table]:
         _savings([saving for saving in saved if saving.rewrite not in idle and saving.note != NOT_ASKED]),
         _remarks("No effect on the compiled program", ("rewrite", "why", ""), [Remark(x, _IDLE) for x in idle]),
         _declined(findings),
-        _remarks("Compiled, and not chosen", ("version", "why", ""), lost, "A cost is modelled, and is no time."),
+        _remarks("Compiled, and not chosen", ("version", "why", ""), lost, _LOST_NOTE),
         _remarks("What remains", ("hint", "what to know", "source"), findings.hints),
     ]
     return [table for table in tables if table.rows]

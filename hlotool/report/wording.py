@@ -1,9 +1,9 @@
 """Words that the summary and the tables share. A count changes by a share, and only a time by a factor."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 
-from hlotool.ir.query import caller_and_library
 from hlotool.report.model import Findings, Profile
 from hlotool.units import format_seconds
 
@@ -48,6 +48,12 @@ def reasons(findings: Findings) -> dict[str, list[Reason]]:
         ]
         for name in sorted(places, key=fired.__contains__)
     }
+
+
+def caller_and_library(source: str) -> tuple[str, str]:
+    """The two lines that `query.source_of` joins. The second may be empty."""
+    both = re.fullmatch(r"(.*:\d+) → (.*:\d+)", source)
+    return (both[1], both[2]) if both else (source, "")
 
 
 def some(sources: list[str], most: int) -> str:

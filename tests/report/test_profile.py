@@ -10,6 +10,7 @@ from jit_support import QUICKLY, X, work
 from support import grid, noise, placed, sharded
 
 import hlotool
+from hlotool.report.profiling import lines_of
 from hlotool.xla.profiler import Span, shared_out
 
 LIBRARY = {"jnp": jnp}
@@ -64,6 +65,13 @@ def test_a_functions_own_keywords_keep_their_meaning():
 
     document = json.loads(hlotool.jit(named, static_argnames="profile", **QUICKLY).report(X, profile=True).to_json())
     assert (document["status"], document["profile"]) == ("rewritten", None)
+
+
+def test_a_library_line_that_loses_its_caller_keeps_one_row():
+    before = {"u.py:1 → a.py:5": {"fft": 4}, "u.py:1 → a.py:6": {"add": 1}, "u.py:2 → a.py:6": {"add": 2}}
+    after = {"/site-packages/a.py:5": {"fft": 2}, "/site-packages/a.py:6": {"add": 1}}
+    rows = [(line.source, line.before, line.after) for line in lines_of(before, after)]
+    assert rows == [("u.py:1 → a.py:5", 4, 2), ("/site-packages/a.py:6", 3, 1)]
 
 
 def test_time_is_shared_among_ops_that_overlap_and_a_loop_gets_the_rest():
