@@ -80,7 +80,7 @@ def _merged_names(sources: set[str]) -> dict[str, str]:
     for source in sources:
         if library := caller_and_library(source)[1]:
             uses[library].append(source)
-    names = {}
+    names: dict[str, str] = {}
     for library, called in uses.items():
         if bare := [x for x in sources if x.removesuffix(library).endswith(("-packages/", "-packages\\"))]:
             names |= dict.fromkeys([*bare, *called], called[0] if len(called) == 1 else bare[0])
