@@ -9,6 +9,7 @@ from typing import Any
 
 _USUAL_L2_BYTES = 1 << 20
 _FORKED_TILE = 4
+_OUTER_CACHE = 4  # times the cache that tiles aim for
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,12 @@ class Target:
     @property
     def has_cache(self) -> bool:
         return bool(self.cache_bytes)
+
+    def cost_of_byte(self, buffer: int) -> float:
+        """In an array of that many bytes."""
+        if buffer <= (cache_bytes := self.cache_bytes or 0):
+            return self.costs.cached_byte
+        return (1 + self.costs.cached_byte) / 2 if buffer <= _OUTER_CACHE * cache_bytes else 1.0
 
     def is_worth_respelling(self, *sizes: int) -> bool:
         return self.smallest_respelled_bytes is not None and max(sizes) >= self.smallest_respelled_bytes

@@ -19,8 +19,6 @@ from hlotool.xla.hlo.traffic import Traffic
 NO_GAIN = "it costs the same as the original"
 TIE = 0.02  # a smaller share is below what the model can tell
 
-_OUTER_CACHE = 4  # times the cache that tiles aim for
-
 
 @dataclass
 class Candidate:
@@ -104,19 +102,15 @@ def why_it_loses(candidate: Candidate, best: Candidate, original: Candidate, com
     if candidate.log.has(unscale_inverse_ffts.name) and candidate.traffic.kernels > best.traffic.kernels:
         return "it adds a kernel"
     if candidate.cost >= best.cost * (1 - TIE):
-        ratio = f"{candidate.cost / max(best.cost, 1):.2f}"
-        return NO_GAIN if ratio == "1.00" and best is original else f"it costs {ratio} times {best.name}"
+        share = f"{candidate.cost / max(best.cost, 1):.0%}"
+        return (
+            NO_GAIN if share == "100%" and best is original else f"its counted cost is {share} of that of {best.name}"
+        )
     return None
 
 
 def _cost(traffic: Traffic, target: Target, kernel_costs: dict[str, float]) -> float:
-    costs, cache_bytes = target.costs, target.cache_bytes or 0
-
-    def per_byte(buffer: int) -> float:
-        if buffer <= cache_bytes:
-            return costs.cached_byte
-        return (1 + costs.cached_byte) / 2 if buffer <= _OUTER_CACHE * cache_bytes else 1.0
-
+    costs, per_byte = target.costs, target.cost_of_byte
     # Generated kernels ask for huge pages, but exchanges write scratch too.
     has_huge_pages = kernel_costs and not traffic.collectives
     total = costs.scratch_byte * traffic.scratch * (costs.generated_byte if has_huge_pages else 1)

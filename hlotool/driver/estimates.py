@@ -12,6 +12,7 @@ from hlotool.target import Target
 _PASSES_AROUND = 4  # over its arrays that an op which XLA cannot fuse may cause, with its packing and its scratch
 # In passes over the op's largest array. Timed on the CPU.
 _SHORT_SUM, _ROOT = 3, 2
+_STORED = (Kind.FFT, Kind.PAD, Kind.CONCATENATE, Kind.ROLL, Kind.READ_WINDOW, Kind.WRITE_WINDOW)
 
 
 def each_run(graph: Graph, unknown_trips: float = 1, repeats: float = 1) -> Iterator[tuple[Node, float]]:
@@ -41,6 +42,19 @@ def stalls(graph: Graph, target: Target) -> float:
 
     longest = target.longest_short_axis or 0
     return sum(stall(node) * repeats for node, repeats in each_run(graph)) if longest else 0
+
+
+def stored(graph: Graph, target: Target) -> float:
+    """Roughly the cost of the arrays that must be written to memory and read back."""
+    total = 0.0
+    for node, repeats in each_run(graph):
+        if node.kind is Kind.KERNEL:
+            store = node.call.kernel.store
+            total += repeats * node.call.kernel.touched_bytes(store) * target.cost_of_byte(store.bytes)
+        elif node.kind in _STORED:
+            size = (node.operands[1] if node.kind is Kind.WRITE_WINDOW else node).type.bytes
+            total += repeats * size * target.cost_of_byte(max(x.type.bytes for x in (node, node.operands[0])))
+    return total
 
 
 def most_saved(before: Graph, after: Graph, target: Target) -> float:

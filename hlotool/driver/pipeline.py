@@ -2,29 +2,31 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any
 
 from jaxlib.mlir import ir
 
-from hlotool.driver import cost, estimates, reproducer, source
+from hlotool.driver import cost, reproducer, source
+from hlotool.driver.collecting import collector_paused
 from hlotool.driver.cost import Candidate, Ranking
 from hlotool.driver.reproducer import Fault
+from hlotool.driver.rewriting import LEAST_GAIN, Rewriter, Rewriting, would_differ
 from hlotool.driver.verification.inspector import Inspector
 from hlotool.errors import Declined, FallbackWarning, HlotoolError, TacticError, first_line
-from hlotool.ir import Graph, Kind, query
+from hlotool.ir import Kind, query
 from hlotool.ir.emit import emit
 from hlotool.ir.lift import lift
 from hlotool.kernels.calls import declared_in
 from hlotool.rewrite.common.context import Plan
-from hlotool.rewrite.common.log import ON, Event, Log, Site, slug
+from hlotool.rewrite.common.log import ON, Event, Site, slug
 from hlotool.rewrite.fft.fast_lengths import may_change_lengths
 from hlotool.rewrite.fft.merge_ffts import merge_ffts
 from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts, why_no_kernel
-from hlotool.rewrite.passes import apply_plan, plans_for
+from hlotool.rewrite.passes import apply_plan, plans_for, removing_work
 from hlotool.settings import LEAVE, PROGRAM, Settings, is_set
 from hlotool.target import cores
 from hlotool.xla import generated
@@ -32,7 +34,6 @@ from hlotool.xla.compiler import Compiler, in_new_context
 
 REWRITE = "rewrite"
 KERNELS = slug(fuse_ffts.name)
-_LEAST_GAIN = 0.05  # of the original's cost, that a candidate must be able to save to be compiled
 
 
 @dataclass
@@ -83,17 +84,28 @@ class Workbench:
         self._outcome = Outcome(self.original, self.original, cache_bytes=cache_bytes)
         self._executables: dict[Hashable, Candidate] = {(): self.original}
         self._fault: Fault | None = None  # the first one
-        self._ahead: dict[Hashable, tuple[Graph, Log]] = {}
-        self._is_choosing = False  # by counts, so that a candidate with little to gain need not be compiled
+        self._rewriter = Rewriter()
+        self._is_thrifty = False  # whether candidates that are unlikely to win go uncompiled
         self._compile_original()
 
     def choose(self) -> Candidate:
         """The cheapest of the original and each plan."""
-        self._is_choosing = True
+        self._is_thrifty = not (self._settings.kernels or self._settings.overlap or self._settings.only)
         best = reduce(self._cheaper, self._with_kernels, self.original)
         if best is not self.original and (self._settings.kernels or not (best.hlo.count("fft") or self._inspector)):
             return best  # the other plans only arrange XLA's FFTs better, and are not worth compiling
-        return reduce(self._cheaper, self._defaults, best)
+        best = reduce(self._cheaper, self._defaults, best)
+        return reduce(self._cheaper, self._salvaged(), best) if best is self.original and self._is_thrifty else best
+
+    def _salvaged(self) -> list[Candidate]:
+        """Where a bundle lost, its rewrites that always remove work get one more try without the others."""
+        if not self._defaults:
+            return []
+        log, sure = self._defaults[0].log, removing_work()
+        doubtful = {key: LEAVE for key, site in log.sites.items() if site.rewrite not in sure and site.chosen != LEAVE}
+        has_both = doubtful and any(event.rewrite in sure for event in log.fired)
+        candidate = self.candidate({**self.pins, **doubtful}, self._plans[0]) if has_both else None
+        return [candidate] if candidate and candidate.log.fired else []
 
     def choose_without_kernels(self) -> Candidate:
         return reduce(self._cheaper, self._defaults, self.original)
@@ -150,61 +162,52 @@ class Workbench:
             if graph := lift(module):
                 emit(apply_plan(graph, plan, start.log.fork(pins, binding=False)), module)
 
-        with self.original.module.context, self._fallback("a rewrite", module=start.module, pins=pins, again=again):
-            rewritten, log = self._rewritten(start, plan, pins, binding)
-            self._outcome.declined = list(dict.fromkeys([*self._outcome.declined, *log.declined]))
-            unbuilt = Candidate(self.original.module, None, self.original.target, log)
+        in_case = self._fallback("a rewrite", module=start.module, pins=pins, again=again)
+        with self.original.module.context, in_case, collector_paused():
+            rewriting = self._rewriter(start, plan, pins, binding)
+            self._outcome.declined = list(dict.fromkeys([*self._outcome.declined, *rewriting.log.declined]))
+            unbuilt = Candidate(self.original.module, None, self.original.target, rewriting.log)
             if (identity := _identity(unbuilt)) not in self._executables:
-                if self._is_choosing and not self._may_repay(start, rewritten, log):
-                    self.lose(unbuilt, f"it could not save {_LEAST_GAIN:.0%}, so it was not compiled")
+                if self._is_thrifty and self.original.runs and not rewriting.may_repay(self.original.cost):
+                    self.lose(
+                        unbuilt, f"it could not save {LEAST_GAIN:.0%} of the counted cost, so it was not compiled"
+                    )
                     return None
-                module = start.emit(rewritten)
-                self._executables[identity] = replace(
-                    unbuilt,
-                    module=module,
-                    executable=self.compiler.compile(module),
-                    extra_flops=max(0, estimates.flops(rewritten) - estimates.flops(start.graph)),
-                    spared_stalls=max(
-                        0, estimates.stalls(start.graph, plan.target) - estimates.stalls(rewritten, plan.target)
-                    ),
-                )
+                module = start.emit(rewriting.graph)
+                costs = rewriting.extra_flops, rewriting.spared_stalls
+                built = Candidate(module, self.compiler.compile(module), self.original.target, rewriting.log, *costs)
+                self._executables[identity] = built
             known = self._executables[identity]
-            return known if known.log.chosen == log.chosen else replace(known, log=log)
+            return known if known.log.chosen == rewriting.log.chosen else replace(known, log=rewriting.log)
         return None
 
-    def _rewritten(self, start: source.Source, plan: Plan, pins: Mapping[str, str], binding: bool) -> tuple[Graph, Log]:
-        if found := self._ahead.pop((plan, *pins.items(), binding), None):
-            return found
-        log = start.log.fork(pins, binding)
-        return apply_plan(start.graph, plan, log), log
-
-    def _may_repay(self, start: source.Source, rewritten: Graph, log: Log) -> bool:
-        """Whether the gain could be worth a compilation. The graphs show it only if XLA compiled the first as it is."""
-        is_forced = self._settings.kernels or self._settings.overlap or self._settings.only or not self.original.runs
-        if is_forced or start.log.fired or len(self.original.target.devices) > 1:
-            return True
-        return estimates.most_saved(start.graph, rewritten, self.original.target) >= _LEAST_GAIN * self.original.cost
-
     def _compile_original(self) -> None:
-        """On one CPU device, nothing that XLA finds affects the first plan. So another core builds that meanwhile."""
-        module, target = self.original.module, self.original.target
-        if target.platform != "cpu" or len(target.devices) > 1 or self.pins or cores() == 1 or not self._plans:
+        """On one CPU device, nothing that XLA finds affects the first candidate. So another core starts on that."""
+        module = self.original.module
+        if not self._is_one_cpu or self.pins or cores() == 1:
             self.original.executable = self.compiler.compile(module)
             return
-        apart = in_new_context(module)  # a context serves one thread at a time
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(self._build_ahead)  # an error is met again when the plan's turn comes
-            self.original.executable = self.compiler.compile(apart)
+        apart, pool = in_new_context(module), ThreadPoolExecutor(1)  # a context serves one thread at a time
+        with collector_paused():
+            first = pool.submit(lambda: self._likeliest)  # an error is met again when the plan's turn comes
+            pool.submit(lambda: generated.register(found.kernels if (found := first.result()) else []))
+            pool.shutdown(wait=False)
+            try:
+                self.original.executable = self.compiler.compile(apart)
+            finally:
+                wait([first])
 
-    def _build_ahead(self) -> None:
-        if (start := self._source) is None:
-            return
-        plan, target = self._plans[0], self.original.target
-        pins = {KERNELS: ON} if self._suits_kernels and not generated.fault(target) else {}
+    @property
+    def _is_one_cpu(self) -> bool:
+        return self.original.target.platform == "cpu" and len(self.original.target.devices) == 1
+
+    @cached_property
+    def _likeliest(self) -> Rewriting | None:
+        if self._source is None:
+            return None
+        pins = {KERNELS: ON} if self._suits_kernels and not generated.fault(self.original.target) else {}
         with self.original.module.context:
-            rewritten, log = self._rewritten(start, plan, pins, binding=False)
-        self._ahead[(plan, *pins.items(), False)] = rewritten, log
-        generated.register((node.call.kernel for node in rewritten.walk() if node.kind is Kind.KERNEL), target)
+            return self._rewriter.likeliest(self._source, self._plans, pins)
 
     def forget(self, candidates: Sequence[Candidate]) -> None:
         """Frees the executables of those that lost."""
@@ -282,11 +285,14 @@ class Workbench:
 
     def _of_each_plan(self, pins: Mapping[str, str]) -> list[Candidate]:
         found: dict[Hashable, Candidate] = {}
-        for plan, following in zip(self._plans, [*self._plans[1:], None], strict=False):
+        plans = self._plans
+        if self._is_thrifty and self._is_one_cpu and pins.get(KERNELS) == ON:
+            with suppress(Exception):  # the plan's own turn reports it
+                plans = [self._likeliest.plan] if self._likeliest else plans
+        for plan, following in zip(plans, [*plans[1:], None], strict=False):
             if candidate := self._within_scratch(plan, pins):
                 found.setdefault(_identity(candidate), candidate)
-                woken = plan.idle - following.idle if following else frozenset()
-                if not any(site.rewrite in woken for site in candidate.log.sites.values()):
+                if not (following and would_differ(candidate.log, plan, following)):
                     break
         return [candidate for candidate in found.values() if candidate.log.fired]
 

@@ -35,7 +35,7 @@ class Builder:
             types = node.type if node.result_types is None else node.result_types
             key = (node.kind, node.operands, types, node.axes, payload, node.name, node.attributes, node.literal)
             known = self._in_span.setdefault(key, node)
-            if known is not node:
+            if known in self._since_fence:
                 return known
             self._since_fence.add(node)
         self._nodes.append(node)

@@ -173,6 +173,15 @@ def purposes() -> dict[str, str]:
     return {name: text for step in registered() if not step.is_helper for name, text in step.purposes.items()}
 
 
+def removing_work() -> set[str]:
+    """The names of the rewrites that only ever leave less to do. Any other trades one cost for another."""
+    around = (step for step in PER_DEVICE if isinstance(step, _AroundAnchors))
+    repeated = (
+        rewrite for each in around for step in each.steps if isinstance(step, _Fixpoint) for rewrite in step.rewrites
+    )
+    return {name for step in (*BEFORE_PARTITIONING, *repeated) for each in _flattened([step]) for name in each.purposes}
+
+
 def restricted(settings: Settings, spellings: Iterable[str], target: Target) -> Settings:
     """To the rewrites with these names. Case does not matter, and dashes may stand for spaces."""
     by_key = {slug(name): step for step in registered() if not step.is_helper for name in step.purposes}

@@ -56,7 +56,6 @@ class ModuleCompiler:
 
     def compile(self, module: ir.Module) -> Executable:
         SEAM.require()
-        module = generated.prepared(module, self.target)
         devices = self.target.devices
         backend = devices[0].client
         ids = np.reshape([device.id for device in devices], (self.replicas, -1))
@@ -67,7 +66,8 @@ class ModuleCompiler:
         options.executable_build_options.allow_spmd_sharding_propagation_to_parameters = [True]
         options.executable_build_options.allow_spmd_sharding_propagation_to_output = [True]
         arguments = {"executable_devices": private.DEVICE_LIST.get()(devices), "options": options, "host_callbacks": []}
-        return Executable(private.COMPILE_UNCACHED.get()(backend=backend, module=module, **arguments))
+        with generated.prepared(module, self.target) as module:
+            return Executable(private.COMPILE_UNCACHED.get()(backend=backend, module=module, **arguments))
 
     def with_options(self, options: Mapping[str, Any]) -> "ModuleCompiler":
         return replace(self, options={**self.options, **options})

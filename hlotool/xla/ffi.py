@@ -43,27 +43,41 @@ class _Host(ctypes.Structure):
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Registered:
-    code: bytes
-    library: Any  # XLA never forgets a handler, so this is never freed
+    addresses: ctypes.Array[ctypes.c_void_p]  # that its handler reads
+    libraries: list[Any]  # XLA never forgets a handler, so these are never freed
+    code: bytes | None = None
 
 
 _registered: dict[str, _Registered] = {}
-_lock = threading.Lock()
+_announcing, _generating = threading.Lock(), threading.Lock()
+
+
+def announce(kernel: Kernel, code: bytes | None = None) -> _Registered:
+    """Lets XLA compile calls of it. They may run once it is registered."""
+    from hlotool.kernels.cpu import machine
+
+    with _announcing:
+        if (name := kernel.name) not in _registered:
+            addresses = (ctypes.c_void_p * 2)()
+            library = machine.linked_handler(host_facts(), addresses, code)
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(library["handler"])), platform="cpu")
+            _registered[name] = _Registered(addresses, [library])
+        return _registered[name]
 
 
 def register(kernel: Kernel, code: bytes | None = None) -> bytes:
     """Generates its object code unless that is given, and returns it."""
     from hlotool.kernels.cpu import machine
 
-    with _lock:
-        if (name := kernel.name) not in _registered:
+    entry = announce(kernel, code)
+    with _generating:
+        if entry.code is None:
             code = code or machine.object_code(kernel, machine.host())
-            library = machine.linked(code, host_facts())
-            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(library["handler"])), platform="cpu")
-            _registered[name] = _Registered(code, library)
-        return _registered[name].code
+            entry.libraries.append(library := machine.linked(code))
+            entry.addresses[:], entry.code = [library["run_tiles"], library["sizes"]], code
+        return entry.code
 
 
 @cache

@@ -1,6 +1,8 @@
 """Gets a module's generated kernels to XLA, by the back end of its target."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 
 from jaxlib.mlir import ir
@@ -49,21 +51,29 @@ def _fault(as_ptx: bool) -> Exception | None:
     return None
 
 
-def prepared(module: ir.Module, target: Target) -> ir.Module:
-    """What XLA should compile. The module itself stays free of any target."""
+@contextmanager
+def prepared(module: ir.Module, target: Target) -> Iterator[ir.Module]:
+    """What XLA should compile. The module itself stays free of any target. A CPU's kernels are generated meanwhile."""
     if not (kernels := calls.declared_in(module)):
-        return module
+        yield module
+        return
     if not target.smallest_kernel_bytes:
         raise HlotoolError(f"this module calls generated kernels, and there are none for {target.description}")
     if error := fault(target):
         raise HlotoolError(f"this module calls generated kernels, which cannot be built: {first_line(error)}")
     if target.shared_bytes:
         ptx_calls.lower(module := query.copy_of(module), kernels, target.shared_bytes)
-    register(kernels, target)
-    return module
+        yield module
+        return
+    for kernel in kernels:
+        ffi.announce(kernel)
+    with ThreadPoolExecutor(1) as pool:
+        registered = pool.submit(register, kernels)
+        yield module
+        registered.result()
 
 
-def register(kernels: Iterable[Kernel], target: Target) -> None:
-    """A GPU's kernels are stored in the executable, and need no registration."""
-    for kernel in () if target.shared_bytes else kernels:
+def register(kernels: Iterable[Kernel]) -> None:
+    """For this host's CPU."""
+    for kernel in kernels:
         ffi.register(kernel)

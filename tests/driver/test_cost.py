@@ -9,7 +9,7 @@ from ir_support import lifted
 from jax import lax
 from support import parsed
 
-from hlotool.driver import cost
+from hlotool.driver import cost, estimates
 from hlotool.target import CPU, GPU, Costs, Target
 from hlotool.xla.hlo.traffic import Launch, Touch, Traffic
 
@@ -26,7 +26,7 @@ FLOPS = {
 @pytest.mark.parametrize(("function", "dtype", "expected"), FLOPS.values(), ids=FLOPS)
 def test_flops(function, dtype, expected):
     with lifted(jax.jit(function).lower(jax.ShapeDtypeStruct((3, 16), dtype)).as_text()) as graph:
-        assert cost.flops(graph) == expected
+        assert estimates.flops(graph) == expected
 
 
 def cost_of(target, *launches, scratch=0, extra_flops=0):

@@ -11,7 +11,6 @@ from support import plan_with
 from hlotool.kernels.cpu import machine
 from hlotool.kernels.cpu.tiles import write_tiles
 from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
-from hlotool.xla import ffi
 
 _libc = ctypes.CDLL(None)
 _NO_ACCESS = 0
@@ -38,7 +37,7 @@ def guarded(values, at_end=True):
 def compiled(kernel, vector_bytes=None):
     """A function of a list of operands and a list of results. LLVM splits vectors that the host lacks."""
     target = replace(machine.host(), vector_bytes=vector_bytes or machine.host().vector_bytes)
-    library = machine.linked(machine.object_code(kernel, target), ffi.host_facts())
+    library = machine.linked(machine.object_code(kernel, target))
     tiles, work_bytes, _ = write_tiles(ir.Module(), kernel, target.vector_bytes)
 
     def run(operands, results):

@@ -1,6 +1,7 @@
 """Generated kernels in XLA's H100 compilation, with no GPU present."""
 
 import re
+from contextlib import ExitStack
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -53,7 +54,7 @@ def test_the_gpus_plan_is_right_on_several_devices():
 def test_the_call_launches_what_was_generated():
     x, h = noise((35, 48)), noise((48,))
     (kernel,) = kernels.kernels_of(lambda x, h: jnp.fft.fft(x) * h, x, h)
-    module = generated.prepared(kernel_trial._calling(kernel), GPU)
+    module = ExitStack().enter_context(generated.prepared(kernel_trial._calling(kernel), GPU))
     (call,) = (op for op in query.nested(module.operation) if query.call_target(op) == ptx_calls.TARGET)
     found = ir.Attribute.parse(call.attributes["backend_config"].value, module.context)
     launch = Launch(*(found[name].value for name in ("kernel_data", "grid_x", "block_x", "shared_mem_bytes")))

@@ -20,13 +20,10 @@
 %Job = type { i64, i64, i64, i64, i64, ptr, ptr, ptr, ptr, [0 x ptr] }
 
 @host = external constant { i32, i32, i64, i64 } ; the FFI's major and minor version, cores, madvise's huge-page advice
-@tiles = external constant i64
-@work_bytes = external constant i64
-@most_threads = external constant i64
-@result_bytes = external constant i64
+; The kernel's `run_tiles` and `sizes`. They are filled in before the first call, but after XLA has seen the handler.
+@kernel = external global { ptr, ptr }
 @no_memory = private constant [38 x i8] c"no memory for an FFT kernel's buffers\00"
 
-declare void @run_tiles(ptr, ptr, ptr, i64, i64)
 declare ptr @malloc(i64)
 declare void @free(ptr)
 declare i32 @madvise(ptr, i64, i32)
@@ -98,6 +95,14 @@ work:
   ret ptr null
 }
 
+define private i64 @size(i64 %number) nounwind {
+  %sizes.at = getelementptr ptr, ptr @kernel, i64 1
+  %sizes = load ptr, ptr %sizes.at
+  %size.at = getelementptr i64, ptr %sizes, i64 %number
+  %size = load i64, ptr %size.at
+  ret i64 %size
+}
+
 ; Calls the API's function of that number.
 define private ptr @ask(ptr %api, i64 %number, ptr %first, ptr %second, ptr %third) nounwind {
   %with_first = insertvalue %Call { i64 40, ptr null, ptr null, ptr null, ptr null }, ptr %first, 2
@@ -123,7 +128,7 @@ entry:
   %cores.at = getelementptr i8, ptr @host, i64 8
   %cores = load i64, ptr %cores.at
   %share = sdiv i64 %cores, %devices
-  %most = load i64, ptr @most_threads
+  %most = call i64 @size(i64 2) ; most threads
   %wanted = call i64 @llvm.smin.i64(i64 %share, i64 %most)
   %wants_pool = icmp sgt i64 %wanted, 1
   br i1 %wants_pool, label %pool, label %alone
@@ -156,7 +161,7 @@ entry:
   %addresses = add i64 %operands.count, %results.count
   %header.end = getelementptr %Job, ptr null, i32 0, i32 9, i64 %addresses
   %header = ptrtoint ptr %header.end to i64
-  %each = load i64, ptr @work_bytes
+  %each = call i64 @size(i64 1) ; work bytes
   %all = mul i64 %each, %threads
   %padded = add i64 %header, 63
   %size = add i64 %padded, %all
@@ -170,7 +175,7 @@ fill:
   %work = inttoptr i64 %work.address to ptr
   %operands = getelementptr %Job, ptr %job, i32 0, i32 9, i64 0
   %results = getelementptr ptr, ptr %operands, i64 %operands.count
-  %tiles = load i64, ptr @tiles
+  %tiles = call i64 @size(i64 0) ; tiles
   %chunks = mul i64 %threads, 8
   %chunk.floor = sdiv i64 %tiles, %chunks
   %chunk = call i64 @llvm.smax.i64(i64 %chunk.floor, i64 1)
@@ -180,7 +185,7 @@ fill:
   %with_work = insertvalue %Job %with_api, ptr %work, 7
   %with_results = insertvalue %Job %with_work, ptr %results, 8
   store %Job %with_results, ptr %job
-  %result_bytes = load i64, ptr @result_bytes
+  %result_bytes = call i64 @size(i64 3) ; result bytes
   call void @copy_addresses(ptr %operand_list, ptr %operands, i64 0)
   call void @copy_addresses(ptr %result_list, ptr %results, i64 %result_bytes)
   br label %done
@@ -243,8 +248,8 @@ entry:
   %chunk = load i64, ptr %chunk.at
   %results = load ptr, ptr %results.at
   %future = load ptr, ptr %future.at
-  %tiles = load i64, ptr @tiles
-  %each = load i64, ptr @work_bytes
+  %tiles = call i64 @size(i64 0) ; tiles
+  %each = call i64 @size(i64 1) ; work bytes
   %offset = atomicrmw add ptr %buffer.at, i64 %each monotonic
   %all_work = load ptr, ptr %work.at
   %work = getelementptr i8, ptr %all_work, i64 %offset
@@ -256,7 +261,8 @@ take:
 run:
   %end = add i64 %first, %chunk
   %limit = call i64 @llvm.smin.i64(i64 %end, i64 %tiles)
-  call void @run_tiles(ptr %operands, ptr %results, ptr %work, i64 %first, i64 %limit)
+  %run_tiles = load ptr, ptr @kernel
+  call void %run_tiles(ptr %operands, ptr %results, ptr %work, i64 %first, i64 %limit)
   %ran = sub i64 %limit, %first
   %done.before = atomicrmw add ptr %done.at, i64 %ran acq_rel
   %done = add i64 %done.before, %ran

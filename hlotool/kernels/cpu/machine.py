@@ -37,7 +37,7 @@ def host() -> Machine:
 
 
 def object_code(kernel: Kernel, machine: Machine) -> bytes:
-    """Several object files, each after its length. Those that kernels share are compiled once in a process."""
+    """Its own object file, the handler's and its callees', each after its length. Only the first is compiled anew."""
     from llvmlite import ir  # a warm start only links
 
     from hlotool.kernels.cpu.tiles import write_tiles
@@ -45,15 +45,10 @@ def object_code(kernel: Kernel, machine: Machine) -> bytes:
     module = ir.Module()
     (tiles, work_bytes, callees), store = write_tiles(module, kernel, machine.vector_bytes), kernel.store
     is_fresh = kernel.overwritten is None
-    constants = {
-        "tiles": tiles,
-        "work_bytes": work_bytes,
-        "most_threads": min(tiles, kernel.points * store.item_bytes // _BYTES_PER_THREAD),
-        "result_bytes": store.bytes // len(store.buffers) if is_fresh and store.bytes >= 2 * _HUGE_PAGE_BYTES else 0,
-    }
-    for name, number in constants.items():
-        constant = ir.GlobalVariable(module, ir.IntType(64), name)
-        constant.initializer, constant.global_constant = ir.IntType(64)(number), True
+    most_threads = min(tiles, kernel.points * store.item_bytes // _BYTES_PER_THREAD)
+    result_bytes = store.bytes // len(store.buffers) if is_fresh and store.bytes >= 2 * _HUGE_PAGE_BYTES else 0
+    sizes = ir.GlobalVariable(module, ir.ArrayType(ir.IntType(64), 4), "sizes")  # in the order of handler.ll
+    sizes.initializer, sizes.global_constant = sizes.value_type([tiles, work_bytes, most_threads, result_bytes]), True
     for name, write in callees.items():
         if (name, machine) not in _shared:
             write(own := ir.Module())
@@ -79,14 +74,29 @@ def _compiled(text: str, machine: Machine) -> bytes:
         return target.emit_object(compiling.tidied(target, text))
 
 
-def linked(code: bytes, host_facts: ctypes.Structure) -> Any:
-    """A library that has `handler` and `run_tiles`. Its code stays for as long as it does."""
+def linked(code: bytes) -> Any:
+    """A library that has `run_tiles` and `sizes`. Its code stays for as long as it does."""
+    own, _, *callees = objects_in(code)
+    return _linked([own, *callees], ["run_tiles", "sizes"], {})
+
+
+def linked_handler(host_facts: ctypes.Structure, kernel: ctypes.Array[ctypes.c_void_p], code: bytes | None) -> Any:
+    """A library whose `handler` runs what `kernel` will point at. A kernel's stored code spares compiling one."""
+    handler = list(objects_in(code))[1] if code else _handler(host())
+    imported = {"host": ctypes.addressof(host_facts), "kernel": ctypes.addressof(kernel)}
+    return _linked([handler], ["handler"], imported)
+
+
+def _linked(objects: list[bytes], exported: list[str], imported: dict[str, int]) -> Any:
     builder = llvm.JITLibraryBuilder().add_current_process()
-    for each in objects_in(code):
+    for each in objects:
         builder.add_object_img(each)
-    builder.import_symbol("host", ctypes.addressof(host_facts))
+    for name in exported:
+        builder.export_symbol(name)
+    for name, address in imported.items():
+        builder.import_symbol(name, address)
     with compiling.lock:
-        return builder.export_symbol("handler").export_symbol("run_tiles").link(jit(), f"kernel{next(_numbers)}")
+        return builder.link(jit(), f"kernel{next(_numbers)}")
 
 
 @cache

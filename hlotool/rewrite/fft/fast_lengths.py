@@ -3,7 +3,9 @@
 A product of spectra is the spectrum of a convolution, whose support is the sum of the supports. A conjugate mirrors it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import count, pairwise
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, Transform, backward, rebuild, resized
@@ -20,15 +22,17 @@ _MOST_OPS = 64
 _WORTH_SHRINKING = 0.8  # a length that is already fast changes only to this share of it, or less
 _FORWARD = {"IFFT": "FFT", "IRFFT": "RFFT"}
 
+_Nonzero = Callable[[], dict[Node, masks.Masks]]  # most programs are declined before it is needed
+
 
 @rewrite("fast length", needs=[Kind.FFT], suits="smallest_respelled_bytes", is_recent=True)
 def round_lengths(graph: Graph, context: Context) -> Graph:
     """Pads a convolution to a length at which FFTs are fast."""
     if not may_change_lengths(graph, context.target):
         return graph
-    result = graph
+    result, nonzero = graph, cache(masks.nonzero)
     for place in range(max(len(fft.axes) for fft in of_kind(graph, Kind.FFT))):
-        result = _along(result, place, context)
+        result = _along(result, place, partial(nonzero, result), context)
     return graph if result is graph else composed(result)
 
 
@@ -47,9 +51,9 @@ def _fast_length(least: int) -> int:
     return next(n for n in count(least + least % 2, 2) if description.is_smooth(n))
 
 
-def _along(graph: Graph, place: int, context: Context) -> Graph:
+def _along(graph: Graph, place: int, nonzero: _Nonzero, context: Context) -> Graph:
     """`place` numbers the axes of each transform."""
-    nonzero, users, spans = masks.nonzero(graph), graph.users(), Spans(graph)
+    users, spans = graph.users(), Spans(graph)
 
     def resize(build: Builder, inverse: Node, new: New) -> Node | None:
         if not _is_large_inverse(inverse, context.target) or place >= len(inverse.axes):
@@ -89,7 +93,7 @@ class _Spectrum:
 
     inverse: Node
     place: int
-    nonzero: dict[Node, masks.Masks]
+    nonzero: _Nonzero
 
     def __post_init__(self) -> None:
         x = self.inverse.operands[0]
@@ -117,7 +121,7 @@ class _Spectrum:
             if not is_alike or at != tuple(digits.whole_axis(node.shape, axis) for axis in node.axes):
                 return None
             x = node.operands[0]
-            mask = self.nonzero.get(x, {}).get(digits.whole_axis(x.shape, node.axes[self.place]))
+            mask = self.nonzero().get(x, {}).get(digits.whole_axis(x.shape, node.axes[self.place]))
             return _cyclic_hull(mask.ranges, whole.lengths[self.place]) if mask and mask.count else None
         if (conjugated := _conjugated(node)) is not None:
             self.ops.update(_parts_of_conjugate(node))

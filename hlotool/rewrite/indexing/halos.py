@@ -21,18 +21,23 @@ def share_halos(graph: Graph, context: Context) -> Graph:
     spans, stencils = Spans(graph), defaultdict[tuple[Node, int, int], dict[Node, int]](dict)
     for node, (source, axis, shift) in _shifts(graph, context).items():
         stencils[source, axis, spans.index(node)][node] = shift
-    stencil_of = {node: key for key, shifts in stencils.items() if len(set(shifts.values())) > 1 for node in shifts}
+    stencil_of = {node: key for key, shifts in stencils.items() if _repays(shifts) for node in shifts}
 
     def slice_halo(build: Builder, node: Node, new: New) -> Node:
         (source, axis, _), shifts = stencil_of[node], stencils[stencil_of[node]]
         low, high, length = min(*shifts.values(), 0), max(*shifts.values(), 0), source.shape[axis]
         if node is next(iter(shifts)):
-            context.fire(f"{len(shifts)} shifts read one wrapped array", node)
+            context.fire("the shifts of an array read one wrapped copy", node)
         wrapped = Piecewise.taking(range(length + low, length), range(length), range(high))
         halo = Selection.of(new(source), {axis: wrapped}).written(build)
         return build.slice(halo, {axis: (shifts[node] - low, shifts[node] - low + length, 1)})
 
     return rebuild(graph, slice_halo, stencil_of)
+
+
+def _repays(shifts: dict[Node, int]) -> bool:
+    """A lone slice of a wrapped array is in that form already."""
+    return len(set(shifts.values())) > 1 or any(node.kind is Kind.ROLL for node in shifts)
 
 
 def _shifts(graph: Graph, context: Context) -> dict[Node, tuple[Node, int, int]]:
@@ -50,5 +55,5 @@ def _shifts(graph: Graph, context: Context) -> dict[Node, tuple[Node, int, int]]
                 found[node] = selection.source, axis, shift
 
     large = (node for node in graph.nodes if node.kind in KINDS and context.target.is_worth_respelling(node.type.bytes))
-    rebuild(graph, note, large)
+    rebuild(graph, note, (node for node in large if all(x and x.kind is Kind.POINTWISE for x in users[node])))
     return found
