@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from hlotool.kernels import butterflies
 from hlotool.kernels.butterflies import Complex
-from hlotool.kernels.code import POINTER, TYPES, Value
+from hlotool.kernels.code import I64, POINTER, TYPES, Value
 from hlotool.kernels.cpu.vectors import VectorCode
 from hlotool.kernels.description import ELEMENT_BYTES, Fourier
 
@@ -81,16 +81,17 @@ class Transformer:
                 code.store(code.constant(self._precision, 0.0), imaginary, self._vector)
         # With the two parts swapped, a forward transform is an inverse one.
         parts = [buffer, buffer + self._vector][:: -1 if self._type.startswith("I") else 1]
-        shares = "_".join(str(self._share(radix, wanted)) for radix in self._radices)
-        code.call(name := f"passes_{self._points}_{self._precision}_{shares}", ir.VoidType(), *parts, queue)
-        self.callees[name] = partial(self._write_passes, name, wanted)
+        shares = code.table([self._share(radix, wanted) for radix in self._radices] or [0])
+        code.call(name := f"passes_{self._points}_{self._precision}", ir.VoidType(), *parts, queue, shares)
+        self.callees[name] = partial(self._write_passes, name)
         if self._type == "RFFT" and self._is_packed:
             self._unpack(code, buffer)
 
-    def _write_passes(self, name: str, wanted: int, module: ir.Module) -> None:
-        code = VectorCode(module, name, [POINTER] * 3, self._lanes)
-        *parts, queue = code.parameters
-        self._cursor, self._wanted = code.variable(POINTER), wanted
+    def _write_passes(self, name: str, module: ir.Module) -> None:
+        code = VectorCode(module, name, [POINTER] * 4, self._lanes)
+        *parts, queue, shares = code.parameters
+        self._cursor = code.variable(POINTER)
+        self._shares = {radix: code.load(shares + 8 * depth, I64, 8) for depth, radix in enumerate(self._radices)}
         code.store(queue, self._cursor)
         if self._radices:
             self._pass(code, Complex(*parts), 0)
@@ -111,10 +112,10 @@ class Transformer:
             self._pass(code, block + Complex(index * stride, index * stride), depth + 1)
 
     def _butterfly(self, code: VectorCode, first: Complex, radix: int, stride: int, twiddles: Value | None) -> None:
-        queue, share = code.load(self._cursor, POINTER), self._share(radix, self._wanted)
-        code.store(queue + 8 * share, self._cursor)
-        for place in range(share):
-            code.prefetch(code.load(queue + 8 * place, POINTER, 8))
+        queue, share = code.load(self._cursor, POINTER), self._shares[radix]
+        code.store(queue + share * 8, self._cursor)
+        with code.builder.if_then((code.index(0) < share).llvm), code.loop(share) as place:
+            code.prefetch(code.load(queue + place * 8, POINTER, 8))
         slots = [first + Complex(index * stride, index * stride) for index in range(radix)]
         for index, z in enumerate(butterflies.dft([self._load(code, slot) for slot in slots])):
             self._store(code, z * self._root(code, twiddles, index - 1) if index and twiddles else z, slots[index])

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ class VectorCode(Code):
         return self.load(self.table(numbers) + index * 8, I64, 8)
 
     def shuffle(self, first: Value, second: Value, indices: Sequence[int]) -> Value:
-        return self.op("shuffle_vector", first, second, ir.Constant(ir.VectorType(I32, len(indices)), list(indices)))
+        return self.op("shuffle_vector", first, second, _mask(tuple(indices)))
 
     def splat(self, scalar: Value) -> Value:
         single = self.op("insert_element", ir.Constant(ir.VectorType(scalar.llvm.type, 1), None), scalar, I32(0))
@@ -78,3 +79,9 @@ class VectorCode(Code):
         for _ in range(half.bit_length()):
             vectors = [self.shuffle(vectors[i], vectors[i + half], mask) for i in range(half) for mask in masks]
         return list(vectors)
+
+
+@cache
+def _mask(indices: tuple[int, ...]) -> Any:
+    """A constant remembers its text, which takes long to make."""
+    return ir.Constant(ir.VectorType(I32, len(indices)), list(indices))
