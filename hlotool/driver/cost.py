@@ -58,7 +58,7 @@ class Candidate:
     def _kernel_costs(self) -> dict[str, float]:
         """For each byte, by the kernel's name. Every transform after its first costs half a pass more."""
         each, kernels = self.target.costs.generated_byte, calls.declared_in(self.module)
-        counted = {x.name: each * kernel_cost(x, self.target) * (1 + len(x.transforms)) / 2 for x in kernels}
+        counted = {x.name: each * kernel_cost(x, self.target) * max(1 + len(x.transforms), 2) / 2 for x in kernels}
         return counted | self.timed_kernels
 
     @property

@@ -8,7 +8,7 @@ from hlotool.target import Target
 
 def kernel_cost(kernel: Kernel, target: Target) -> float:
     """The time for each element, where 1 is a kernel that reads and writes as the machine likes best."""
-    if not kernel.transforms:
+    if not kernel.sweeps:
         return 0
     if target.shared_bytes:
         return schedule(kernel, target.shared_bytes).cost

@@ -39,7 +39,7 @@ def write_tiles(module: ir.Module, kernel: Kernel, vector_bytes: int) -> tuple[i
     code = VectorCode(
         module, "run_tiles", [POINTER, POINTER, POINTER, I64, I64], vector_bytes // ELEMENT_BYTES[kernel.precision]
     )
-    tiles = _Tiles(code, kernel) if kernel.transforms else None
+    tiles = _Tiles(code, kernel) if kernel.sweeps else None
     code.builder.ret_void()
     return (tiles.count, tiles.work_bytes, tiles.callees) if tiles else (0, 0, {})
 
@@ -72,6 +72,8 @@ class _Tiles:
 
     def _groups_per_tile(self) -> int:
         kernel, vectors = self._kernel, -(-self._kernel.batch[self._axis] // self._lanes)
+        if not kernel.transforms:
+            return vectors  # a copy keeps nothing in the cache, and reads best in long stretches
         across = [x for x in kernel.accesses if lanes.way_of(kernel, x, self._axis) is Way.ACROSS]
         if not (large := [x.item_bytes for x in across if x.bytes > _TILE_BYTES]):
             return 1
@@ -126,6 +128,9 @@ class _Tiles:
         return queue, wanted
 
     def _write_tile(self, result: Array, prefetched: list[Array]) -> None:
+        if not self._transformers:
+            self._sweep_out(result, self._kernel.sweeps[-1], None)
+            return
         transformed, (queue, wanted) = None, self._queued(prefetched)
         for sweep, transformer in zip(self._kernel.sweeps, self._transformers, strict=False):
             work = self._allocate(transformer.bytes, transformer.input_places)

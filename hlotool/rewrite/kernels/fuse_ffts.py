@@ -13,7 +13,7 @@ from hlotool.rewrite.fft.merge_ffts import by_axis
 from hlotool.rewrite.kernels import storage
 from hlotool.rewrite.kernels.calling import called, with_blank_tiles
 from hlotool.rewrite.kernels.drafts import Draft, Drafter
-from hlotool.rewrite.kernels.segments import segments
+from hlotool.rewrite.kernels.segments import packs, segments
 from hlotool.rewrite.kernels.storage import Drafts
 from hlotool.target import Target
 
@@ -63,14 +63,15 @@ def _one_axis_each(graph: Graph, ffts: set[Node]) -> tuple[Graph, set[Node]]:
 
 def _drafted(graph: Graph, ffts: set[Node], context: Context) -> tuple[Graph, Drafts]:
     """Each segment becomes one node, which stands for its kernel until its storage is settled."""
-    by_last = {segment.last: segment for segment in segments(graph, ffts)}
+    copies = () if context.target.exchanges_one_buffer else packs(graph)
+    by_last = {segment.last: segment for segment in (*copies, *segments(graph, ffts))}
     drafter, drafts, numbers = Drafter(graph, by_last.keys()), Drafts(), count()
 
     def draft(build: Builder, node: Node, new: New) -> Node | None:
         if (segment := by_last.get(node)) is None:
             return None
         found, operands = drafter.draft(segment)
-        first = segment.ffts[0]
+        first = [*segment.ffts, node][0]
         made = Node(Kind.OPAQUE, tuple(map(new, operands)), node.type, name=f"{next(numbers)}", location=first.location)
         drafts[made] = found
         context.fire(_described(found), first)
@@ -81,4 +82,5 @@ def _drafted(graph: Graph, ffts: set[Node], context: Context) -> tuple[Graph, Dr
 
 def _described(draft: Draft) -> str:
     words = {"FFT": "an FFT", "IFFT": "an inverse FFT", "RFFT": "a real FFT", "IRFFT": "an inverse real FFT"}
-    return "one kernel for " + " and ".join(f"{words[kind]} of length {length}" for kind, length in draft.transforms)
+    transforms = " and ".join(f"{words[kind]} of length {length}" for kind, length in draft.transforms)
+    return f"one kernel for {transforms or 'packing a tile'}"

@@ -6,13 +6,18 @@ from dataclasses import dataclass
 from heapq import heappop, heappush
 from math import prod
 
+import numpy as np
+
 from hlotool.ir import Graph, Kind, Node, Spans
-from hlotool.layout import index_map
+from hlotool.layout import index_map, view as views
 from hlotool.layout.index_map import AxisMap, IndexMap
-from hlotool.rewrite.common import is_wide
+from hlotool.rewrite.common import is_wide, of_kind, seen_through
+from hlotool.layout.view import Factor
+from hlotool.kernels.description import LONGEST
 from hlotool.rewrite.kernels import arithmetic, copies
 
 _MOST_OPS = 64
+_SHORTEST_RUN = 128  # bytes: the widest vector of complex numbers
 _MOST_TRANSFORMS = 3
 _MOST_REPEATS = 4  # each part of a concatenation evaluates the ops before it again
 
@@ -40,6 +45,24 @@ def segments(graph: Graph, ffts: Set[Node]) -> Iterator[Segment]:
             segment = grower.grown(node)
             grower.taken.update(segment.maps)
             yield segment
+
+
+def packs(graph: Graph) -> Iterator[Segment]:
+    """The copies of a tile into an exchange's payload, which XLA would make element by element, once for each peer.
+
+    Each has one row, whose indices are the tile's contiguous runs in the order in which they are stored.
+    """
+    for exchange in of_kind(graph, Kind.EXCHANGE):
+        (payload,) = exchange.operands
+        tile, view = seen_through(payload)
+        if tile.kind is not Kind.READ_WINDOW or view.is_dense or not is_wide(tile):
+            continue
+        shape, permutation = views.as_transpose(view)
+        run, count = shape[-1], prod(shape[:-1])
+        if permutation[-1] == len(shape) - 1 and run * tile.type.element_bytes >= _SHORTEST_RUN and count <= LONGEST:
+            runs = np.arange(count).reshape([shape[axis] for axis in permutation[:-1]])
+            rows = run * runs.transpose(views.inverse_permutation(permutation[:-1])).ravel()
+            yield Segment({payload: IndexMap(((Factor(run, 1),),), tuple(rows.tolist()))})
 
 
 class _Grower:
