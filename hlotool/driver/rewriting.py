@@ -65,7 +65,7 @@ class Rewriter:
         return Rewriting(start, plan, apply_plan(start.graph, plan, log), log)
 
     def likeliest(self, start: Source, plans: Sequence[Plan], pins: Mapping[str, str]) -> Rewriting:
-        """Of the plans, simplest first, the one that stores least. That decides between tiles and none on one device."""
+        """The one whose plan stores least. On one device, that decides between tiles and none."""
         best = self(start, plans[0], pins)
         for plan in plans[1:] if best.kernels else ():
             if would_differ(best.log, best.plan, plan):

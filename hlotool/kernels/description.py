@@ -106,7 +106,7 @@ class Fourier(NamedTuple):
 
 @dataclass(frozen=True)
 class Kernel:
-    """One with no transform is a copy. One with no sweep either writes nothing: it only gives memory, which later kernels fill."""
+    """One with no transform is a copy. One with no sweep writes nothing, and only gives memory for others to fill."""
 
     precision: str  # f32 or f64
     batch: tuple[int, ...]
@@ -156,7 +156,9 @@ class Kernel:
 
     def __str__(self) -> str:
         transforms = "+".join(f"{kind.lower()}{length}" for kind, length in self.transforms)
-        return f"{transforms or ('copy' if self.sweeps else 'blank')} batch={list(self.batch)}" + " in place" * (self.overwritten is not None)
+        return f"{transforms or ('copy' if self.sweeps else 'blank')} batch={list(self.batch)}" + " in place" * (
+            self.overwritten is not None
+        )
 
     @staticmethod
     def parsed(text: str) -> "Kernel":

@@ -11,7 +11,7 @@ from hlotool.rewrite.indexing.indexed import Indexed
 from hlotool.rewrite.indexing.selection import KINDS, Selection
 
 _MOST_OPS = 200  # that one map is followed through
-_REPEATED_SHARE = 0.5  # the largest part of a pointwise op that is computed again while others need all of it
+_REPEATED_SHARE = 0.75  # the largest part of a pointwise op that is computed again while others need all of it
 _STORING = (Kind.PAD, Kind.CONCATENATE, Kind.ROLL, Kind.WRITE_WINDOW)  # the others only change where XLA reads
 
 
@@ -57,7 +57,9 @@ def composed(
 
         def opens_any(wanted: Selection) -> bool:
             is_repeated = wanted.source.kind is Kind.POINTWISE and wanted.source not in private
-            return wanted.source in cone and not (is_repeated and wanted.share > _REPEATED_SHARE)
+            return wanted.source in cone and not (
+                is_repeated and written.type.size > _REPEATED_SHARE * wanted.source.type.size
+            )
 
         for opens in (opens_any, lambda wanted: wanted.source in private)[: 1 + bool(shared)]:
             made = Composer(build, opens, 2 * _MOST_OPS).taken(written, {})

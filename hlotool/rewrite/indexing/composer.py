@@ -1,15 +1,16 @@
 """Takes a selection from what its source was made of, so that the arrays in between need not be stored."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from math import prod
 
 import numpy as np
 
-from hlotool.ir import Builder, Kind, Node, constants
-from hlotool.layout import Shape, reshaping
+from hlotool.ir import Builder, Kind, Node, backward, constants
+from hlotool.layout import Shape, digits, reshaping, view as views
 from hlotool.layout.piecewise import Piece, Piecewise
+from hlotool.rewrite.common import chain_before, replayed, step_of
 from hlotool.rewrite.common.ops import is_op, is_zero, scalar_of
 from hlotool.rewrite.indexing.indexed import Indexed
 from hlotool.rewrite.indexing.selection import Maps, Selection, layers_of
@@ -41,17 +42,17 @@ class Composer:
             self._budget -= 1
             self._depth += 1
             has_room = self._budget > 0 and self._depth < _DEEPEST and not wanted.is_empty
-            found = has_room and self._build.may_repeat(wanted.source) and self._opens(wanted) and self._opened(wanted)
+            found = has_room and self._build.may_repeat(wanted.source) and self._opened(wanted)
             self._depth -= 1
             self._known[key] = found or wanted
         return self._known[key]
 
     def _opened(self, wanted: Selection) -> Selection | None:
         x = wanted.source
-        if x.kind is Kind.TRANSPOSE:
-            return self._transposed(wanted)
-        if x.kind is Kind.RESHAPE:
-            return self._reshaped(wanted)
+        if x.is_view:
+            return self._viewed(wanted)
+        if not self._opens(wanted):
+            return None
         if layers := layers_of(x):
             return self._layered(wanted, layers)
         if is_op(x, "add") and (layers := self._disjoint(x)) and (found := self._layered(wanted, layers)):
@@ -83,29 +84,61 @@ class Composer:
         scalar = scalar_of(x)
         return self._build.broadcast(scalar, shape, ()) if scalar else self._build.broadcast(x, shape, axes)
 
-    def _transposed(self, wanted: Selection) -> Selection | None:
-        x = wanted.source
-        plain = Selection.of(x.operands[0], {x.axes[axis]: each for axis, each in wanted.maps.items()}, wanted.fill)
-        if (inner := self.resolved(plain)) == plain:
-            return None
-        source, axes = inner.source, x.axes
-        if source.kind is Kind.TRANSPOSE and self._build.may_repeat(source):
-            source, axes = source.operands[0], tuple(source.axes[axis] for axis in axes)
-        maps = {x.axes.index(axis): each for axis, each in inner.maps.items()}
-        return Selection.of(self._build.transpose(source, axes), maps, inner.fill)
-
-    def _reshaped(self, wanted: Selection) -> Selection | None:
-        build, x = self._build, wanted.source.operands[0]
+    def _viewed(self, wanted: Selection) -> Selection | None:
+        """Through a chain of reshapes and transposes."""
+        buffer, chain = chain_before(wanted.source, lambda x: x.is_view and self._build.may_repeat(x))
+        if (permutation := _as_permutation(buffer, chain)) is not None:
+            plain = Selection.of(buffer, {permutation[axis]: each for axis, each in wanted.maps.items()}, wanted.fill)
+            if (inner := self.resolved(plain)) == plain:
+                return None
+            maps = {permutation.index(axis): each for axis, each in inner.maps.items()}
+            return Selection.of(self._transpose(inner.source, permutation), maps, inner.fill)
         if not wanted.maps:
             return None
+        places = [[digits.whole_axis(wanted.source.shape, axis) for axis in wanted.maps]]
+        for view in reversed(chain):
+            places.insert(0, [before for digit in places[0] for before in backward(view, digit) or () if before])
+        if len(places[0]) < len(wanted.maps) or any(digit.size == 1 for digit in places[0]):
+            return self._flattened(wanted) if wanted.source.kind is Kind.RESHAPE else None
+        if any(digit.size != buffer.shape[digit.axis] for digit in places[0]):
+            found = self._in_shape_of(wanted, buffer, chain)
+            return found or (self._flattened(wanted) if wanted.source.kind is Kind.RESHAPE else None)
+        plain = Selection.of(
+            buffer, {d.axis: m for d, m in zip(places[0], wanted.maps.values(), strict=True)}, wanted.fill
+        )
+        if (inner := self.resolved(plain)) == plain:
+            return None
+        x = inner.written(self._build)
+        for view, at in zip(chain, places[1:], strict=True):
+            shape = view.shape
+            for digit, each in zip(at, wanted.maps.values(), strict=True):
+                shape = digits.resized(shape, digit, each.length)
+            x = self._reshape(x, shape) if view.kind is Kind.RESHAPE else self._transpose(x, view.axes)
+        return Selection(x)
+
+    def _in_shape_of(self, wanted: Selection, op: Node, chain: list[Node]) -> Selection | None:
+        """A pointwise op in whose own shape the selected axes are not axes."""
+        if op.kind is not Kind.POINTWISE or wanted.has_gaps or wanted.share >= 1:
+            return None
+        if not (self._build.may_repeat(op) and self._opens(replace(wanted, source=op, maps={}))):
+            return None
+        viewed = (replayed(self._build, chain, operand, lambda same: same) for operand in op.operands)
+        operands = tuple(self.taken(operand, wanted.maps) for operand in viewed)
+        return Selection(self._build.add(replace(op, operands=operands, type=op.type.reshaped(wanted.shape))))
+
+    def _transpose(self, x: Node, axes: Sequence[int]) -> Node:
+        if x.kind is Kind.TRANSPOSE and self._build.may_repeat(x):
+            x, axes = x.operands[0], [x.axes[axis] for axis in axes]
+        return self._build.transpose(x, axes)
+
+    def _flattened(self, wanted: Selection) -> Selection | None:
+        """Through one reshape that regroups the selected axes, if it takes one stretch of them."""
+        build, x = self._build, wanted.source.operands[0]
         groups = list(reshaping.groups(x.shape, wanted.source.shape))
         whole = {after[0]: before[0] for before, after in groups if len(before) == len(after) == 1}
         maps = {whole[axis]: each for axis, each in wanted.maps.items() if axis in whole}
-        if not (others := wanted.maps.keys() - whole.keys()):
-            plain = Selection.of(x, maps, wanted.fill)
-            inner = self.resolved(plain)
-            return None if inner == plain else Selection(self._reshape(inner.written(build), wanted.shape))
-        before, after = next((group for group in groups if others.issubset(group[1])), ([], []))
+        others = wanted.maps.keys() - whole.keys()
+        before, after = next((group for group in groups if others and others.issubset(group[1])), ([], []))
         if not after or wanted.has_gaps or (flat := _flat_range(wanted, after)) is None:
             return None
         parts, is_opened = [], False
@@ -196,6 +229,16 @@ class Composer:
         inner = build.concatenate([part.written(build) for part in parts[kept[0] : kept[-1] + 1]], axis)
         low, total = (sum(part.shape[axis] for part in some) for some in (parts[: kept[0]], parts))
         return Selection.of(inner, {axis: Piecewise.placing(inner.shape[axis], low, total)}, fill)
+
+
+def _as_permutation(buffer: Node, chain: list[Node]) -> tuple[int, ...] | None:
+    """The one transposition that these views come to, however they merge axes on the way."""
+    view = views.apply(views.dense(buffer.shape), map(step_of, chain))
+    if view is None or len(view.axes) != len(buffer.shape):
+        return None
+    unused = list(enumerate(views.dense(buffer.shape).axes))
+    found = [next((unused.pop(at)[0] for at, (_, own) in enumerate(unused) if own == axis), None) for axis in view.axes]
+    return None if unused else tuple(axis or 0 for axis in found)
 
 
 def _are_equal(first: Node, second: Node) -> bool:

@@ -99,7 +99,9 @@ class Drafter:
         sweeps = tuple(map(lowering.sweep, [*(fft.operands[0] for fft in ffts), last]))
         transforms = tuple(Fourier(fft.transform.type, fft.transform.lengths[0]) for fft in ffts)
         loads = tuple(Array(node.type, at) for node, at in lowering.loads)
-        draft = Draft(transforms, [*ffts, last][0].type.real_element, sweeps, loads, Array(last.type, segment.maps[last]))
+        draft = Draft(
+            transforms, [*ffts, last][0].type.real_element, sweeps, loads, Array(last.type, segment.maps[last])
+        )
         return draft, [node for node, _ in lowering.loads]
 
     def _private_producers(self, segment: Segment) -> set[Node]:

@@ -9,11 +9,11 @@ from math import prod
 import numpy as np
 
 from hlotool.ir import Graph, Kind, Node, Spans
+from hlotool.kernels.description import LONGEST
 from hlotool.layout import index_map, view as views
 from hlotool.layout.index_map import AxisMap, IndexMap
-from hlotool.rewrite.common import is_wide, of_kind, seen_through
 from hlotool.layout.view import Factor
-from hlotool.kernels.description import LONGEST
+from hlotool.rewrite.common import is_wide, of_kind, seen_through
 from hlotool.rewrite.kernels import arithmetic, copies
 
 _MOST_OPS = 64
