@@ -26,7 +26,7 @@ from hlotool.rewrite.common.log import ON, Event, Site, slug
 from hlotool.rewrite.fft.fast_lengths import may_change_lengths
 from hlotool.rewrite.fft.merge_ffts import merge_ffts
 from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts, why_no_kernel
-from hlotool.rewrite.passes import apply_plan, plans_for, removing_work
+from hlotool.rewrite.passes import ON_WHOLE_ARRAYS, apply_plan, plans_for, removing_work
 from hlotool.settings import LEAVE, PROGRAM, Settings, is_set
 from hlotool.target import cores
 from hlotool.xla import generated
@@ -34,6 +34,7 @@ from hlotool.xla.compiler import Compiler, in_new_context
 
 REWRITE = "rewrite"
 KERNELS = slug(fuse_ffts.name)
+LOCALIZING = [slug(step.name) for step in ON_WHOLE_ARRAYS]
 
 
 @dataclass
@@ -91,8 +92,11 @@ class Workbench:
     def choose(self) -> Candidate:
         """The cheapest of the original and each plan."""
         self._is_thrifty = not (self._settings.kernels or self._settings.overlap or self._settings.only)
-        best = reduce(self._cheaper, self._with_kernels, self.original)
-        if best is not self.original and (self._settings.kernels or not (best.hlo.count("fft") or self._inspector)):
+        local = reduce(self._cheaper, self._kept_local, self.original)
+        if local is not self.original and not self.original.hlo.count("fft"):
+            return local  # the other plans would mostly rearrange the exchanges that it has removed
+        best = reduce(self._cheaper, self._with_kernels, local)
+        if best is not local and (self._settings.kernels or not (best.hlo.count("fft") or self._inspector)):
             return best  # the other plans only arrange XLA's FFTs better, and are not worth compiling
         best = reduce(self._cheaper, self._defaults, best)
         return reduce(self._cheaper, self._salvaged(), best) if best is self.original and self._is_thrifty else best
@@ -108,7 +112,7 @@ class Workbench:
         return [candidate] if candidate and candidate.log.fired else []
 
     def choose_without_kernels(self) -> Candidate:
-        return reduce(self._cheaper, self._defaults, self.original)
+        return reduce(self._cheaper, [*self._defaults, *self._kept_local_with({})], self.original)
 
     def lose(self, candidate: Candidate, reason: str) -> None:
         self._outcome.lost.append((candidate.name, reason))
@@ -135,19 +139,22 @@ class Workbench:
     def defaults(self) -> list[Candidate]:
         """One for each plan that gives another program."""
         is_asked = self._settings.kernels and self._with_kernels
-        return self._with_kernels if is_asked else [*self._defaults, *self._with_kernels]
+        return [*(self._with_kernels if is_asked else [*self._defaults, *self._with_kernels]), *self._kept_local]
 
     def candidate(self, pins: Mapping[str, str], plan: Plan | None = None, binding: bool = False) -> Candidate | None:
         """None if nothing applies, or a rewrite fails. Unpinned sites follow the plan.
 
         One site's tactic can change what later ones offer, so only a user's pins are `binding`.
         """
-        if not self._plans or self._source is None:
+        if not self._plans:
+            return None
+        is_localized = any(pins.get(key) == ON for key in LOCALIZING)
+        if (start := (self._localized if is_localized else None) or self._source) is None:
             return None
         plan, wants_kernels = plan or self._plans[-1], self._settings.kernels or pins.get(KERNELS) == ON
         if wants_kernels and not self._has_kernels:
             plan = replace(plan, target=replace(plan.target, smallest_kernel_bytes=None))
-        built = self._built(self._source, plan, pins, binding)
+        built = self._built(start, plan, pins, binding)
         if not (self._inspector and wants_kernels and self._has_kernels):
             return built
         with self._fallback(fuse_ffts.name, pins=pins):  # every host asks, whatever became of its own build
@@ -243,12 +250,28 @@ class Workbench:
         warnings.warn(f"hlotool: {fault.reason}. Using {kept}.{saved}", FallbackWarning, stacklevel=3)
 
     @cached_property
-    def _source(self) -> source.Source | None:
-        found = None
+    def _as_written(self) -> source.Source | None:
         with self.original.module.context, self._fallback("reading the module"):
-            if found := source.as_written(self.original):
-                with self._fallback("partition first"):
-                    found = source.partitioned(found, self.original, self.compiler, self._plans[-1], self._partitioned)
+            return source.as_written(self.original)
+        return None
+
+    @cached_property
+    def _source(self) -> source.Source | None:
+        return self._as_written and self._partitioned_first(self._as_written)
+
+    @cached_property
+    def _localized(self) -> source.Source | None:
+        """Its rewrites come before every plan, so they are all taken or all left."""
+        with self.original.module.context, self._fallback("a rewrite of whole arrays"):
+            if self._as_written and (
+                found := source.localized(self._as_written, self.original, self._plans[-1], self.pins)
+            ):
+                return self._partitioned_first(found)
+        return None
+
+    def _partitioned_first(self, found: source.Source) -> source.Source:
+        with self.original.module.context, self._fallback("partition first"):
+            return source.partitioned(found, self.original, self.compiler, self._plans[-1], self._partitioned)
         return found
 
     @cached_property
@@ -282,6 +305,16 @@ class Workbench:
     @cached_property
     def _defaults(self) -> list[Candidate]:
         return self._of_each_plan(self.pins)
+
+    @cached_property
+    def _kept_local(self) -> list[Candidate]:
+        has_fft = self._plans and self._localized and self.original.hlo.count("fft")
+        return self._kept_local_with({KERNELS: ON} if has_fft and self._with_kernels else {})
+
+    def _kept_local_with(self, pins: Mapping[str, str]) -> list[Candidate]:
+        if not (self._plans and self._localized):
+            return []
+        return self._of_each_plan({**self.pins, **self._localized.log.chosen, **pins})
 
     def _of_each_plan(self, pins: Mapping[str, str]) -> list[Candidate]:
         found: dict[Hashable, Candidate] = {}

@@ -1,5 +1,6 @@
 """What the plans start from: the program's graph, partitioned first where that shows more."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from jaxlib.mlir import ir
@@ -11,11 +12,16 @@ from hlotool.ir import Graph, query
 from hlotool.ir.emit import emit
 from hlotool.ir.inlining import MOST_EXPANDED, Inlining
 from hlotool.ir.lift import lift
+from hlotool.ir.meshes import meshes_of
 from hlotool.rewrite.common.context import Plan
 from hlotool.rewrite.common.log import Log
-from hlotool.rewrite.passes import apply_before_partitioning
+from hlotool.rewrite.partition import partitioner_faults
+from hlotool.rewrite.partition.fft_shardings import global_ffts
+from hlotool.rewrite.passes import apply_before_partitioning, apply_on_whole_arrays
 from hlotool.xla import irfft
 from hlotool.xla.compiler import Compiler
+
+_SENT_SHARE = 8  # an array is worth respelling if one device sends this part of it
 
 
 @dataclass(frozen=True)
@@ -37,22 +43,43 @@ def as_written(original: Candidate) -> Source | None:
     if (inlining := Inlining(original.module)).explodes():
         raise Declined(f"its calls expand to more than {MOST_EXPANDED:,} ops")
     has_work = inlining.has_anchor("main") or (_may_partition(original) and partitioning.has_anchor(original.text))
-    if not (has_work or triage.has_local_work(original.module, original.target)):
+    if not (has_work or _sends_much(original) or triage.has_local_work(original.module, original.target)):
         return None
     module = irfft.without_symmetrizing(original.module)
     graph = lift(module)
     return Source(module, graph, Log(), module is not original.module) if graph else None
 
 
+def localized(source: Source, original: Candidate, plan: Plan, pins: Mapping[str, str]) -> Source | None:
+    """With manual computations in place of the ops that XLA partitions badly. None if it has no such op."""
+    if not (_sends_much(original) and meshes_of(source.module) and (whole := lift(source.module, whole_arrays=True))):
+        return None
+    log = Log(pins, binding=False)
+    rewritten = apply_on_whole_arrays(whole, plan, log, source.module)
+    source.log.declined += log.declined
+    if not log.fired:
+        return None
+    if reason := partitioner_faults.regrouping_fault(rewritten, source.module):
+        raise Declined(reason)
+    graph = lift(module := emit(rewritten, source.module))
+    return Source(module, graph, log, source.needs_symmetrizing) if graph else None
+
+
+def _sends_much(original: Candidate) -> bool:
+    return _may_partition(original) and original.target.is_worth_respelling(_SENT_SHARE * original.traffic.wire)
+
+
 def partitioned(
     source: Source, original: Candidate, compiler: Compiler, plan: Plan, known: ir.Module | None = None
 ) -> Source:
     """`known` is the original module partitioned, if the caller has that already."""
+    if source.log.fired and not any(global_ffts(source.graph)):
+        return source
     if not (_may_partition(original) and partitioning.hides_work(source.graph, original.text)):
         return source
-    log = Log()
+    log = source.log.fork({})
     distributed = apply_before_partitioning(source.graph, plan, log, source.module)
-    whole = emit(distributed, source.module) if log.fired else source.module
+    whole = emit(distributed, source.module) if distributed is not source.graph else source.module
     module = known if known is not None and whole is original.module else partitioning.partitioned(whole, compiler)
     graph = lift(module)
     return Source(module, graph, log, source.needs_symmetrizing) if graph else source

@@ -22,13 +22,13 @@ from hlotool.ir.meshes import meshes_of
 _SPLIT_REGARDLESS = names.CONTROL_FLOW | {"stablehlo.fft", "stablehlo.all_to_all"}
 
 
-def lift(module: ir.Module) -> Graph | None:
-    """None if the module has no entry function of one block."""
+def lift(module: ir.Module, whole_arrays: bool = False) -> Graph | None:
+    """None if the module has no entry function of one block. `whole_arrays` reads unpartitioned ops too."""
     main = query.entry_function(module)
     if main is None or len(main.regions[0].blocks) != 1:
         return None
     with module.context:
-        return _Lifter(module).entry(main)
+        return _Lifter(module, whole_arrays).entry(main)
 
 
 @dataclass
@@ -46,8 +46,8 @@ class _Scope:
 
 
 class _Lifter:
-    def __init__(self, module: ir.Module) -> None:
-        self._module = module
+    def __init__(self, module: ir.Module, whole_arrays: bool) -> None:
+        self._module, self._whole_arrays = module, whole_arrays
         self._meshes = meshes_of(module)
         self._effects = Classifier(module)
         self._inlining = Inlining(module)
@@ -183,6 +183,8 @@ class _Lifter:
         return self._reads_unpartitioned(node.name, node.operands, scope)
 
     def _reads_unpartitioned(self, name: str, operands: tuple[Node, ...], scope: _Scope) -> bool:
+        if self._whole_arrays:
+            return False
         return (scope.automatic and name in _SPLIT_REGARDLESS) or not self._unpartitioned.isdisjoint(operands)
 
     def _covers_mesh(self, computation: ir.OpView, manual_axes: frozenset[str]) -> bool:

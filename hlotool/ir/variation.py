@@ -16,13 +16,17 @@ class Variation:
     """An argument may differ between any two devices, and so may all that is computed from it."""
 
     def __init__(self, graph: Graph) -> None:
-        self._uniform = cache(partial(_uniform_nodes, graph))
+        self._analysed = cache(partial(_analysed, graph))
 
     def is_uniform(self, node: Node, groups: Groups) -> bool:
-        return node in self._uniform(groups)
+        return node in self._analysed(groups)[0]
+
+    def by_device(self, node: Node, groups: Groups) -> np.ndarray | None:
+        """A scalar's value on each device, laid out as the groups' rows, if it depends on nothing but the device."""
+        return self._analysed(groups)[1].get(node)
 
 
-def _uniform_nodes(graph: Graph, groups: Groups) -> set[Node]:
+def _analysed(graph: Graph, groups: Groups) -> tuple[set[Node], dict[Node, np.ndarray]]:
     devices = np.array(groups.rows)
     uniform: set[Node] = set()
     known: dict[Node, np.ndarray] = {}  # single numbers, such as an axis index, on each device
@@ -35,7 +39,7 @@ def _uniform_nodes(graph: Graph, groups: Groups) -> set[Node]:
             uniform.add(node)
         if node in known and _same_bits_in_each_row(known[node]):
             uniform.add(node)
-    return uniform
+    return uniform, known
 
 
 def _stays_uniform(node: Node, groups: Groups, has_uniform_operands: bool) -> bool:
@@ -65,12 +69,17 @@ def _evaluate(node: Node, known: dict[Node, np.ndarray]) -> np.ndarray | None:
     operands = [known[operand] for operand in node.operands]
     if node.is_view:
         return operands[0]
-    if not all(value.type.element in _WIDE_INTEGERS for value in (node, *node.operands)):
+    if not all(value.type.element in (*_WIDE_INTEGERS, *_tested(node)) for value in (node, *node.operands)):
         return None
     operands = [numbers.astype(np.int64) for numbers in operands]
     is_arithmetic = node.kind is Kind.POINTWISE or node.value is not None
     result = constants.compute(node, operands) if is_arithmetic and all(map(_is_small, operands)) else None
     return result if result is not None and _is_small(result) else None
+
+
+def _tested(node: Node) -> tuple[str, ...]:
+    """Truths are followed from a comparison into a select, as in JAX's check for a negative index."""
+    return ("i1",) if node.name in ("stablehlo.compare", "stablehlo.select") else ()
 
 
 def _is_small(numbers: np.ndarray) -> bool:

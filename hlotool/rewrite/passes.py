@@ -17,6 +17,7 @@ from hlotool.rewrite.collectives.move_exchanges import move_exchanges
 from hlotool.rewrite.collectives.overlap import overlap_exchanges
 from hlotool.rewrite.collectives.schedule import hoist_collectives
 from hlotool.rewrite.collectives.shared_packs import share_pack_kernels
+from hlotool.rewrite.collectives.shrink_gathers import shrink_gathers
 from hlotool.rewrite.collectives.split_axes import split_at_exchanged_axes
 from hlotool.rewrite.common.context import Context, Plan
 from hlotool.rewrite.common.log import Log, slug
@@ -48,7 +49,11 @@ from hlotool.rewrite.memory.fuse_sum import fuse_reductions
 from hlotool.rewrite.memory.in_place import reuse_buffers
 from hlotool.rewrite.memory.prune import prune
 from hlotool.rewrite.memory.tiling import tile
+from hlotool.rewrite.partition.along_shards import keep_local
 from hlotool.rewrite.partition.distribute_fft import distribute_ffts
+from hlotool.rewrite.partition.exchange_halos import exchange_halos
+from hlotool.rewrite.partition.reshard import reshard_by_exchanges
+from hlotool.rewrite.partition.split_loops import split_loops
 from hlotool.settings import Settings
 from hlotool.target import Target
 
@@ -101,10 +106,13 @@ class _Fixpoint:
 
 _Step = Pass | _AroundAnchors | _Fixpoint
 
+ON_WHOLE_ARRAYS: tuple[Pass, ...] = (split_loops, reshard_by_exchanges, exchange_halos, keep_local)
+
 BEFORE_PARTITIONING: tuple[_Step, ...] = (distribute_ffts,)
 
 PER_DEVICE: tuple[_Step, ...] = (
     note_written_folds,
+    shrink_gathers,
     hoist_collectives,
     _collapse,
     unroll_loops,
@@ -163,7 +171,7 @@ PER_DEVICE: tuple[_Step, ...] = (
 def registered() -> list[Pass]:
     """Each pass once, in the order in which they first run."""
     found: dict[str, Pass] = {}
-    for step in _flattened((*BEFORE_PARTITIONING, *PER_DEVICE)):
+    for step in _flattened((*ON_WHOLE_ARRAYS, *BEFORE_PARTITIONING, *PER_DEVICE)):
         found.setdefault(step.name, step)
     return list(found.values())
 
@@ -209,6 +217,10 @@ def plans_for(target: Target, settings: Settings) -> list[Plan]:
         target = replace(target, smallest_kernel_bytes=None)
     plan = Plan(target, settings.exact, idle, settings.only)
     return [replace(plan, idle=idle | {tile.name, unscale_inverse_ffts.name}), plan] if target.is_known else []
+
+
+def apply_on_whole_arrays(graph: Graph, plan: Plan, log: Log, module: ir.Module) -> Graph:
+    return _run(ON_WHOLE_ARRAYS, graph, Context(plan, log, graph, module))
 
 
 def apply_before_partitioning(graph: Graph, plan: Plan, log: Log, module: ir.Module) -> Graph:

@@ -21,6 +21,10 @@ def fault_in(graph: Graph, module: ir.Module) -> str | None:
     op_names = map(query.name_of, query.nested(module.operation))
     if not PARTITIONS_SCATTERS and "stablehlo.scatter" in op_names:
         return "this XLA can misplace an update such as x.at[0, 0].set(y) in a sharded array. JAX 0.12.1 does not"
+    return regrouping_fault(graph, module)
+
+
+def regrouping_fault(graph: Graph, module: ir.Module) -> str | None:
     if _regroups_unequal_axes(graph, module):
         return "XLA can abort on regrouping mesh axes whose sizes do not divide each other"
     return None
