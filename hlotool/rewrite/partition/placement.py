@@ -86,7 +86,7 @@ def _propagated(graph: Graph, module: ir.Module) -> Placements:
     of_results = {}
     for operation in query.nested(main):
         location = operation.location
-        if isinstance(location, ir.NameLoc) and location.name_str.startswith(_PROBE):
+        if isinstance(location, ir.NameLoc) and location.name_str.startswith(_PROBE) and len(operation.results):
             of_results[nodes[int(location.name_str.removeprefix(_PROBE))]] = _result_shardings(operation)
     for node in nodes:
         op, index = (node.operands[0], node.index) if node.kind is Kind.RESULT else (node, 0)

@@ -4,10 +4,9 @@ The trips must be independent: each carry stays the same, gets one row written, 
 other loop gets its arrays sharded along another axis, once.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from hlotool.ir import Builder, Effect, Graph, Kind, New, Node, collectives, parameter, rebuild
+from hlotool.ir import Builder, Effect, Graph, Kind, New, Node, collectives, parameter, query, rebuild
 from hlotool.rewrite.common import Context, is_op, is_wide, rewrite
 from hlotool.rewrite.loops.trips import Count, count_of, invariants
 from hlotool.rewrite.partition.per_block import first_index, groups_along, per_block
@@ -88,7 +87,7 @@ def _roles(loop: Node, count: Count) -> _Roles | None:
     body = loop.regions[1]
     users, fixed = body.users(), invariants(loop, body)
     roles = _Roles(count, _read_by_rows(loop, count), _written_by_rows(loop, count), set())
-    if not all(x.type.is_plain for x in body.parameters) or any("." in key for key in _attribute_names(body.walk())):
+    if not all(x.type.is_plain for x in body.parameters) or any(map(_needs_whole_arrays, body.walk())):
         return None
     for port, (carry, result) in enumerate(zip(body.parameters, body.results, strict=False)):
         if carry in fixed or port == count.carry or port in roles.written:
@@ -131,8 +130,9 @@ def _resharded(build: Builder, loop: Node, routes: dict[int, list[Placement]], n
     return [exchanged(build, x, routes[port][::-1]) if port in routes else x for port, x in enumerate(results)]
 
 
-def _attribute_names(nodes: Iterable[Node]) -> Iterable[str]:
-    return (key for node in nodes for key, _ in node.attributes)
+def _needs_whole_arrays(node: Node) -> bool:
+    """Whether it, or what it calls, might say how arrays are sharded. A manual computation could not hold that."""
+    return node.name in ("sdy.manual_computation", *query.CALLEE_ROLES) or any("." in key for key, _ in node.attributes)
 
 
 def _split(build: Builder, loop: Node, roles: _Roles, walked: Placement, new: New) -> list[Node]:
