@@ -145,6 +145,7 @@ class Node:
     unpartitioned: bool = False  # it works on whole arrays that the partitioner has yet to split
     literal: ir.OpView | None = None  # the op to copy, for a constant that `value` does not hold
     gathered_from: Groups | None = None  # for an all_gather over device ids
+    reduced_over: Groups | None = None  # likewise for an all_reduce
     written_folds: Folds = ()  # those that XLA could make with its operands in the program as written
 
     @property

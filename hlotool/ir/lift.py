@@ -115,6 +115,8 @@ class _Lifter:
         node.literal = operation if query.is_constant(operation) else None
         if name == "stablehlo.all_gather" and "use_global_device_ids" in attributes:
             node.gathered_from = read_groups(attributes, self._meshes)
+        if name == "stablehlo.all_reduce" and "use_global_device_ids" in attributes:
+            node.reduced_over = read_groups(attributes, self._meshes)
         if scope.frozen:
             node.effect = max(node.effect, Effect.ANNOTATION)
         self._read_regions(operation, node, scope)

@@ -79,7 +79,7 @@ def _evaluate(node: Node, known: dict[Node, np.ndarray]) -> np.ndarray | None:
 
 def _tested(node: Node) -> tuple[str, ...]:
     """Truths are followed from a comparison into a select, as in JAX's check for a negative index."""
-    return ("i1",) if node.name in ("stablehlo.compare", "stablehlo.select") else ()
+    return ("i1",) if node.name.partition(".")[2] in ("compare", "and", "or", "select") else ()
 
 
 def _is_small(numbers: np.ndarray) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from hlotool.ir import Builder, Effect, Graph, Groups, Kind, New, Node, Variation, collectives, rebuild
-from hlotool.ir.groups import read_groups
 from hlotool.rewrite.common import Context, is_wide, rewrite
 from hlotool.rewrite.common.ops import scalar_of
 
@@ -50,9 +49,7 @@ def _groups_of(op: Node) -> Groups | None:
     attributes = dict(op.attributes)
     if not op.type.is_plain or len(op.operands) != 1 or any("." in key for key in attributes):
         return None
-    if op.name == "stablehlo.all_reduce" and "use_global_device_ids" in attributes and _combiner(op):
-        return read_groups(attributes, {})
-    return op.gathered_from
+    return op.reduced_over if op.reduced_over and _combiner(op) else op.gathered_from
 
 
 def _combiner(op: Node) -> str | None:
