@@ -292,12 +292,16 @@ class Workbench:
         works = self._suits_kernels and generated.works(self.original.target)
         return all(self._inspector.peers.gather(works)) if self._inspector else works
 
-    @cached_property
-    def _with_kernels(self) -> list[Candidate]:
+    @property
+    def _tries_kernels(self) -> bool:
         """Unless they are asked for, a GPU must be there to check them. Hosts of CPUs could not agree on them."""
         target = self.original.target
         is_wanted = self._settings.kernels or self._inspector or not (target.is_checked or target.spans_hosts)
-        found = self._of_each_plan({KERNELS: ON}) if self._plans and is_wanted and self._has_kernels else []
+        return bool(self._plans and is_wanted and self._has_kernels)
+
+    @cached_property
+    def _with_kernels(self) -> list[Candidate]:
+        found = self._of_each_plan({KERNELS: ON}) if self._tries_kernels else []
         if self._inspector and not found:
             self._has_kernels = False  # the other rewrites still apply
         return [candidate for candidate in found if candidate.log.has(fuse_ffts.name)]
@@ -309,7 +313,7 @@ class Workbench:
     @cached_property
     def _kept_local(self) -> list[Candidate]:
         has_fft = self._plans and self._localized and self.original.hlo.count("fft")
-        return self._kept_local_with({KERNELS: ON} if has_fft and self._with_kernels else {})
+        return self._kept_local_with({KERNELS: ON} if has_fft and self._tries_kernels else {})
 
     def _kept_local_with(self, pins: Mapping[str, str]) -> list[Candidate]:
         if not (self._plans and self._localized):

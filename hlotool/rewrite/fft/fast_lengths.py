@@ -46,7 +46,7 @@ def _is_large_inverse(node: Node, target: Target) -> bool:
     return is_inverse and is_wide(node) and target.is_worth_respelling(node.type.bytes)
 
 
-def _fast_length(least: int) -> int:
+def fast_length(least: int) -> int:
     """Even, so that a real transform takes half the work."""
     return next(n for n in count(least + least % 2, 2) if description.is_smooth(n))
 
@@ -68,7 +68,7 @@ def _along(graph: Graph, place: int, nonzero: _Nonzero, context: Context) -> Gra
                     f"its length {length} is slow, but it is not seen to be a zero-padded convolution", inverse
                 )
             return None
-        fast = _fast_length(len(support))
+        fast = fast_length(len(support))
         if description.is_smooth(length) and fast > _WORTH_SHRINKING * length:
             return None
         context.fire(f"a convolution of length {length} runs at length {fast}", inverse)

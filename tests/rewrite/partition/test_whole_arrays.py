@@ -5,6 +5,7 @@ import processes
 import pytest
 import tomlkit
 from jax import lax
+from jax.scipy import signal
 from jax.sharding import NamedSharding, PartitionSpec as P
 from support import assert_close, grid, noise, placed
 
@@ -56,6 +57,7 @@ FIRING = {
     "rows at a clamped start": (LOCAL, lambda u, i: lax.dynamic_update_slice(u, jnp.ones((2, 20)), (9 * i, 0))),
     "top_k": (LOCAL, lambda u, _: u + sum(lax.top_k(u, 3)).sum(1, keepdims=True)),
     "scatter": (LOCAL, painted),
+    "fftconvolve": (LOCAL, lambda u, _: signal.fftconvolve(u, noise((5, 4), "float32"), "same")),
     "independent trips": (LOOP, scanned(lambda total, row: (total + jnp.sin(row), 2 * row))),
     "dependent trips": (LOOP, scanned(lambda state, row: (jnp.tanh(state + row), state))),
 }
@@ -64,6 +66,7 @@ NEAR_MISSES = {
     "a stencil along the whole axis": (HALO, lambda u, _: jnp.pad(u, ((0, 0), (1, 1)), "wrap")[:, 2:]),
     "a long reversal": (HALO, lambda u, _: jnp.concatenate([u[:2], u[:1:-1]])),
     "a sum along the whole axis": (LOCAL, lambda u, _: jnp.cumsum(u, 1)[::-1]),
+    "a kernel longer than a block": (LOCAL, lambda u, _: signal.fftconvolve(u, noise((9, 4), "float32"), "same")),
     "a moving sum": (LOCAL, lambda u, _: lax.reduce_window(u, 0.0, lax.add, (5, 1), (1, 1), "SAME")),
     "a scatter that sets": (LOCAL, lambda u, i: u.at[(jnp.arange(24) + i + (u[:, 0] > 9)) % 24].set(u)),
     "a loop along the whole axis": (LOOP, lambda u, _: lax.map(lambda column: column[::-1], u.T).T),
@@ -74,7 +77,10 @@ def rewritten(function, *values, specs=(ROWS, WHOLE), result=ROWS, mesh=None):
     """Checks the result against one device's, and gives the rewrites that fired, with the executable."""
     mesh = mesh or grid(4, 2)
     args = [placed(value, mesh, spec) for value, spec in zip(values, specs, strict=False)]
-    constrained = lambda *xs: lax.with_sharding_constraint(function(*xs), NamedSharding(mesh, result))
+
+    def constrained(*xs):
+        return lax.with_sharding_constraint(function(*xs), NamedSharding(mesh, result))
+
     fired, executable = sharded_programs.localized(constrained, *args)
     if fired:
         assert_close(executable(*args), jax.jit(function)(*values))
@@ -102,7 +108,9 @@ def test_near_miss(case):
 
 
 def test_a_stencil_on_pencils_reads_its_corners():
-    corner = lambda u: jnp.pad(u, 1, "wrap")[:-2, 2:] - jnp.pad(u, 1, "edge")[2:, 2:]
+    def corner(u):
+        return jnp.pad(u, 1, "wrap")[:-2, 2:] - jnp.pad(u, 1, "edge")[2:, 2:]
+
     assert (
         HALO
         in rewritten(corner, noise((12, 10), "float32"), specs=[P("y", "z")], result=P("y", "z"), mesh=grid(2, 2))[0]
@@ -129,7 +137,9 @@ def test_only_several_moves_are_resharded(result, fires):
 
 
 def test_sharded_weights_are_not_gathered_before_the_loop():
-    layers = lambda rows, weights: lax.map(lambda row: jnp.tanh(row @ weights), rows)
+    def layers(rows, weights):
+        return lax.map(lambda row: jnp.tanh(row @ weights), rows)
+
     fired, executable = rewritten(
         layers, noise((8, 12), "float32"), noise((12, 24), "float32"), specs=[ROWS, P(None, "y")]
     )
@@ -146,7 +156,10 @@ def test_jit_chooses_it_and_a_tactic_file_repeats_or_predates_it(tmp_path):
     u, function = placed(noise((512, 384), "float32"), grid(4, 2), ROWS), lambda u: jnp.cumsum(u, 0)
     path = tmp_path / "tactics.toml"
     assert_close(hlotool.jit(function, tune=True, tactics=path)(u), np.cumsum(u, 0))
-    compiled = lambda: hlotool.jit(function, tactics=path, strict_tactics=True, cache=False).lower(u).compile()
+
+    def compiled():
+        return hlotool.jit(function, tactics=path, strict_tactics=True, cache=False).lower(u).compile()
+
     assert largest_gather(compiled()) < u.nbytes / 4
     older = tomlkit.parse(path.read_text())
     for program in older["programs"].values():
