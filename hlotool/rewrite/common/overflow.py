@@ -191,8 +191,9 @@ def _scope_in(op: Node, region: Graph, scope: _Constants) -> _Constants:
     passed = len(region.parameters) if op.name == "sdy.manual_computation" else region.captures
     captured = dict(zip(region.parameters[::-1][:passed], op.operands[::-1], strict=False))
     given = invariants(op, region) if op.kind is Kind.WHILE else captured
+    same = {inner: outer for inner, outer in given.items() if inner.type == outer.type}  # a block is not its array
     return _Constants(
-        {**scope.known, **{inner: scope.known.get(outer, outer) for inner, outer in given.items()}},
+        {**scope.known, **{inner: scope.known.get(outer, outer) for inner, outer in same.items()}},
         {inner for inner, outer in given.items() if outer in scope.fixed},
         {inner for inner, outer in given.items() if outer in scope.tables},
     )
