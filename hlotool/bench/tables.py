@@ -52,9 +52,9 @@ def machine_line(found: Results) -> str:
 
 
 def means(workloads: Sequence[WorkloadResult], figure: Callable[[WorkloadResult], float | None]) -> dict[str, Mean]:
-    """Over all that ran, and over `core` or `libraries` too if the run held that whole group and more."""
+    """Over all that ran, and over `core`, `libraries` or `sharded` too if the run held that whole group and more."""
     groups = {}
-    for group in ("core", "libraries"):
+    for group in ("core", "libraries", "sharded"):
         names = {workload.name for workload in catalog.GROUPS[group]}
         if names < {result.workload for result in workloads}:
             groups[group] = [result for result in workloads if result.workload in names]

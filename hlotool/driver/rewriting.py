@@ -41,8 +41,8 @@ class Rewriting:
         return estimates.stored(self.graph, self.plan.target)
 
     def may_repay(self, original_cost: float) -> bool:
-        """On several devices, the graphs do not show what the partitioner would have added."""
-        if len(self.plan.target.devices) > 1:
+        """The graphs do not show what was saved before the program was partitioned."""
+        if self.start.log.fired:
             return True
         return estimates.most_saved(self.start.graph, self.graph, self.plan.target) >= LEAST_GAIN * original_cost
 

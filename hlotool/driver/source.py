@@ -75,7 +75,10 @@ def partitioned(
     """`known` is the original module partitioned, if the caller has that already."""
     if source.log.fired and not any(global_ffts(source.graph)):
         return source
-    if not (_may_partition(original) and partitioning.hides_work(source.graph, original.text)):
+    if not (
+        _may_partition(original)
+        and (partitioning.hides_work(source.graph, original.text) or _accumulates(source.graph, original))
+    ):
         return source
     log = source.log.fork({})
     distributed = apply_before_partitioning(source.graph, plan, log, source.module)
@@ -83,6 +86,19 @@ def partitioned(
     module = known if known is not None and whole is original.module else partitioning.partitioned(whole, compiler)
     graph = lift(module)
     return Source(module, graph, log, source.needs_symmetrizing) if graph else source
+
+
+def _accumulates(graph: Graph, original: Candidate) -> bool:
+    """Whether one loop adds to large arrays, and one sums large arrays over the devices."""
+    summed = (x.wire or 0 for x in original.traffic.launches if x.opcode == "all-reduce" and x.repeats > 1)
+    added = (
+        result.type.bytes
+        for loop in graph.walk()
+        if loop.unpartitioned and loop.name == "stablehlo.while"
+        for carry, result in zip(loop.regions[1].parameters, loop.regions[1].results, strict=False)
+        if result.name == "stablehlo.add" and carry in result.operands
+    )
+    return all(original.target.is_worth_respelling(sum(sizes)) for sizes in (summed, added))
 
 
 def _may_partition(original: Candidate) -> bool:

@@ -18,6 +18,14 @@ _LARGE = 1 << 20
 _SMALL_MESSAGE = 16 << 10
 _MANY = 8
 _NOTABLE_SHARE = 0.1
+# By a word in the name of the op that a gather serves.
+_INSTEAD = {
+    "sort": "Sort along an axis that is not sharded, or use lax.top_k if only the largest matter",
+    "scatter": "Shard the updates as the rows that they go to, and scatter inside shard_map",
+    "slice": "Index an axis that is not sharded. In a scan, shard another axis than the one that it walks",
+    "sharding_constraint": "Change one mesh axis at a time, or keep the sharding of the input",
+    "": "Shard an axis that the next op does not need whole, or write that op with shard_map",
+}
 
 
 def hints(program: CountedHlo) -> list[Remark]:
@@ -35,7 +43,8 @@ def _gathers(program: CountedHlo) -> Iterator[Remark]:
                 if groups and len(groups) > 1
                 else f"every device gathers a whole array of {size}"
             )
-            advice = "Shard an axis that the next op does not need whole, or write that op with shard_map"
+            op_name = launch.op.find(r'op_name="([^"]*)') or ""
+            advice = next(text for mark, text in _INSTEAD.items() if mark in op_name.rpartition("/")[2])
             yield Remark("gather", f"{what}. {advice}", program.sources.of(launch.op))
 
 

@@ -41,6 +41,7 @@ from hlotool.rewrite.indexing.halos import share_halos
 from hlotool.rewrite.indexing.short_axes import split_short_axes
 from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
 from hlotool.rewrite.loops.hoist import hoist_invariants
+from hlotool.rewrite.loops.sink_sums import sink_sums
 from hlotool.rewrite.loops.unroll import unroll_loops
 from hlotool.rewrite.memory.axis_order import choose_axis_orders
 from hlotool.rewrite.memory.blocked_unpack import block_unpacks
@@ -113,6 +114,7 @@ BEFORE_PARTITIONING: tuple[_Step, ...] = (distribute_ffts,)
 PER_DEVICE: tuple[_Step, ...] = (
     note_written_folds,
     shrink_gathers,
+    sink_sums,
     hoist_collectives,
     _collapse,
     unroll_loops,

@@ -6,7 +6,7 @@ import numpy as np
 
 from hlotool.ir import Builder, Effect, Graph, Groups, Kind, New, Node, Variation, collectives, rebuild
 from hlotool.rewrite.common import Context, is_wide, rewrite
-from hlotool.rewrite.common.ops import scalar_of
+from hlotool.rewrite.common.ops import combiner_over_devices, scalar_of
 
 _COMBINERS = ("add", "multiply", "maximum", "minimum")
 
@@ -36,7 +36,7 @@ def shrink_gathers(graph: Graph, context: Context) -> Graph:
         end, x, groups = replaced[node], new(node.operands[0]), sent[node]
         context.fire(f"what this {node.name.partition('.')[2]} gives is only partly needed", node)
         if node.gathered_from is None:
-            x = collectives.reduce_scatter(build, x, groups, _combiner(node) or "", end.axes[0])
+            x = collectives.reduce_scatter(build, x, groups, combiner_over_devices(node) or "", end.axes[0])
         elif end.kind is Kind.READ_WINDOW:
             x = build.permute(x, groups, np.argsort(_blocks(end, groups, variation)).tolist())
         made[end] = x
@@ -49,14 +49,7 @@ def _groups_of(op: Node) -> Groups | None:
     attributes = dict(op.attributes)
     if not op.type.is_plain or len(op.operands) != 1 or any("." in key for key in attributes):
         return None
-    return op.reduced_over if op.reduced_over and _combiner(op) else op.gathered_from
-
-
-def _combiner(op: Node) -> str | None:
-    (body,) = op.regions
-    (result,), name = body.results, body.results[0].name.removeprefix("stablehlo.")
-    is_plain = result.operands in (body.parameters, body.parameters[::-1]) and result.type.element == op.type.element
-    return name if is_plain and name in _COMBINERS else None
+    return op.reduced_over if combiner_over_devices(op) in _COMBINERS else op.gathered_from
 
 
 def _only_user(users: list[Node | None]) -> Node | None:

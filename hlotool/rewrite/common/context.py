@@ -1,8 +1,9 @@
 """What a pass is told, and how it reports."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from jaxlib.mlir import ir
 
@@ -31,6 +32,7 @@ class Context:
     written: Graph  # before any pass
     module: ir.Module | None = None  # for the passes that run before partitioning
     decided_ffts: set[tuple[object, object]] = field(default_factory=set)  # origins of pairs that have had a site
+    analyses: dict[Hashable, Any] = field(default_factory=dict)  # costly ones, for later passes on the same graph
 
     # Of the pass that is running.
     name: str = ""

@@ -76,3 +76,15 @@ def generated_values(graph: Graph) -> set[Node]:
 
 def is_additive(node: Node) -> bool:
     return table.entry_of(node).additive and not node.attributes
+
+
+def combiner_over_devices(op: Node) -> str | None:
+    """The one pointwise op that an all_reduce of one array combines with."""
+    if op.reduced_over is None or len(op.operands) != 1 or not op.type.is_plain:
+        return None
+    (body,) = op.regions
+    (result,) = body.results
+    is_plain = result.operands in (body.parameters, body.parameters[::-1]) and result.type.element == op.type.element
+    return (
+        result.name.removeprefix("stablehlo.") if is_plain and all("." not in key for key, _ in op.attributes) else None
+    )

@@ -35,8 +35,7 @@ def keep_local(graph: Graph, context: Context) -> Graph:
 
         return rebuild(block, localize)
 
-    assert context.module is not None
-    return in_placed_blocks(graph, context.module, in_block) if any(map(is_candidate, global_nodes(graph))) else graph
+    return in_placed_blocks(graph, context, in_block) if any(map(is_candidate, global_nodes(graph))) else graph
 
 
 def _key(node: Node) -> str:

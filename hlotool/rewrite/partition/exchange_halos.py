@@ -26,15 +26,14 @@ _LOCAL_HALO = 1 / 8  # of an axis that is not sharded. A longer shift stays a ro
 @rewrite("halo exchange", exact=True, whole=True, suits="smallest_respelled_bytes", is_recent=True)
 def exchange_halos(graph: Graph, context: Context) -> Graph:
     """Sends only the rows that a pad, slice or stencil of a sharded array needs."""
-    assert context.module is not None
     if not any(node.kind in KINDS or Indexed.of(node) for node in global_nodes(graph)):
         return graph
     before = len(context.log.fired)
     plain = _with_windows(graph)
-    framed = in_placed_blocks(plain, context.module, lambda block, placements: _framed(block, placements, context))
+    framed = in_placed_blocks(plain, context, lambda block, placements: _framed(block, placements, context))
     if len(context.log.fired) == before:
         return graph
-    return in_placed_blocks(framed, context.module, _with_halos)
+    return in_placed_blocks(framed, context, _with_halos)
 
 
 def _with_windows(graph: Graph) -> Graph:

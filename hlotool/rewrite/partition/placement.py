@@ -12,6 +12,7 @@ from jaxlib.mlir.dialects import sdy
 from hlotool.ir import Graph, Kind, Node, names, query, walks
 from hlotool.ir.emit import emit
 from hlotool.ir.meshes import Mesh, Spec, meshes_of, propagate_shardings, read_sharding
+from hlotool.rewrite.common import Context
 
 _PROBE = "hlotool.probe."
 
@@ -53,9 +54,12 @@ def global_nodes(graph: Graph) -> Iterator[Node]:
             yield from global_nodes(region)
 
 
-def in_placed_blocks(graph: Graph, module: ir.Module, rewrite: Callable[[Graph, Placements], Graph]) -> Graph:
+def in_placed_blocks(graph: Graph, context: Context, rewrite: Callable[[Graph, Placements], Graph]) -> Graph:
     """Applies a pass to each of those blocks, outermost first. It must keep the regions of the ops that it keeps."""
-    placements = _propagated(graph, module)
+    assert context.module is not None
+    if (key := (Placement, graph)) not in context.analyses:
+        context.analyses[key] = _propagated(graph, context.module)
+    placements = context.analyses[key]
 
     def visit(block: Graph) -> Graph:
         return walks.map_regions(

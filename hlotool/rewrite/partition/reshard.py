@@ -36,8 +36,7 @@ def reshard_by_exchanges(graph: Graph, context: Context) -> Graph:
         large = (x for x in alike if x in placements and context.target.is_worth_respelling(x.type.bytes))
         return rebuild(block, reshard, large)
 
-    assert context.module is not None
-    return in_placed_blocks(graph, context.module, in_block)
+    return in_placed_blocks(graph, context, in_block)
 
 
 def _route(x: Node, start: Placement, goal: Placement) -> list[Placement]:

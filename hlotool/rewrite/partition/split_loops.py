@@ -54,9 +54,8 @@ def split_loops(graph: Graph, context: Context) -> Graph:
 
         return rebuild(block, split)
 
-    assert context.module is not None
     has_loop = any(node.kind is Kind.WHILE for node in global_nodes(graph))
-    return in_placed_blocks(graph, context.module, in_block) if has_loop else graph
+    return in_placed_blocks(graph, context, in_block) if has_loop else graph
 
 
 def _is_spread(x: Node, placements: Placements, is_walked: bool) -> bool:
