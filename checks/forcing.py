@@ -1,6 +1,7 @@
 """Forces random tactics of every target on a random program, runs it on CPU devices, and compares with `jax.jit`."""
 
 import random
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -38,6 +39,7 @@ FAILED = "FAILED"
 # Of the largest element. Integers must be equal.
 _TOLERANCES = {"float64": 1e-11, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _NOISE_MARGIN = 10
+_ENDLESS = 90  # firings of one rewrite. Programs are so short that it must be undoing another's work, or its own
 _KERNELS_EVERY = 5  # seeds. Kernels leave no FFT for the later passes, which need their share of programs
 # LLVM's passes take most of the time, and come after all that a rewrite can affect.
 _QUICK_BUILD = {
@@ -74,8 +76,11 @@ class _RandomTactics(Log):
         return super().choose(rewrite, what, at, tactics, default if self.rng.random() < 0.3 else forced)
 
 
-def random_plan(rng: random.Random, with_kernels: bool) -> Plan:
-    """For a machine that mixes the CPU's needs and the GPU's, with thresholds that small arrays meet."""
+def random_plan(rng: random.Random, with_kernels: bool, respelled: float) -> Plan:
+    """For a machine that mixes the CPU's needs and the GPU's, with thresholds that small arrays meet.
+
+    `respelled` is the chance that it also wants copies and arithmetic respelled.
+    """
     exact, only = rng.random() < 0.15, None if rng.random() < 0.9 else LAYOUT_REWRITES
     machine = Target(
         merged_bytes=rng.choice([0, 1 << 20, 1 << 20]),
@@ -92,6 +97,15 @@ def random_plan(rng: random.Random, with_kernels: bool) -> Plan:
         smallest_loop_bytes=256,
         line_bytes=16,
     )
+    if rng.random() < respelled:
+        machine = replace(
+            machine,
+            smallest_respelled_bytes=rng.choice([1, 1, 256]),
+            longest_short_axis=rng.choice([None, 4, 8, 8]),
+            product_speedup=rng.choice([None, 4, 64]),
+            stores_shifts=rng.random() < 0.7,
+            transposes_for_convolutions=True,
+        )
     return Plan(machine, exact, only=only)
 
 
@@ -122,7 +136,7 @@ class Trial:
         """No module if nothing fires."""
         log = _RandomTactics()
         log.rng = random.Random(f"tactics {self.case.seed}")
-        plan = random_plan(log.rng, with_kernels=self.case.seed % _KERNELS_EVERY == 0)
+        plan = random_plan(log.rng, self.case.seed % _KERNELS_EVERY == 0, respelled=1 if self.case.is_indexing else 0.5)
         with self._compiler.module.context:
             if (start := source.as_written(self._original)) is None:
                 return None, log
@@ -134,6 +148,9 @@ class Trial:
 
     def judge(self, module: ir.Module | None, log: Log) -> Result:
         verdict, detail = self._verdict(self._compiled(module)) if module else (UNCHANGED, "")
+        for rewrite, times in Counter(event.rewrite for event in log.fired).items():
+            if times >= _ENDLESS:
+                verdict, detail = FAILED, f"{rewrite} fired {times} times"
         tactics = {f"{site.rewrite}: {site.chosen}" for site in log.sites.values() if not site.is_switch}
         rewrites = sorted({event.rewrite for event in log.fired})
         return Result(self.case.seed, verdict, f"{self.case}; {detail}" if detail else "", rewrites, sorted(tactics))

@@ -82,13 +82,13 @@ def _read(record: Path) -> list[Result]:
 
 
 def seed_range(text: str) -> range:
-    first, colon, limit = text.partition(":")
-    return range(int(first), int(limit) if colon else int(first) + 1)
+    first, *others = map(int, text.split(":"))
+    return range(first, *(others or [first + 1]))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m checks.random_programs", description=__doc__)
-    parser.add_argument("seeds", type=seed_range, help="one seed, or FIRST:LIMIT")
+    parser.add_argument("seeds", type=seed_range, help="one seed, or FIRST:LIMIT[:STEP]")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes (default: %(default)s)")
     parser.add_argument("--record", type=Path, help="keeps each result. Seeds that it has are not run again")
     asked = parser.parse_args()

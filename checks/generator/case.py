@@ -13,6 +13,7 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from checks.generator import collective_steps, control_steps, spectral_steps  # noqa: F401  they list their steps
+from checks.generator import index_steps
 from checks.generator.chains import chain
 from checks.generator.draw import STEPS, Draw, MeshAxes
 
@@ -21,6 +22,9 @@ _STYLES = {PER_DEVICE: 15, WHOLE_ARRAYS: 3, ONE_DEVICE: 2}
 _MESHES = [(3, 2), (2, 3), (3, 2), (4, 2), (2, 2), (3,), (5,), (3, 1), (2, 2, 2)]
 _WIDE = {"complex64": 10, "float32": 3, "complex128": 2, "float64": 1}
 _OTHER = {"int32": 2, "uint8": 1, "bfloat16": 1, "float16": 1}
+_INDEXING_STYLES = {PER_DEVICE: 1, ONE_DEVICE: 4}
+_INDEXING_TYPES = {"float32": 8, "complex64": 4, "complex128": 1, "float64": 1} | _OTHER
+_INDEXING_EVERY = 3  # seeds
 _CHAINS = 0.15  # of the programs, which end in a long chain
 _LARGEST = 20_000  # elements on a device
 
@@ -34,8 +38,10 @@ class Case:
 
     def __post_init__(self) -> None:
         rng = random.Random(self.seed)
-        self.style = _weighted(rng, _STYLES)
-        self.dtype = _weighted(rng, _WIDE | _OTHER if self.style == PER_DEVICE else _WIDE)
+        self.is_indexing = self.seed % _INDEXING_EVERY == _INDEXING_EVERY - 1
+        self.style = _weighted(rng, _INDEXING_STYLES if self.is_indexing else _STYLES)
+        types = _WIDE | _OTHER if self.style == PER_DEVICE else _WIDE
+        self.dtype = _weighted(rng, _INDEXING_TYPES if self.is_indexing else types)
         sizes = (1,) if self.style == ONE_DEVICE else rng.choice(_MESHES)
         devices = rng.sample(jax.devices("cpu"), prod(sizes))
         self.mesh = Mesh(np.reshape(devices, sizes), tuple("zyx"[: len(sizes)]))
@@ -89,6 +95,8 @@ class Case:
     def _steps(self, x: Array, other: Array, peers: dict[MeshAxes, int], mesh: Mesh | None) -> Any:
         """Each step takes the latest value, and may also read earlier ones."""
         draw = Draw(random.Random(f"steps {self.seed}"), peers, self.heard, mesh, [other, x])
+        if self.is_indexing:
+            return index_steps.several(draw, x, 9), draw.rng.choice(draw.seen[2:]) if draw.chance(0.3) else None
         fitting = [
             entry for entry in STEPS if (entry.any_type or self.dtype in _WIDE) and (peers or not entry.needs_peers)
         ]
