@@ -12,8 +12,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from checks.generator import collective_steps, control_steps, spectral_steps  # noqa: F401  they list their steps
-from checks.generator import index_steps
+from checks.generator import collective_steps, control_steps, index_steps, spectral_steps  # noqa: F401  they list their steps
 from checks.generator.chains import chain
 from checks.generator.draw import STEPS, Draw, MeshAxes
 

@@ -1,6 +1,7 @@
 """Steps that pick, place and combine elements at known indices, alone and under `grad` and `vmap`."""
 
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -205,8 +206,8 @@ def mix_features(draw: Draw, x: Array) -> Array | None:
 
 def several(draw: Draw, x: Array, most: int) -> Array:
     """Each step takes the latest value, and may also read earlier ones."""
+    steps = {step: weight for step, weight in _STEPS.items() if most > _INNER_STEPS or step not in (gradient, mapped)}
     for _ in range(draw.rng.randint(most // 2, most)):
-        steps = {step: weight for step, weight in _STEPS.items() if most > _INNER_STEPS or step not in (gradient, mapped)}
         result = None
         while result is None or not (0 < result.ndim < 6 and 0 < result.size < _LARGEST):
             result = draw.rng.choices(list(steps), list(steps.values()))[0](draw, x)
@@ -214,17 +215,21 @@ def several(draw: Draw, x: Array, most: int) -> Array:
     return x
 
 
+def _inner(draw: Draw, x: Array) -> Array:
+    return several(replace(draw, seen=[x]), x, _INNER_STEPS)
+
+
 def gradient(draw: Draw, x: Array) -> Array | None:
     if not _is_wide(x):
         return None
-    y, back = jax.vjp(lambda x: several(replace(draw, seen=[x]), x, _INNER_STEPS), x)
+    y, back = jax.vjp(partial(_inner, draw), x)
     return back(y + pattern(y, y.size).reshape(y.shape))[0]
 
 
 def mapped(draw: Draw, x: Array) -> Array | None:
     if x.ndim < 2:
         return None
-    return jax.vmap(lambda x: several(replace(draw, seen=[x]), x, _INNER_STEPS), draw.axis(x), draw.rng.choice([0, -1]))(x)
+    return jax.vmap(partial(_inner, draw), draw.axis(x), draw.rng.choice([0, -1]))(x)
 
 
 _STEPS: dict[Step, int] = {

@@ -7,6 +7,7 @@ wants the features last and copies its arrays for that. A product takes part in 
 from math import prod
 
 import numpy as np
+from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, rebuild
@@ -40,7 +41,8 @@ def multiply_matrices(graph: Graph, context: Context) -> Graph:
             right, contracted = _matrix(build, images, [batch], [feature, *places]), 1
         else:
             right, contracted = _matrix(build, images, [feature], [batch, *places]), 0
-        precision = tuple((key, value) for key, value in node.attributes if key == "precision_config")
+        swapped = ir.ArrayAttr.get(list(attributes.get("precision_config", ()))[::-1])  # as the operands are
+        precision = (("precision_config", swapped),) if len(swapped) else ()
         result = node.type.reshaped((left.shape[0], right.shape[1 - contracted]))
         axes = DotAxes((), ((1, contracted),))
         product = build.add(Node(Kind.DOT, (left, right), result, payload=axes, attributes=precision))

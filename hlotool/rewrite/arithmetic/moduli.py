@@ -70,8 +70,8 @@ def _parts_of_modulus(node: Node) -> tuple[Node, ...] | None:
     test, _, finite = node.operands
     for root, up in (finite.operands, finite.operands[::-1]):
         scaled = _under_root(root)
-        parts = tuple(part for term in scaled for part, down in _ways(term) if _are_reciprocal(up, down))
-        if len(parts) == len(scaled) == 2 and _implies_infinity(test, parts):
+        unscaled = (next((part for part, down in _ways(term) if _are_reciprocal(up, down)), None) for term in scaled)
+        if len(parts := tuple(filter(None, unscaled))) == 2 and _implies_infinity(test, parts):
             return parts
     return None
 

@@ -42,7 +42,11 @@ def transform_by_matrices(graph: Graph, context: Context) -> Graph:
             return None
         context.fire(f"a product with a {inputs.length} × {outputs.length} matrix, for length {length}", fft)
         matrix = _matrix(fft.transform.type, length, inputs.table(), outputs.table())
-        result = _product(build, Selection.of(new(x), {axis: inputs}).written(build), matrix, fft.type)
+        rows = Selection.of(new(x), {axis: inputs}).written(build)
+        if inputs.length < length or fft.transform.type == "IRFFT":
+            result = _product(build, rows, matrix, fft.type)
+        else:
+            result = _product_about_mean(build, rows, matrix, fft, keeps_first=outputs.pieces[0].start == 0)
         back = outputs.inverse(fft.shape[axis])
         assert back is not None
         return Selection.of(result, {axis: back}, build.scalar(0, fft.type.element)).written(build)
@@ -80,6 +84,19 @@ def _matrix(kind: str, length: int, inputs: np.ndarray, outputs: np.ndarray) -> 
         roots *= np.where(2 * inputs % length == 0, 1, 2)[:, None]
     rows = roots if kind == "RFFT" else np.concatenate([roots, 1j * roots])
     return rows.real if kind == "IRFFT" else np.concatenate([rows.real, rows.imag], 1)
+
+
+def _product_about_mean(build: Builder, x: Node, matrix: np.ndarray, fft: Node, keeps_first: bool) -> Node:
+    """An FFT keeps a large mean out of the other frequencies. A product would leave its rounding in all of them."""
+    axis, zero = len(x.shape) - 1, build.scalar(0, x.type.element)
+    total = build.add(Node(Kind.REDUCE, (x, zero), x.type.reshaped(x.shape[:axis]), (axis,), name="stablehlo.add"))
+    mean = build.pointwise("multiply", total, build.full(1 / x.shape[axis], total.type))
+    y = _product(build, build.pointwise("subtract", x, build.broadcast(mean, x.shape, range(axis))), matrix, fft.type)
+    if not keeps_first:
+        return y
+    first = build.pointwise("convert", mean if fft.transform.is_inverse else total, element=y.type.element)
+    column, margins = build.reshape(first, (*first.shape, 1)), {axis: (0, y.shape[axis] - 1, 0)}
+    return build.pointwise("add", y, build.pad(column, build.scalar(0, y.type.element), margins))
 
 
 def _product(build: Builder, x: Node, matrix: np.ndarray, like: ValueType) -> Node:

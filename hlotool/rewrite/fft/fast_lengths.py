@@ -62,7 +62,7 @@ def _along(graph: Graph, place: int, nonzero: _Nonzero, context: Context) -> Gra
         support = spectrum.support(*spectrum.end) if length > 1 else None
         inside = {inverse, *spectrum.ops}
         is_private = all(inside.issuperset(users[op]) and spans.together(op, inverse) for op in spectrum.ops)
-        if support is None or len(support) > length or not is_private:
+        if support is None or not is_private:
             if not description.is_smooth(length):
                 context.decline(
                     f"its length {length} is slow, but it is not seen to be a zero-padded convolution", inverse
@@ -107,10 +107,12 @@ class _Spectrum:
         return replace(fft.transform, lengths=(*lengths[: self.place], length, *lengths[self.place + 1 :]))
 
     def support(self, node: Node, at: tuple[Digit, ...]) -> range | None:
-        """Of its inverse transform, along one axis. `at` is where the frequencies of all axes lie in it."""
+        """Of its inverse transform, along one axis, unless that wraps around. `at` is where the frequencies lie."""
         if (node, at) not in self._supports:
             self._supports[node, at] = None
-            self._supports[node, at] = self._support(node, at) if len(self._supports) < _MOST_OPS else None
+            found = self._support(node, at) if len(self._supports) < _MOST_OPS else None
+            wraps = found is not None and len(found) > self.inverse.transform.lengths[self.place]
+            self._supports[node, at] = None if wraps else found
             self.ops.add(node)
         return self._supports[node, at]
 
@@ -127,9 +129,8 @@ class _Spectrum:
             self.ops.update(_parts_of_conjugate(node))
             inner = self.support(conjugated, at)
             return inner and range(-inner[-1], 1 - inner[0])
-        if (
-            scaled := as_scaled(node)
-        ) is not None:  # half a spectrum stands for a real array, so its factors must be real
+        if (scaled := as_scaled(node)) is not None:
+            # Half a spectrum stands for a real array, so its factors must be real.
             return self.support(scaled[0], at) if scaled[1].is_real or self.inverse.type.is_complex else None
         found = [self.support(*cut) if cut else None for cut in _operands_at(node, at)]
         spectra = [each for each in found if each]

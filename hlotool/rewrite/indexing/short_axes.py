@@ -18,7 +18,8 @@ from hlotool.rewrite.indexing.composer import Composer
 from hlotool.rewrite.indexing.indexed import Indexed
 from hlotool.rewrite.indexing.selection import KINDS, Maps, Selection
 
-_MOST_OPS = 1 << 14  # that a block's columns may come to
+_MOST_OPS = 1 << 12  # that a block's columns may come to
+_MOST_GROWTH = 16  # times the ops that it had. Each sum of sums multiplies the columns
 _FEW_OPS = 24  # worth repeating for a short axis that long ones follow
 _SHORT_ROW = 32  # elements from a short axis on, below which XLA's vectors stay partly empty
 
@@ -30,14 +31,14 @@ def split_short_axes(graph: Graph, context: Context) -> Graph:
     large = (node for node in graph.nodes if node.operands and is_large(*(x.type.bytes for x in node.operands)))
     if not (seeds := {node for node in large if _is_seed(node, longest)}):
         return graph
-    private = _private(graph, seeds)
+    private = _private(graph, seeds, longest)
     seeds = {seed for seed in seeds if _repays(seed, private)}
-    private, columns = _private(graph, seeds), dict[Builder, _Columns]()
+    private, columns = _private(graph, seeds, longest), dict[Builder, _Columns]()
     whole: set[Node] = set()  # large results that are stored anyway, so columns are cut from them
 
     def split(build: Builder, node: Node, new: New) -> Node | None:
         if build not in columns:
-            columns[build] = _Columns(build, whole, longest)
+            columns[build] = _Columns(build, whole, longest, min(_MOST_OPS, _MOST_GROWTH * len(graph.nodes)))
         made = columns[build].split(node, [*map(new, node.operands)], context) if node in seeds else None
         if node not in private and _computes(node) and is_large(node.type.bytes):
             whole.add(made or build.keep(node, tuple(map(new, node.operands))))
@@ -50,10 +51,14 @@ def _is_seed(node: Node, longest: int) -> bool:
     """Whether it consumes a short axis."""
     x = node.operands[0]
     if node.kind is Kind.REDUCE:
-        return 1 < prod(x.shape[axis] for axis in node.axes) <= longest and (is_wide(node) or not node.type.is_inexact)
+        return 1 < prod(x.shape[axis] for axis in node.axes) <= longest and _may_regroup(node)
     if node.kind is Kind.SLICE:
         return all(node.shape[axis] == 1 and x.shape[axis] <= longest and _is_minor(x, axis) for axis in node.axes)
     return (op := Indexed.of(node)) is not None and (_has_index_vectors(op, longest) or bool(_scattered(op, longest)))
+
+
+def _may_regroup(node: Node) -> bool:
+    return is_wide(node) or not node.type.is_inexact
 
 
 def _is_minor(x: Node, axis: int) -> bool:
@@ -72,18 +77,21 @@ def _scattered(op: Indexed, longest: int) -> list[int]:
     """The short last axis of a scatter's updates, if each of its indices can be scattered alone."""
     last = len(op.windows.shape) - 1
     is_short = last > 0 and 1 < op.windows.shape[last] <= longest
-    return [last] if is_short and not op.is_gather and op.combiner and op.is_free_along(last) else []
+    is_unordered = not op.is_gather and op.combiner and _may_regroup(op.node)
+    return [last] if is_short and is_unordered and op.is_free_along(last) else []
 
 
 def _computes(node: Node) -> bool:
     return node.kind is Kind.POINTWISE or ((op := Indexed.of(node)) is not None and op.is_gather)
 
 
-def _private(graph: Graph, seeds: set[Node]) -> set[Node]:
+def _private(graph: Graph, seeds: set[Node], longest: int) -> set[Node]:
     """The ops that are needed only column by column."""
     users, private = graph.users(), set[Node]()
     for node in reversed(graph.nodes):
-        can_split = node.is_view or node.kind in (Kind.BROADCAST, *KINDS) or _computes(node)
+        # What is shifted along a long axis is stored. Otherwise each shift of a stencil would compute it again.
+        picks_columns = node.kind in KINDS and all(node.operands[0].shape[axis] <= longest for axis in node.axes)
+        can_split = node.is_view or node.kind is Kind.BROADCAST or picks_columns or _computes(node)
         if can_split and all(user in seeds or user in private for user in users[node]):
             private.add(node)
     return private
@@ -102,9 +110,9 @@ def _repays(seed: Node, private: set[Node]) -> bool:
 
 
 class _Columns:
-    def __init__(self, build: Builder, whole: set[Node], longest: int) -> None:
+    def __init__(self, build: Builder, whole: set[Node], longest: int, most_ops: int) -> None:
         self._build, self._longest = build, longest
-        self._composer = Composer(build, lambda wanted: wanted.source not in whole, _MOST_OPS)
+        self._composer = Composer(build, lambda wanted: wanted.source not in whole, most_ops)
 
     def split(self, node: Node, operands: Sequence[Node], context: Context) -> Node | None:
         x = operands[0]

@@ -19,6 +19,7 @@ Masks = dict[Digit, Intervals]
 """For some digits, the indices that matter. Of any other digit, all do."""
 
 _LONGEST_DIVISOR = 1 << 16
+_MOST_RANGES = 256
 _SELECTIONS = (Kind.BROADCAST, Kind.SLICE, Kind.READ_WINDOW)
 
 
@@ -116,7 +117,7 @@ def _placed(layer: Selection, of_source: Masks) -> Masks:
     for axis, each in layer.maps.items():
         mask = of_source.get(digits.whole_axis(layer.source.shape, axis))
         if mask or each.has_gaps:
-            masks[digits.whole_axis(layer.shape, axis)] = each.preimage(mask) if mask else each.present
+            masks[digits.whole_axis(layer.shape, axis)] = each.preimage(_coarse(mask)) if mask else each.present
     return masks
 
 
@@ -125,9 +126,14 @@ def _taken(layer: Selection, of_result: Masks) -> Masks:
     masks = {}
     for axis, each in layer.maps.items():
         wanted = of_result.get(digits.whole_axis(layer.shape, axis)) or Intervals.between(0, each.length)
-        if (taken := each.image(wanted)).count < layer.source.shape[axis]:
+        if (taken := each.image(_coarse(wanted))).count < layer.source.shape[axis]:
             masks[digits.whole_axis(layer.source.shape, axis)] = taken
     return masks
+
+
+def _coarse(mask: Intervals) -> Intervals:
+    """A map is applied range by range, so stripes are filled in."""
+    return mask if mask.pieces <= _MOST_RANGES else Intervals(mask.edges[[0, -1]])
 
 
 def _union(all_masks: Iterable[Masks]) -> Masks:
