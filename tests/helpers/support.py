@@ -166,3 +166,10 @@ def run_module(module, mesh, *args):
     """Each result of a module with no JAX program behind it, as an array with one row for each device."""
     executable = ModuleCompiler(Target.of(mesh.devices.flat)).compile(module)
     return [np.stack(shards) for shards in executable(*args)]
+
+
+def respelling(*rewrites, **machine):
+    """A plan with only these rewrites, or else with all, for a CPU on which every array is worth respelling."""
+    traits = {"smallest_respelled_bytes": 1, "longest_short_axis": 8, "product_speedup": 4}
+    traits |= {"stores_shifts": True, "transposes_for_convolutions": True}
+    return Plan(Target(**traits | machine), False, only=frozenset(rewrites) or None)

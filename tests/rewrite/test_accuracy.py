@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import noise, plan_with
+from support import noise, plan_with, respelling
 
 from hlotool.ir.emit import emit
 from hlotool.ir.lift import lift
@@ -45,7 +45,12 @@ PROGRAMS = {
     "there and back": ("cancel FFTs", lambda xp, a, b: K2 * xp.fft.fft2(xp.fft.ifft2(K2 * xp.fft.fft2(a + 1j * b)))),
     "a shift": ("fold into copies", lambda xp, a, b: xp.fft.fftshift(xp.fft.fft2(a * (1 + 1j * b)))),
     "an energy": ("fuse sum", lambda xp, a, b: ((a + 1j * b) * (a - 2j * b)).sum()),
+    "a few modes": ("DFT as product", lambda xp, a, b: KX[:6] * (xp.fft.rfft(a)[:, :6] + xp.fft.rfft(b)[:, :6])),
+    "a few complex modes": ("DFT as product", lambda xp, a, b: xp.fft.ifft(a + 1j * b)[:, 1:6]),
+    "a convolution": ("fast length", lambda xp, a, b: xp.fft.irfft(xp.fft.rfft(a, 802) * xp.fft.rfft(b, 802))),
+    "an intensity": ("squared modulus", lambda xp, a, b: xp.abs(a + 1j * b) ** 2),
 }
+RESPELLINGS = ("DFT as product", "fast length", "squared modulus")
 
 
 @pytest.mark.parametrize("data", DATA)
@@ -55,7 +60,8 @@ def test_the_error_is_of_the_order_of_jax_jits(name, data):
     truth = np.array(program(np, *(x.astype(float) for x in arguments)))
     compiler, log = LoweredCompiler(jax.jit(lambda a, b: program(jnp, a, b)).lower(*arguments)), Log()
     with compiler.module.context:
-        module = emit(apply_plan(lift(compiler.module), PLAN, log), compiler.module)
+        plan = respelling() if rewrite in RESPELLINGS else PLAN
+        module = emit(apply_plan(lift(compiler.module), plan, log), compiler.module)
     stock, ours = (np.abs(np.array(compiler.compile(m)(*arguments)) - truth).max() for m in (compiler.module, module))
     assert rewrite is None or log.has(rewrite)
     assert ours <= 10 * max(stock, np.finfo("float32").eps * np.abs(truth).max())

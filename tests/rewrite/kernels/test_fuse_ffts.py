@@ -263,3 +263,13 @@ def test_a_cube_of_2048_is_three_kernels():
     outcome = optimized(sharded(pencils.inverse, mesh, spec, spec), shaped((2048,) * 3, "complex64", mesh, spec))
     assert outcome.chosen.traffic.kernels == len(re.findall("hlotool_kernel_IFFT_2048", outcome.chosen.text)) == 3
     assert outcome.chosen.traffic.memory == 6 * 8 * 2048**3 // 8
+
+
+@pytest.mark.parametrize(("length", "is_packed"), [(30, True), (3, False)])
+def test_a_tile_is_packed_by_one_copy_if_its_runs_fill_a_vector(length, is_packed):
+    def body(x):
+        return jnp.fft.fft(exchange(x, "z", 1, 2))
+
+    plan = plan_with(simplify=True, smallest_kernel_bytes=1, cache_bytes=length << 9)
+    rewritten = check_per_device(body, (22, 15, length), using=plan)
+    assert rewritten.fired("tiling") and ("one kernel for packing a tile" in rewritten.fired(NAME)) == is_packed

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -133,3 +134,15 @@ def test_a_window_that_differs_by_device_is_not_pruned():
 
     result = simplified_per_device(program, (6, 5, 4))
     assert not result.fired("prune")
+
+
+@pytest.mark.parametrize("with_gradient", [False, True])
+def test_a_crop_is_seen_through_fftshift_and_its_gradient(with_gradient):
+    def cropped(x):
+        return jnp.fft.fftshift(jnp.fft.fft2(x))[7:13, 12:18]
+
+    def gradient(x):
+        return jax.vjp(cropped, x)[1](x[:6, :6])[0]
+
+    rewritten = simplified_per_device(gradient if with_gradient else cropped, (20, 30))
+    assert rewritten.fired("prune") and min(node.type.size for node in rewritten.nodes(Kind.FFT)) <= 6 * 30
