@@ -76,11 +76,8 @@ class _RandomTactics(Log):
         return super().choose(rewrite, what, at, tactics, default if self.rng.random() < 0.3 else forced)
 
 
-def random_plan(rng: random.Random, with_kernels: bool, respelled: float) -> Plan:
-    """For a machine that mixes the CPU's needs and the GPU's, with thresholds that small arrays meet.
-
-    `respelled` is the chance that it also wants copies and arithmetic respelled.
-    """
+def random_plan(rng: random.Random, with_kernels: bool) -> Plan:
+    """For a machine that mixes the CPU's needs and the GPU's, with thresholds that small arrays meet."""
     exact, only = rng.random() < 0.15, None if rng.random() < 0.9 else LAYOUT_REWRITES
     machine = Target(
         merged_bytes=rng.choice([0, 1 << 20, 1 << 20]),
@@ -97,16 +94,20 @@ def random_plan(rng: random.Random, with_kernels: bool, respelled: float) -> Pla
         smallest_loop_bytes=256,
         line_bytes=16,
     )
-    if rng.random() < respelled:
-        machine = replace(
-            machine,
-            smallest_respelled_bytes=rng.choice([1, 1, 256]),
-            longest_short_axis=rng.choice([None, 4, 8, 8]),
-            product_speedup=rng.choice([None, 4, 64]),
-            stores_shifts=rng.random() < 0.7,
-            transposes_for_convolutions=True,
-        )
     return Plan(machine, exact, only=only)
+
+
+def with_respelling(plan: Plan, rng: random.Random) -> Plan:
+    """For a machine that also wants copies and arithmetic respelled."""
+    machine = replace(
+        plan.target,
+        smallest_respelled_bytes=rng.choice([1, 1, 256]),
+        longest_short_axis=rng.choice([None, 4, 8, 8]),
+        product_speedup=rng.choice([None, 4, 64]),
+        stores_shifts=rng.random() < 0.7,
+        transposes_for_convolutions=True,
+    )
+    return replace(plan, target=machine)
 
 
 @dataclass
@@ -136,7 +137,9 @@ class Trial:
         """No module if nothing fires."""
         log = _RandomTactics()
         log.rng = random.Random(f"tactics {self.case.seed}")
-        plan = random_plan(log.rng, self.case.seed % _KERNELS_EVERY == 0, respelled=1 if self.case.is_indexing else 0.5)
+        plan = random_plan(log.rng, with_kernels=self.case.seed % _KERNELS_EVERY == 0)
+        if (rng := random.Random(f"respelling {self.case.seed}")).random() < 0.5 or self.case.is_indexing:
+            plan = with_respelling(plan, rng)
         with self._compiler.module.context:
             if (start := source.as_written(self._original)) is None:
                 return None, log

@@ -114,7 +114,7 @@ def batched_windows(draw: Draw, x: Array) -> Array | None:
     """Gathers whose windows are wide, or that have batching axes."""
     length = x.shape[-1]
     if draw.chance(0.5):
-        order = jnp.broadcast_to(draw.rng.choice([jnp.flip, jnp.sort])(jnp.arange(length)), x.shape)
+        order = jnp.broadcast_to(jnp.arange(length)[:: draw.rng.choice([-1, 1])], x.shape)
         return jnp.take_along_axis(x, order if draw.chance(0.5) else np.indices(x.shape)[-1, ..., ::-1], -1)
     width, starts = draw.rng.randint(1, length), np.arange(0, length, draw.rng.randint(1, 4))
     starts = starts if draw.chance(0.3) else starts[starts + width <= length]
