@@ -1,6 +1,7 @@
 """Forces random tactics of every target on a random program, runs it on CPU devices, and compares with `jax.jit`."""
 
 import random
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -38,6 +39,7 @@ FAILED = "FAILED"
 # Of the largest element. Integers must be equal.
 _TOLERANCES = {"float64": 1e-11, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _NOISE_MARGIN = 10
+_ENDLESS = 90  # firings of one rewrite. Programs are so short that it must be undoing another's work, or its own
 _KERNELS_EVERY = 5  # seeds. Kernels leave no FFT for the later passes, which need their share of programs
 # LLVM's passes take most of the time, and come after all that a rewrite can affect.
 _QUICK_BUILD = {
@@ -95,6 +97,19 @@ def random_plan(rng: random.Random, with_kernels: bool) -> Plan:
     return Plan(machine, exact, only=only)
 
 
+def with_respelling(plan: Plan, rng: random.Random) -> Plan:
+    """For a machine that also wants copies and arithmetic respelled."""
+    machine = replace(
+        plan.target,
+        smallest_respelled_bytes=rng.choice([1, 1, 256]),
+        longest_short_axis=rng.choice([None, 4, 8, 8]),
+        product_speedup=rng.choice([None, 4, 64]),
+        stores_shifts=rng.random() < 0.7,
+        transposes_for_convolutions=True,
+    )
+    return replace(plan, target=machine)
+
+
 @dataclass
 class Trial:
     case: Case
@@ -123,6 +138,8 @@ class Trial:
         log = _RandomTactics()
         log.rng = random.Random(f"tactics {self.case.seed}")
         plan = random_plan(log.rng, with_kernels=self.case.seed % _KERNELS_EVERY == 0)
+        if (rng := random.Random(f"respelling {self.case.seed}")).random() < 0.5 or self.case.is_indexing:
+            plan = with_respelling(plan, rng)
         with self._compiler.module.context:
             if (start := source.as_written(self._original)) is None:
                 return None, log
@@ -134,6 +151,9 @@ class Trial:
 
     def judge(self, module: ir.Module | None, log: Log) -> Result:
         verdict, detail = self._verdict(self._compiled(module)) if module else (UNCHANGED, "")
+        for rewrite, times in Counter(event.rewrite for event in log.fired).items():
+            if times >= _ENDLESS:
+                verdict, detail = FAILED, f"{rewrite} fired {times} times"
         tactics = {f"{site.rewrite}: {site.chosen}" for site in log.sites.values() if not site.is_switch}
         rewrites = sorted({event.rewrite for event in log.fired})
         return Result(self.case.seed, verdict, f"{self.case}; {detail}" if detail else "", rewrites, sorted(tactics))
