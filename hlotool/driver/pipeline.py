@@ -118,7 +118,7 @@ class Workbench:
         self._outcome.lost.append((candidate.name, reason))
 
     def _cheaper(self, best: Candidate, candidate: Candidate) -> Candidate:
-        with self._fallback("counting"):
+        with self._fallback("counting"), collector_paused():
             if self._settings.kernels and best is self.original and candidate.log.has(fuse_ffts.name):
                 reason = cost.why_unsafe(candidate, self.original, self.compiler)
             else:

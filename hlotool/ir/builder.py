@@ -51,7 +51,7 @@ class Builder:
             return self.reshape(operands[0], node.shape)
         if node.kind is Kind.TRANSPOSE:
             return self.transpose(operands[0], node.axes)
-        return self.add(replace(node, operands=tuple(operands)))
+        return self.add(node.on(tuple(operands)))
 
     def keep(self, node: Node, operands: tuple[Node, ...]) -> Node:
         """Like `copy`, for a node of the block that is being rebuilt."""

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum, StrEnum, auto
+from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 from jaxlib.mlir import ir
@@ -185,8 +186,15 @@ class Node:
         is_number = self.kind is Kind.CONSTANT and self.payload is not None
         return cast(complex, self.payload) if is_number else None
 
+    def on(self, operands: tuple["Node", ...]) -> "Node":
+        """The same op. Passes make one for nearly every node, and `replace` takes five times as long."""
+        return Node(self.kind, operands, *_AFTER_OPERANDS(self))
+
     def __repr__(self) -> str:
         return f"<{self.kind} {self.type.element}{list(self.shape)}>"
+
+
+_AFTER_OPERANDS = attrgetter(*(each.name for each in fields(Node)[2:]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -245,7 +253,7 @@ def with_regions(graph: Graph, regions: dict[Node, tuple[Graph, ...]]) -> Graph:
     new = {parameter: parameter for parameter in graph.parameters}
     for node in graph.nodes:
         operands = tuple(new[operand] for operand in node.operands)
-        new[node] = replace(node, operands=operands, regions=regions.get(node, node.regions))
+        new[node] = replace(node, operands=operands, regions=regions[node]) if node in regions else node.on(operands)
     return replace(
         graph, nodes=tuple(new[node] for node in graph.nodes), results=tuple(new[node] for node in graph.results)
     )

@@ -60,7 +60,7 @@ def _constant(build: Builder, op: SourceOp) -> Node:
 
 def _splat_value(op: SourceOp) -> complex | None:
     if op.type.is_complex:
-        text = op.operation.operation.get_asm(large_elements_limit=1, use_local_scope=True)
+        text = op.operation.operation.get_asm(large_elements_limit=1, use_local_scope=True, assume_verified=True)
         parts = _COMPLEX_SPLAT.search(text)
         return complex(float(parts[1]), float(parts[2])) if parts else None
     value = op.operation.attributes["value"]

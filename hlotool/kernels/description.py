@@ -7,8 +7,8 @@ the row, evaluates the next sweep, and so on. The last sweep's value is stored. 
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -66,6 +66,10 @@ class Access:
     def filled_rows(self) -> np.ndarray:
         return filled(self.rows)
 
+    @cached_property
+    def distinct_rows(self) -> int:
+        return len({*self.rows} - {None})
+
     @property
     def bytes(self) -> int:
         return self.item_bytes * self.buffer_size * len(self.buffers)
@@ -119,9 +123,9 @@ class Kernel:
 
     @cached_property
     def text(self) -> str:
-        return json.dumps([FORMAT, *astuple(self)], separators=(",", ":"))
+        return json.dumps([FORMAT, *_values(self)], separators=(",", ":"), default=_values)
 
-    @property
+    @cached_property
     def name(self) -> str:
         """Says what it transforms, for reports and profilers, and ends with a hash of all the rest."""
         transforms = "".join(f"{kind}_{length}_" for kind, length in self.transforms)
@@ -143,7 +147,7 @@ class Kernel:
     def touched_bytes(self, access: Access) -> int:
         """In one call."""
         batch = prod(size for size, stride in zip(self.batch, access.strides, strict=True) if stride)
-        return batch * len({*access.rows} - {None}) * access.item_bytes
+        return batch * access.distinct_rows * access.item_bytes
 
     def may_overwrite(self, number: int) -> bool:
         """Whether each row of the result would replace only the same row of that load, once it has been read."""
@@ -161,6 +165,7 @@ class Kernel:
         )
 
     @staticmethod
+    @lru_cache(256)
     def parsed(text: str) -> "Kernel":
         version, precision, batch, loads, transforms, sweeps, store, *options = _tuples(json.loads(text))
         if version != FORMAT:
@@ -176,8 +181,12 @@ class Kernel:
         )
 
 
-def _access(fields: tuple[Any, ...]) -> Access:
-    access = Access(*fields)
+def _values(record: Any) -> list[Any]:
+    return [getattr(record, field.name) for field in fields(record)]
+
+
+def _access(values: tuple[Any, ...]) -> Access:
+    access = Access(*values)
     return replace(access, shifts=tuple(Shift(*shift) for shift in access.shifts))
 
 

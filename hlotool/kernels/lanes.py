@@ -3,8 +3,8 @@
 The choice counts cache lines and not vectors, so every host forms the same kernels.
 """
 
-from collections.abc import Iterator
 from enum import Enum
+from functools import lru_cache
 from itertools import groupby
 from math import inf
 
@@ -28,22 +28,25 @@ def way_of(kernel: Kernel, access: Access, axis: int) -> Way:
         return Way.SAME
     if stride == 1:
         return Way.ACROSS
-    in_runs = sum(len(run) for run in runs(access) if len(run) >= LINE_BYTES // access.item_bytes)
-    is_blocked = access.element == kernel.precision and 2 * in_runs > sum(row is not None for row in access.rows)
+    line = LINE_BYTES // access.item_bytes
+    in_runs = sum(length for length in map(len, runs(access)) if length >= line)
+    is_blocked = access.element == kernel.precision and 2 * in_runs > len(access.rows) - access.rows.count(None)
     return Way.ALONG if is_blocked else Way.SCATTERED
 
 
-def runs(access: Access) -> Iterator[range]:
+def runs(access: Access) -> list[range]:
     """The stretches of a row that are contiguous in one buffer."""
+    return _runs(access.rows, access.buffer_size)
 
+
+@lru_cache(256)
+def _runs(rows: tuple[int | None, ...], buffer_size: int) -> list[range]:
     def key(index: int) -> tuple[int, int] | None:
-        offset = access.rows[index]
-        return None if offset is None else (offset - index, offset // access.buffer_size)
+        offset = rows[index]
+        return None if offset is None else (offset - index, offset // buffer_size)
 
-    for place, members in groupby(range(len(access.rows)), key):
-        if place is not None:
-            indices = list(members)
-            yield range(indices[0], indices[-1] + 1)
+    groups = (list(members) for place, members in groupby(range(len(rows)), key) if place is not None)
+    return [range(indices[0], indices[-1] + 1) for indices in groups]
 
 
 def cost(kernel: Kernel, axis: int) -> float:

@@ -1,8 +1,12 @@
 """Collapses each chain of reshapes and transposes into at most a reshape, a transpose and a reshape."""
 
+from weakref import WeakSet
+
 from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, in_every_block, rebuild
 from hlotool.layout import view as views
 from hlotool.layout.view import Reshape, Step, Transpose, View
+
+_collapsed = WeakSet[Graph]()  # most passes change nothing, so the same block comes again
 
 
 def step_of(node: Node) -> Step:
@@ -27,6 +31,8 @@ def collapse_views(graph: Graph) -> Graph:
 
 
 def _collapse_block(graph: Graph) -> Graph:
+    if graph in _collapsed:
+        return graph
     spans = Spans(graph)
     collapsed: dict[Node, tuple[Node, View]] = {}
 
@@ -42,4 +48,5 @@ def _collapse_block(graph: Graph) -> Graph:
         collapsed[node] = buffer, view
         return build.view(new(buffer), view)
 
-    return rebuild(graph, collapse, (node for node in graph.nodes if node.is_view))
+    _collapsed.add(result := rebuild(graph, collapse, (node for node in graph.nodes if node.is_view)))
+    return result
