@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import accumulate
 
-from hlotool.ir import Graph, Kind, Node, Spans, ValueType, table
+from hlotool.ir import Graph, Kind, Node, Spans, ValueType, table, walks
 from hlotool.kernels.description import Access, Fourier, Kernel, Shift, Sweep
 from hlotool.layout import Shape, index_map
 from hlotool.layout.index_map import Cuts, IndexMap
@@ -20,6 +20,7 @@ from hlotool.rewrite.kernels.segments import Segment
 _MOST_OPENED = 80  # producers that one sweep takes in
 _MOST_STREAMS = 12  # stored arrays that it may come to read
 _MOST_PRODUCERS = 200
+_MOST_RECOMPUTED = 10  # ops that others need too
 _MOST_PARTS = 8  # of a concatenation
 
 
@@ -104,6 +105,16 @@ class Drafter:
         )
         return draft, [node for node, _ in lowering.loads]
 
+    def is_recomputed(self, node: Node) -> bool:
+        """Whether it is a few ops on one array that is stored anyway. Loading it would make XLA store it too."""
+        ops = walks.reachable(node, lambda op: op.operands if self._is_transient(op) else ())
+        arrays = [op for op in ops if not (self._is_transient(op) or op in self.generated)]
+        return len(arrays) == 1 and len(ops) <= _MOST_RECOMPUTED
+
+    def _is_transient(self, node: Node) -> bool:
+        is_fused = node.kind is Kind.RESHAPE or (arithmetic.can_spell(node) and not is_op(node, "divide", "sqrt"))
+        return is_fused and node not in self.stored and node not in self.generated
+
     def _private_producers(self, segment: Segment) -> set[Node]:
         """The ops that only the segment needs, directly or not."""
         private, seen, queue = set[Node](), set(segment.maps), [-self._position[node] for node in segment.maps]
@@ -172,7 +183,7 @@ class _Lowering:
         self._frontier = (self._frontier - {node}) | (set(node.operands) - drafter.generated)
         if node.kind is Kind.POINTWISE:
             is_cheap = node in self._private or node in drafter.generated or is_op(node, "real", "imag", "convert")
-            if is_repeated or not is_cheap:
+            if is_repeated or not (is_cheap or drafter.is_recomputed(node)):
                 return None
             return self._steps.pointwise(node, [self._value(operand, at) for operand in node.operands])
         sources = copies.into_operands(node, at) if len(node.operands) <= _MOST_PARTS else None
