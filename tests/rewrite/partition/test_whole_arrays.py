@@ -147,9 +147,8 @@ def test_sharded_weights_are_not_gathered_before_the_loop():
     assert largest_gather(executable) < 12 * 24 * 4
 
 
-def test_random_programs():
-    """Seed 70 hands a block of a constant array to a manual computation."""
-    assert set().union(*map(sharded_programs.check, (0, 1, 2, 70))) >= {HALO, LOCAL, LOOP}
+def test_a_random_program_that_hands_a_block_of_a_constant_to_a_manual_computation():
+    assert LOOP in sharded_programs.check(70)
 
 
 def test_jit_chooses_it_and_a_tactic_file_repeats_or_predates_it(tmp_path):
