@@ -148,6 +148,7 @@ TABLE: dict[Kind | str, Entry] = {
     "stablehlo.not": pointwise(1, np.invert),
     "stablehlo.select": pointwise(1, np.where),
     "stablehlo.convert": pointwise(1, np.asarray),
+    "stablehlo.shift_right_arithmetic": pointwise(1, np.right_shift),
     "stablehlo.maximum": pointwise(1, np.maximum),
     "stablehlo.minimum": pointwise(1, np.minimum),
     "stablehlo.clamp": pointwise(2, lambda low, x, high: np.minimum(np.maximum(x, low), high)),
@@ -155,7 +156,7 @@ TABLE: dict[Kind | str, Entry] = {
     **_each(
         "stablehlo",
         """bitcast_convert ceil compare count_leading_zeros floor fma is_finite popcnt
-        reduce_precision round_nearest_afz round_nearest_even shift_left shift_right_arithmetic shift_right_logical
+        reduce_precision round_nearest_afz round_nearest_even shift_left shift_right_logical
         sign xor""",
         pointwise(),
     ),

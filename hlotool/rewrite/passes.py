@@ -39,6 +39,7 @@ from hlotool.rewrite.fft.unscale import unscale_inverse_ffts
 from hlotool.rewrite.indexing.compose import compose_index_maps
 from hlotool.rewrite.indexing.halos import share_halos
 from hlotool.rewrite.indexing.short_axes import split_short_axes
+from hlotool.rewrite.indexing.stored_columns import store_columns
 from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
 from hlotool.rewrite.loops.hoist import hoist_invariants
 from hlotool.rewrite.loops.sink_sums import sink_sums
@@ -166,6 +167,7 @@ PER_DEVICE: tuple[_Step, ...] = (
     make_edges_real,
     flatten_payloads,
     keep_factors_apart,
+    store_columns,
     share_pack_kernels,
 )
 

@@ -37,6 +37,7 @@ class Context:
     # Of the pass that is running.
     name: str = ""
     tactics: Sequence[str] = ()
+    earlier: frozenset[str] = frozenset()  # the rewrites that fired before it
 
     @property
     def target(self) -> Target:

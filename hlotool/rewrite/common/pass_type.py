@@ -58,7 +58,8 @@ class Pass:
 
     def propose(self, graph: Graph, context: Context, in_regions: bool = True) -> Proposal:
         """What the pass would make of the graph. Nothing is recorded in `context`."""
-        own = replace(context, log=context.log.draft(), name=self.name, tactics=self.tactics)
+        earlier = frozenset(event.rewrite for event in context.log.fired)
+        own = replace(context, log=context.log.draft(), name=self.name, tactics=self.tactics, earlier=earlier)
 
         def in_block(block: Graph) -> Graph:
             has_work = self.whole or not self.needs or any(node.kind in self.needs for node in block.nodes)

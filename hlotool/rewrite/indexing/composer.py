@@ -67,6 +67,8 @@ class Composer:
     def _repeated(self, wanted: Selection) -> Node | None:
         """The op once more, for these elements alone."""
         build, x, maps = self._build, wanted.source, wanted.maps
+        if (uniform := self._uniform(wanted)) is not None:
+            return uniform
         if x.kind is Kind.BROADCAST:
             inner = self.taken(x.operands[0], {x.axes.index(axis): maps[axis] for axis in maps if axis in x.axes})
             return self._broadcast(inner, wanted.shape, x.axes)
@@ -74,16 +76,26 @@ class Composer:
         if x.kind is Kind.POINTWISE and wanted.share < 1 and not _LARGEST_TABLE < x.type.size <= self._size:
             operands = tuple(self.taken(operand, maps) for operand in x.operands)
             return build.add(replace(x, operands=operands, type=x.type.reshaped(wanted.shape)))
-        if x.kind is Kind.CONSTANT and x.type.size <= _LARGEST_TABLE and not x.type.is_complex:
-            if (values := constants.literal(x)) is None:
-                return None
-            values = values[np.ix_(*(wanted.along(axis).table() for axis in range(values.ndim)))]
-            is_uniform = len({value.tobytes() for value in values.flat}) == 1 and abs(values.item(0)) < 1 << 63
-            return build.full(values.item(0), x.type.reshaped(wanted.shape)) if is_uniform else None
         if (gather := Indexed.of(x)) and gather.is_gather and wanted.share < 1 and gather.is_free_along(*maps):
             indices = self.taken(gather.indices, {gather.index_axis(axis): each for axis, each in maps.items()})
             return build.add(replace(x, operands=(gather.array, indices), type=x.type.reshaped(wanted.shape)))
         return None
+
+    def _uniform(self, wanted: Selection) -> Node | None:
+        """One number, if that is all that it takes of a small constant, or of a small table of computed integers."""
+        x = wanted.source
+        if x.type.size > _LARGEST_TABLE or x.type.is_complex:
+            return None
+        values = (
+            constants.literal(x)
+            if x.kind is Kind.CONSTANT or x.type.is_inexact
+            else constants.evaluate(x, largest=_LARGEST_TABLE)
+        )
+        if values is None:
+            return None
+        values = values[np.ix_(*(wanted.along(axis).table() for axis in range(values.ndim)))]
+        is_uniform = len({value.tobytes() for value in values.flat}) == 1 and abs(values.item(0)) < 1 << 63
+        return self._build.full(values.item(0), x.type.reshaped(wanted.shape)) if is_uniform else None
 
     def _broadcast(self, x: Node, shape: Shape, axes: tuple[int, ...]) -> Node:
         scalar = scalar_of(x)

@@ -17,6 +17,7 @@ from hlotool.rewrite.common import Context, is_wide, rewrite
 from hlotool.rewrite.indexing.composer import Composer
 from hlotool.rewrite.indexing.indexed import Indexed
 from hlotool.rewrite.indexing.selection import KINDS, Maps, Selection
+from hlotool.xla.hlo.defects import FUSES_ACROSS_BARRIERS
 
 _MOST_OPS = 1 << 12  # that a block's columns may come to
 _MOST_GROWTH = 16  # times the ops that it had. Each sum of sums multiplies the columns
@@ -99,6 +100,8 @@ def _private(graph: Graph, seeds: set[Node], longest: int) -> set[Node]:
 
 def _repays(seed: Node, private: set[Node]) -> bool:
     x = seed.operands[0]
+    if seed.kind is Kind.REDUCE and FUSES_ACROSS_BARRIERS and _gathers(seed, private):
+        return False  # `store columns` could not keep the columns out of a loop over a short axis
     if seed.kind is Kind.OPAQUE or (seed.kind is Kind.REDUCE and all(_is_minor(x, axis) for axis in seed.axes)):
         return True
 
@@ -107,6 +110,10 @@ def _repays(seed: Node, private: set[Node]) -> bool:
 
     ops = sum(map(_computes, walks.reachable(seed, split_with)))
     return ops > 0 if seed.kind is Kind.SLICE else ops <= _FEW_OPS
+
+
+def _gathers(seed: Node, private: set[Node]) -> bool:
+    return any(map(Indexed.of, walks.reachable(seed, lambda op: private.intersection(op.operands))))
 
 
 class _Columns:

@@ -9,6 +9,7 @@ from hlotool.xla.hlo.parser import Computation, Instruction
 
 # Releases between 0.10.2, which misplaces updates along a sharded axis, and this one have not been cleared.
 PARTITIONS_SCATTERS = jaxlib.version.__version_info__ >= (0, 12, 1)
+FUSES_ACROSS_BARRIERS = jaxlib.version.__version_info__ < (0, 12, 1)  # on the CPU
 
 
 def has_unrunnable_fft(module: parser.Module) -> bool:
