@@ -49,7 +49,7 @@ Path("script.py").write_text("import jax.numpy as j\nj.fft.ifft(j.ones((600, 500
 subprocess.run([command[0], "run", "--report", "run.html", "script.py"], check=True)
 assert "c64[600,500]" in Path("run.html").read_text(encoding="utf-8")
 
-# This finds a dependency that only the extras bring.
+# This finds a dependency that only the extras bring. The benchmark loads a library's programs only if it is there.
 for module in pkgutil.walk_packages(hlotool.__path__, "hlotool."):
-    if module.name != "hlotool.__main__":
+    if module.name != "hlotool.__main__" and not module.name.startswith("hlotool.bench.libraries.on_"):
         importlib.import_module(module.name)
