@@ -1,5 +1,6 @@
 """A quick run of the generator. `python -m checks.random_programs` makes long ones."""
 
+import jax
 import pytest
 
 from checks import forcing, random_programs
@@ -9,6 +10,8 @@ from checks.planted_faults import FAULTS, function_of, planted
 
 @pytest.mark.parametrize("seed", range(80))
 def test_forced_tactics_match_jax_jit(seed):
+    if seed == 71 and jax.__version_info__ < (0, 11):
+        pytest.skip("jax.jit itself aborts on it, where its simplifier meets the reversal of a scatter")
     result = forcing.check(seed)
     assert not result.is_fault, result.detail
 
