@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from math import inf
 from typing import Any
 
-from jaxlib.mlir.dialects import stablehlo
-
-from hlotool.ir import Kind, Node, names
+from hlotool.ir import Kind, Node, constants, names
 from hlotool.kernels.description import ELEMENT_BYTES, Step, Sweep
 
 Parts = tuple[int, ...]
@@ -62,8 +60,7 @@ class Steps:
 
     def pointwise(self, node: Node, operands: Sequence[Parts]) -> Parts:
         op, first, element = _op(node), operands[0], node.type.real_element
-        if op == "compare":
-            direction = stablehlo.ComparisonDirectionAttr(dict(node.attributes)["comparison_direction"]).value
+        if direction := constants.comparison_of(node):
             return (self(direction, *first, *operands[1], element="i1"),)
         if op in ("convert", "real", "imag"):
             parts = [x if self._steps[x].element == element else self("convert", x, element=element) for x in first]

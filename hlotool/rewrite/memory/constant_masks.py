@@ -57,7 +57,8 @@ def _literal(node: Node) -> np.ndarray | None:
 
 def _compared(node: Node, left: _Known, right: _Known) -> tuple[np.ndarray, np.ndarray]:
     attributes = dict(node.attributes)
-    direction = stablehlo.ComparisonDirectionAttr(attributes["comparison_direction"]).value  # EQ, LT, GE and so on
+    direction = constants.comparison_of(node)
+    assert direction is not None
     doubts = np.abs(left.values - right.values) < left.error * np.abs(left.values) + right.error * np.abs(right.values)
     if "compare_type" in attributes and stablehlo.ComparisonTypeAttr(attributes["compare_type"]).value == "TOTALORDER":
         doubts |= left.values == right.values  # it tells -0 from 0

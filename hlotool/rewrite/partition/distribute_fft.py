@@ -13,7 +13,8 @@ from hlotool.layout import Shape, decomposition
 from hlotool.layout.decomposition import ShardedFft, Stage
 from hlotool.rewrite.common import Context, rewrite
 from hlotool.rewrite.partition import partitioner_faults
-from hlotool.rewrite.partition.fft_shardings import FftSharding, global_ffts, in_global_blocks, is_global_fft, propagate
+from hlotool.rewrite.partition.fft_shardings import FftSharding, global_ffts, is_global_fft, propagate
+from hlotool.rewrite.partition.placement import in_global_blocks
 
 
 @rewrite("distributed FFT", (), exact=True, whole=True)

@@ -2,21 +2,15 @@
 
 from collections import defaultdict
 
-from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, constants, rebuild, walks
+from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, constants, rebuild
 from hlotool.rewrite.common import Context, chain_before, rewrite
 from hlotool.rewrite.indexing import known_indices
 from hlotool.rewrite.indexing.folding import folded
 from hlotool.rewrite.indexing.indexed import Indexed
 from hlotool.rewrite.indexing.selection import KINDS, layers_of
 from hlotool.rewrite.partition.framing import Framer, Unframed
-from hlotool.rewrite.partition.per_block import groups_along, per_block
-from hlotool.rewrite.partition.placement import (
-    Placement,
-    Placements,
-    global_nodes,
-    in_placed_blocks,
-    is_global_control_flow,
-)
+from hlotool.rewrite.partition.per_block import per_block, rows_of_peer
+from hlotool.rewrite.partition.placement import Placement, Placements, global_nodes, in_global_blocks, in_placed_blocks
 
 Shift = tuple[tuple[int, int], ...]  # axes, each with the index that comes first, from -n/2 to n/2
 
@@ -29,7 +23,7 @@ def exchange_halos(graph: Graph, context: Context) -> Graph:
     if not any(node.kind in KINDS or Indexed.of(node) for node in global_nodes(graph)):
         return graph
     before = len(context.log.fired)
-    plain = _with_windows(graph)
+    plain = in_global_blocks(graph, _with_windows)
     framed = in_placed_blocks(plain, context, lambda block, placements: _framed(block, placements, context))
     if len(context.log.fired) == before:
         return graph
@@ -38,9 +32,7 @@ def exchange_halos(graph: Graph, context: Context) -> Graph:
 
 def _with_windows(graph: Graph) -> Graph:
     """Spells windows at known places as slices and updates."""
-    block = folded(
-        walks.map_regions(graph, lambda op, body: _with_windows(body) if is_global_control_flow(op) else body)
-    )
+    block = folded(graph)
     return rebuild(block, _as_window, (node for node in block.nodes if node.kind is Kind.OPAQUE))
 
 
@@ -136,25 +128,20 @@ def _shifted(build: Builder, x: Node, at: Placement, shift: Shift, stencil: list
             continue
         near = [0, *(each for other in stencil for along, each in other if along == axis and abs(each) <= reach)]
         low, high = min(near), max(near)
-        parts = [_rows(build, x, at, axis, range(low, 0)), x, _rows(build, x, at, axis, range(length, length + high))]
+        parts = [
+            rows_of_peer(build, x, at, axis, range(low, 0)),
+            x,
+            rows_of_peer(build, x, at, axis, range(length, length + high)),
+        ]
         x = build.concatenate([part for part in parts if part], axis)
         windows[axis] = (first - low, first - low + length, 1)
     x = build.slice(x, windows)
     for axis, first in far:
         length = x.shape[axis]
         cut = -(-first // length) * length
-        parts = [_rows(build, x, at, axis, range(first, cut)), _rows(build, x, at, axis, range(cut, first + length))]
+        parts = [
+            rows_of_peer(build, x, at, axis, range(first, cut)),
+            rows_of_peer(build, x, at, axis, range(cut, first + length)),
+        ]
         x = build.concatenate([part for part in parts if part], axis)
     return x
-
-
-def _rows(build: Builder, x: Node, at: Placement, axis: int, rows: range) -> Node | None:
-    """They are counted from the start of this device's block, and all lie in one block."""
-    if not rows:
-        return None
-    hops, start = divmod(rows.start, x.shape[axis])
-    part = build.slice(x, {axis: (start, start + len(rows), 1)})
-    peers = at.peers(axis)
-    return (
-        build.permute(part, groups_along(at, axis), [(i - hops) % peers for i in range(peers)]) if peers > 1 else part
-    )

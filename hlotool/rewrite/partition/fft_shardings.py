@@ -3,17 +3,18 @@
 The answers only guide the plan. A manual computation reshards whatever reaches it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
-from hlotool.ir import Builder, Graph, Kind, New, Node, names, query, rebuild, walks
+from hlotool.ir import Builder, Graph, Kind, New, Node, query, rebuild
 from hlotool.ir.emit import emit
 from hlotool.ir.meshes import Mesh, Spec, meshes_of, propagate_shardings, read_sharding
 from hlotool.ir.readers import covers_its_axes, transform_of
+from hlotool.rewrite.partition.placement import in_global_blocks, is_global_control_flow
 
 _TAG = "hlotool.probe"
 
@@ -36,24 +37,12 @@ def is_global_fft(node: Node) -> bool:
     )
 
 
-def in_global_blocks(graph: Graph, rewrite: Callable[[Graph], Graph]) -> Graph:
-    """Applies a pass to the entry block and its control flow, outermost first, but to no manual computation."""
-    return walks.map_regions(
-        rewrite(graph), lambda op, body: in_global_blocks(body, rewrite) if _is_control_flow(op) else body
-    )
-
-
 def global_ffts(graph: Graph) -> Iterator[Node]:
     """In the sequence in which `in_global_blocks` meets them."""
     yield from filter(is_global_fft, graph.nodes)
-    for node in filter(_is_control_flow, graph.nodes):
+    for node in filter(is_global_control_flow, graph.nodes):
         for region in node.regions:
             yield from global_ffts(region)
-
-
-def _is_control_flow(node: Node) -> bool:
-    is_placed = "mhlo.frontend_attributes" in dict(node.attributes)
-    return node.kind is Kind.OPAQUE and node.name in names.CONTROL_FLOW and not is_placed
 
 
 def propagate(graph: Graph, module: ir.Module) -> list[FftSharding | None]:

@@ -43,5 +43,15 @@ def first_index(build: Builder, groups: Groups, length: int, element: str = "i32
     return first if element == "i32" else build.pointwise("convert", first, element=element)
 
 
+def rows_of_peer(build: Builder, x: Node, at: Placement, axis: int, rows: range) -> Node | None:
+    """They are counted from the start of this device's block, wrap around, and all lie in one block."""
+    if not rows:
+        return None
+    hops, start = divmod(rows.start, x.shape[axis])
+    part, peers = build.slice(x, {axis: (start, start + len(rows), 1)}), at.peers(axis)
+    places = [(place - hops) % peers for place in range(peers)]
+    return build.permute(part, groups_along(at, axis), places) if peers > 1 else part
+
+
 def _scaled(value_type: ValueType, at: Placement, scale: Callable[[int, int], int]) -> ValueType:
     return value_type.reshaped(tuple(scale(size, at.peers(axis)) for axis, size in enumerate(value_type.shape)))

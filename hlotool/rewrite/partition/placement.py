@@ -54,19 +54,19 @@ def global_nodes(graph: Graph) -> Iterator[Node]:
             yield from global_nodes(region)
 
 
+def in_global_blocks(graph: Graph, rewrite: Callable[[Graph], Graph]) -> Graph:
+    """Applies a pass to each of those blocks, outermost first."""
+    return walks.map_regions(
+        rewrite(graph), lambda op, body: in_global_blocks(body, rewrite) if is_global_control_flow(op) else body
+    )
+
+
 def in_placed_blocks(graph: Graph, context: Context, rewrite: Callable[[Graph, Placements], Graph]) -> Graph:
-    """Applies a pass to each of those blocks, outermost first. It must keep the regions of the ops that it keeps."""
+    """Likewise, for a pass that is told the placements. It must keep the regions of the ops that it keeps."""
     assert context.module is not None
     if (key := (Placement, graph)) not in context.analyses:
         context.analyses[key] = _propagated(graph, context.module)
-    placements = context.analyses[key]
-
-    def visit(block: Graph) -> Graph:
-        return walks.map_regions(
-            rewrite(block, placements), lambda op, body: visit(body) if is_global_control_flow(op) else body
-        )
-
-    return visit(graph)
+    return in_global_blocks(graph, lambda block: rewrite(block, context.analyses[key]))
 
 
 def _propagated(graph: Graph, module: ir.Module) -> Placements:

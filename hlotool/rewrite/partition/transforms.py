@@ -9,7 +9,8 @@ from hlotool.layout.piecewise import Piecewise
 from hlotool.rewrite.common import is_op, is_wide, is_zero
 from hlotool.rewrite.fft.fast_lengths import fast_length
 from hlotool.rewrite.indexing.selection import Selection, layers_of
-from hlotool.rewrite.partition.per_block import first_index, groups_along, per_block
+from hlotool.rewrite.partition.per_block import first_index, groups_along, per_block, rows_of_peer
+from hlotool.rewrite.partition.placement import Placement
 from hlotool.rewrite.partition.site import Site
 
 
@@ -63,11 +64,10 @@ def overlapped(site: Site) -> list[Node] | None:
     is_same = window.along(axis) == Piecewise.taking(range(high, high + rows))
     if not (is_plain and is_same and high <= reach <= rows // at.peers(axis) and rows + reach <= total):
         return None
-    groups = groups_along(at, axis)
 
     def body(build: Builder, x: Node, w: Node) -> list[Node]:
         own, zero = x.shape[axis], build.scalar(0, x.type.element)
-        halos = (_beside(build, x, groups, axis, range(*rows)) for rows in ((high - reach, 0), (own, own + high)))
+        halos = (_beside(build, x, at, axis, range(*rows)) for rows in ((high - reach, 0), (own, own + high)))
         wide = build.concatenate([part for part in (next(halos), x, next(halos)) if part], axis)
         length = fast_length(own + reach)  # what wraps around lands in the halo
         transform = replace(inverse.transform, lengths=tuple({**lengths, axis: length}.values()))
@@ -99,13 +99,11 @@ def _convolution(node: Node) -> tuple[Node, Selection, Selection, Selection] | N
     return inverse, image, weights, windows[0]
 
 
-def _beside(build: Builder, x: Node, groups: Groups, axis: int, rows: range) -> Node | None:
-    """Rows of a neighbour's block, counted from the start of this one. Beyond the array they are zero."""
-    if not rows:
+def _beside(build: Builder, x: Node, at: Placement, axis: int, rows: range) -> Node | None:
+    """Like `rows_of_peer`, but beyond the array they are zero."""
+    if (received := rows_of_peer(build, x, at, axis, rows)) is None:
         return None
-    hops, start = divmod(rows.start, x.shape[axis])
-    part = build.slice(x, {axis: (start, start + len(rows), 1)})
-    received = build.permute(part, groups, [(place - hops) % groups.peers for place in range(groups.peers)])
+    groups, hops = groups_along(at, axis), rows.start // x.shape[axis]
     exists = build.by_place(groups, [0 <= place + hops < groups.peers for place in range(groups.peers)])
-    is_inside = build.broadcast(build.is_less(build.full(0, exists.type), exists), part.shape, ())
-    return build.pointwise("select", is_inside, received, build.full(0, part.type))
+    is_inside = build.broadcast(build.is_less(build.full(0, exists.type), exists), received.shape, ())
+    return build.pointwise("select", is_inside, received, build.full(0, received.type))
