@@ -55,6 +55,7 @@ FAULTS = [
     Fault("collectives.merge_exchanges", "_merged", "start += row.shape[1]", "pass"),
     Fault("collectives.overlap", "_in_chunks", "in range(count):", "in reversed(range(count)):"),
     Fault("collectives.flat_payloads", "_flatten", "build.exchange(flat, node.groups)", "flat"),
+    Fault("common.finite", "guard_masks", "_guarded(graph, frozenset())", "graph"),
     Fault("common.overflow", "_exposed_folds", "yield node, node.operands[port]", "yield from ()"),
     Fault("memory.prune", "_on_ranges", "kept.inverse(digit.size)", "Piecewise.placing(kept.length, 0, digit.size)"),
     Fault("indexing.selection", "_sliced", "if piece.step < 0", "if False"),

@@ -8,6 +8,8 @@ os.environ["HLOTOOL_CACHE"] = "0"  # tests of the cache turn it on, in a folder 
 os.environ["HLOTOOL_STRICT"] = "1"  # a fallback gives the right answer, so it would hide a broken pass
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# LLVM's passes take much of the time, and come after all that a rewrite can affect.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true")
 if importlib.metadata.version("jaxlib").startswith("0.11."):
     os.environ.setdefault("PJRT_NPROC", "32")  # its CPU FFT deadlocks with fewer threads than it wants
 

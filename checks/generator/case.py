@@ -15,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from checks.generator import collective_steps, control_steps, index_steps, spectral_steps  # noqa: F401  they list their steps
 from checks.generator.chains import chain
 from checks.generator.draw import STEPS, Draw, MeshAxes
+from checks.generator.masks import masked
 
 PER_DEVICE, WHOLE_ARRAYS, ONE_DEVICE = "shard_map", "automatic sharding", "one device"
 _STYLES = {PER_DEVICE: 15, WHOLE_ARRAYS: 3, ONE_DEVICE: 2}
@@ -25,6 +26,7 @@ _INDEXING_STYLES = {PER_DEVICE: 1, ONE_DEVICE: 4}
 _INDEXING_TYPES = {"float32": 8, "complex64": 4, "complex128": 1, "float64": 1} | _OTHER
 _INDEXING_EVERY = 3  # seeds
 _CHAINS = 0.15  # of the programs, which end in a long chain
+_MASKED = 0.15  # of the steps, which a mask follows
 _LARGEST = 20_000  # elements on a device
 
 
@@ -100,11 +102,12 @@ class Case:
             entry for entry in STEPS if (entry.any_type or self.dtype in _WIDE) and (peers or not entry.needs_peers)
         ]
         steps = {entry.step: entry.weight for entry in fitting}
+        masks = random.Random(f"masks {self.seed}")
         for _ in range(draw.rng.randint(2, 4 if mesh else 7)):
             result = None
             while result is None or not (result.ndim and 1 < result.size < _LARGEST):
                 result = _weighted(draw.rng, steps)(draw, x)
-            draw.seen.append(x := result)
+            draw.seen.append(x := masked(masks, result) if masks.random() < _MASKED else result)
         earlier = draw.rng.choice(draw.seen[2:]) if draw.chance(0.3) else None
         return chain(draw, x) if self.dtype in _WIDE and draw.chance(_CHAINS) else x, earlier
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hlotool import fallback
-from hlotool.api import import_hook
+from hlotool.api import import_hook, saved_executables
 from hlotool.report import formats, journal
 from hlotool.settings import DEFAULT_BUDGET, Settings, absolute, is_set
 
@@ -64,6 +64,7 @@ def enable_for_run(fields: dict[str, Any], report: str | None, is_child: bool) -
 class Enabled:
     def __init__(self, settings: Settings, report: journal.Journal | None) -> None:
         self.settings, self._journal = settings, report
+        saved_executables.cache_folders.add(settings.cache_dir)
         # A report lists what is compiled, so JAX must not remember the programs of an earlier block.
         self.key = f"{settings} {next(_reports) if report else ''}"
         if self._journal:

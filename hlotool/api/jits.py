@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from hlotool import fallback
-from hlotool.api import serving
+from hlotool.api import saved_executables, serving
 from hlotool.cache.recent import Recent
 from hlotool.settings import Settings
 from hlotool.xla import calls, dispatch, frames, hook
@@ -28,6 +28,7 @@ class Jits:
         self, fun: Callable[..., Any], jit_options: dict[str, Any], settings: Settings, version: str | None
     ) -> None:
         self.settings, self.recent = settings, Recent()
+        saved_executables.cache_folders.add(settings.cache_dir)
         self.named = jax.jit(fun, **jit_options)  # it is never called, and JAX checks the arguments
         # JAX keeps an executable for as long as its function lives, and `fun` may outlive this object.
         self._jit = functools.partial(_jit, dispatch.Alias.of(fun), jit_options)

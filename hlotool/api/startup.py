@@ -8,13 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 from hlotool import fallback
-from hlotool.api import import_hook
+from hlotool.api import import_hook, saved_executables
 from hlotool.xla import plugin
 
 
 def prepare() -> None:
     plugin.allow_without_gpu()
     import_hook.when_imported("jax", _import_extensions)
+    saved_executables.watch()
 
 
 def plain_jit(error: Exception) -> Callable[..., Any]:

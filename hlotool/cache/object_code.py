@@ -29,11 +29,27 @@ def registered_from(store: Store, payload: bytes) -> bytes:
         return payload
     _, listed, executable = payload.split(b"\n", 2)
     for kernel in map(Kernel.parsed, json.loads(listed)):
-        stored = store.get(_key(kernel))
-        code = ffi.register(kernel, stored)
-        if stored is None:
-            store.put(_key(kernel), str(kernel), code)
+        _register(store, kernel)
     return executable
+
+
+def register_named(store: Store, names: set[str]) -> set[str]:
+    """Finds kernels in the lists of the stored executables. Gives the names that none has."""
+    missing = {name for name in names if not ffi.is_registered(name)}
+    for file in store.files():
+        if missing and store.begins_with(file, _LISTED) and (payload := store.get(file.digest)):
+            for kernel in map(Kernel.parsed, json.loads(payload.split(b"\n", 2)[1])):
+                if kernel.name in missing:
+                    _register(store, kernel)
+                    missing.remove(kernel.name)
+    return missing
+
+
+def _register(store: Store, kernel: Kernel) -> None:
+    stored = store.get(_key(kernel))
+    code = ffi.register(kernel, stored)
+    if stored is None:
+        store.put(_key(kernel), str(kernel), code)
 
 
 def _key(kernel: Kernel) -> Key:

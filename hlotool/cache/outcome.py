@@ -12,7 +12,7 @@ from hlotool.cache import digests, plans, sources
 from hlotool.cache.fingerprint import Fingerprint
 from hlotool.cache.key import Key
 from hlotool.cache.plans import StoredPlan
-from hlotool.driver.cost import Candidate, Ranking
+from hlotool.driver.cost import Adjustments, Candidate, Ranking
 from hlotool.driver.pipeline import Outcome
 from hlotool.rewrite.common.log import Event, Log, Site
 from hlotool.tune.program import Program, record_of
@@ -98,7 +98,7 @@ def dumped(outcome: Outcome) -> bytes | None:
         "sites": [asdict(ranking) for ranking in outcome.sites],
         "cache_bytes": outcome.cache_bytes,
         "failure": outcome.failure,
-        "costs": {"extra_flops": outcome.chosen.extra_flops, "timed_kernels": outcome.chosen.timed_kernels},
+        "costs": asdict(outcome.chosen.adjustments),
     }
     file = _Bounded()
     file.write(json.dumps(fields).encode() + b"\n")
@@ -120,7 +120,7 @@ def restored(payload: bytes, program: Program) -> Outcome:
         sites = {ranking.site.key: ranking.site for ranking in rankings[1:]}
         fired = Log(fired=[Event(**event) for event in fields["fired"]], sites=sites)
         module = ir.Module.parse(bytecode, program.module.context)
-        chosen = Candidate(module, _Described(*after), program.target, fired, **fields.get("costs", {}))
+        chosen = Candidate(module, _Described(*after), program.target, fired, Adjustments(**fields["costs"]))
     lost = [(name, reason) for name, reason in fields["lost"]]
     declined = [Event(**event) for event in fields["declined"]]
     return Outcome(original, chosen, lost, declined, fields.get("failure"), rankings, fields["cache_bytes"])

@@ -138,6 +138,15 @@ class Store:
         except (Damaged, OSError):
             return None
 
+    def begins_with(self, file: File, start: bytes) -> bool:
+        """Of its payload, which is not checked."""
+        try:
+            with file.path.open("rb") as opened:
+                entry.read_header(opened)
+                return opened.read(len(start)) == start
+        except (Damaged, OSError):
+            return False
+
     def damaged(self) -> list[tuple[File, str]]:
         found = []
         for file in self.files():

@@ -21,6 +21,15 @@ TIE = 0.02  # a smaller share is below what the model can tell
 
 
 @dataclass
+class Adjustments:
+    """What a candidate's cost depends on besides its HLO."""
+
+    extra_flops: float = 0  # that the rewrites repeat. Arithmetic that they save shows as bytes saved
+    spared_stalls: float = 0  # the cost of slow fused arithmetic that they remove
+    timed_kernels: dict[str, float] = field(default_factory=dict)  # their costs on the device, for each byte
+
+
+@dataclass
 class Candidate:
     """A module that XLA has compiled."""
 
@@ -28,9 +37,7 @@ class Candidate:
     executable: Any
     target: Target
     log: Log = field(default_factory=Log)
-    extra_flops: float = 0  # that the rewrites repeat. Arithmetic that they save shows as bytes saved
-    spared_stalls: float = 0  # the cost of slow fused arithmetic that they remove
-    timed_kernels: dict[str, float] = field(default_factory=dict)  # their costs on the device, for each byte
+    adjustments: Adjustments = field(default_factory=Adjustments)
 
     @property
     def name(self) -> str:
@@ -50,16 +57,17 @@ class Candidate:
 
     @cached_property
     def cost(self) -> float:
-        counted = _cost(self.traffic, self.target, self._kernel_costs) + self.target.costs.flop * self.extra_flops
+        counted = _cost(self.traffic, self.target, self._kernel_costs)
+        counted += self.target.costs.flop * self.adjustments.extra_flops
         # The original is not charged for its stalls, so the saving is credited as a share.
-        return counted * counted / (counted + self.spared_stalls or 1)
+        return counted * counted / (counted + self.adjustments.spared_stalls or 1)
 
     @property
     def _kernel_costs(self) -> dict[str, float]:
         """For each byte, by the kernel's name. Every transform after its first costs half a pass more."""
         each, kernels = self.target.costs.generated_byte, calls.declared_in(self.module)
         counted = {x.name: each * kernel_cost(x, self.target) * max(1 + len(x.transforms), 2) / 2 for x in kernels}
-        return counted | self.timed_kernels
+        return counted | self.adjustments.timed_kernels
 
     @property
     def runs(self) -> bool:

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
@@ -10,6 +9,7 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
+from hlotool import background
 from hlotool.driver import cost, reproducer, source
 from hlotool.driver.collecting import collector_paused
 from hlotool.driver.cost import Candidate, Ranking
@@ -160,7 +160,7 @@ class Workbench:
         with self._fallback(fuse_ffts.name, pins=pins):  # every host asks, whatever became of its own build
             timed = self._inspector.costs(declared_in(built.module) if built else None)
             assert built is not None
-            built.timed_kernels.update(timed)
+            built.adjustments.timed_kernels.update(timed)
             return built
         return None
 
@@ -181,8 +181,8 @@ class Workbench:
                     )
                     return None
                 module = start.emit(rewriting.graph)
-                costs = rewriting.extra_flops, rewriting.spared_stalls
-                built = Candidate(module, self.compiler.compile(module), self.original.target, rewriting.log, *costs)
+                costs = cost.Adjustments(rewriting.extra_flops, rewriting.spared_stalls)
+                built = Candidate(module, self.compiler.compile(module), self.original.target, rewriting.log, costs)
                 self._executables[identity] = built
             known = self._executables[identity]
             return known if known.log.chosen == rewriting.log.chosen else replace(known, log=rewriting.log)
@@ -194,15 +194,10 @@ class Workbench:
         if not self._is_one_cpu or self.pins or cores() == 1:
             self.original.executable = self.compiler.compile(module)
             return
-        apart, pool = in_new_context(module), ThreadPoolExecutor(1)  # a context serves one thread at a time
-        with collector_paused():
-            first = pool.submit(lambda: self._likeliest)  # an error is met again when the plan's turn comes
-            pool.submit(lambda: generated.register(found.kernels if (found := first.result()) else []))
-            pool.shutdown(wait=False)
-            try:
-                self.original.executable = self.compiler.compile(apart)
-            finally:
-                wait([first])
+        apart = in_new_context(module)  # a context serves one thread at a time
+        with collector_paused(), background.running(lambda: self._likeliest) as first:
+            self.original.executable = self.compiler.compile(apart)
+            first.wait()  # an error is met again when the plan's turn comes
 
     @property
     def _is_one_cpu(self) -> bool:

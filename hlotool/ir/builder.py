@@ -9,6 +9,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 from numpy.typing import NDArray
 
+from hlotool import background
 from hlotool.ir import effects, names
 from hlotool.ir.graph import Attributes, Effect, Graph, Kind, Node, Permutation, Transform, Window
 from hlotool.ir.groups import Groups
@@ -134,7 +135,9 @@ class Builder:
         return self.add(Node(Kind.POINTWISE, operands, value_type, name=f"stablehlo.{name}", attributes=attributes))
 
     def product(self, op: str, x: Node, factor: Node) -> Node:
-        """Multiplies or divides. The factor of a complex array may be real."""
+        """Multiplies, divides or masks. The factor of a complex array may be real, and a mask always is."""
+        if op == "mask":
+            return self.add(Node(Kind.POINTWISE, (x, factor), x.type, name=names.MASK))
         if x.type == factor.type:
             return self.pointwise(op, x, factor)
         (scaling,) = (name for name, real_op in names.SCALINGS.items() if real_op == f"stablehlo.{op}")
@@ -259,6 +262,7 @@ Rule = Callable[[Builder, Node, New], Node | None]  # builds a node's replacemen
 
 def rebuild(graph: Graph, rule: Rule, roots: Iterable[Node] | None = None) -> Graph:
     """One sweep that tries the rule on the `roots`, or on every op. Returns `graph` itself if it declines them all."""
+    background.checkpoint()
     builder, roots = Builder(), set(graph.nodes if roots is None else roots)
     new = {node: node for node in graph.parameters}
     changed = False

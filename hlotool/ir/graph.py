@@ -148,6 +148,7 @@ class Node:
     gathered_from: Groups | None = None  # for an all_gather over device ids
     reduced_over: Groups | None = None  # likewise for an all_reduce
     written_folds: Folds = ()  # those that XLA could make with its operands in the program as written
+    stays_with_xla: bool = False  # XLA may fold it with a neighbour, so no kernel takes it in
 
     @property
     def shape(self) -> Shape:

@@ -7,6 +7,8 @@ def _in_dialect(dialect: str, names: str) -> frozenset[str]:
 
 # Pointwise ops of hlotool's own: a complex array, with both parts multiplied or divided by a real one.
 SCALINGS = {"hlotool.scale_up": "stablehlo.multiply", "hlotool.scale_down": "stablehlo.divide"}
+# Any array times a real one, but zero wherever that is zero, even where the first is infinite or NaN.
+MASK = "hlotool.mask"
 
 # What a reduction may combine with: ops that ignore a repeated operand, and others with their identities.
 IDEMPOTENT = _in_dialect("stablehlo", "maximum minimum and or")

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from jaxlib.mlir import ir
 
-from hlotool.ir import bodies, relations
+from hlotool.ir import bodies, names, relations
 from hlotool.ir.graph import Declared, DotAxes, KernelCall, Kind, Node, Permutation, TileLoop, Transform
 from hlotool.ir.groups import Groups
 from hlotool.layout.relation import Relation
@@ -66,8 +66,8 @@ def pointwise(flops: float = 1, evaluate: Callable[..., np.ndarray] | None = Non
     )
 
 
-def _each(dialect: str, names: str, entry: Entry) -> dict[Kind | str, Entry]:
-    return {f"{dialect}.{name}": entry for name in names.split()}
+def _each(dialect: str, ops: str, entry: Entry) -> dict[Kind | str, Entry]:
+    return {f"{dialect}.{name}": entry for name in ops.split()}
 
 
 def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -173,6 +173,7 @@ TABLE: dict[Kind | str, Entry] = {
         pointwise(40),
     ),
     **_each("hlotool", "scale_up scale_down", pointwise()),
+    names.MASK: pointwise(1, lambda x, mask: np.where(mask == 0, 0, x * mask)),
 }
 
 ANCHORS = tuple(kind for kind, entry in TABLE.items() if isinstance(kind, Kind) and entry.anchor)

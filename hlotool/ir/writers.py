@@ -44,12 +44,20 @@ def _constant(node: Node, operands: Values) -> ir.OpView:
 
 
 def _pointwise(node: Node, operands: Values) -> ir.OpView:
-    if node.name not in names.SCALINGS:
+    if node.name not in (*names.SCALINGS, names.MASK):
         return _create(node.name, node, operands)
     value, factor = operands
-    parts = (stablehlo.real(value), stablehlo.imag(value))
-    scaled = [ir.Operation.create(names.SCALINGS[node.name], [factor.type], [part, factor]).result for part in parts]
-    return _create("stablehlo.complex", node, scaled)
+
+    def scaled(part: ir.Value) -> ir.OpView:
+        if node.name != names.MASK:
+            return ir.Operation.create(names.SCALINGS[node.name], [factor.type], [part, factor])
+        zero = stablehlo.constant(_scalar(0, node.operands[1].type))
+        is_kept = stablehlo.compare(factor, zero, stablehlo.ComparisonDirectionAttr.get("NE"))
+        return stablehlo.SelectOp(is_kept, stablehlo.multiply(part, factor), zero)
+
+    if not node.type.is_complex:
+        return scaled(value)
+    return _create("stablehlo.complex", node, [scaled(part(value)).result for part in (stablehlo.real, stablehlo.imag)])
 
 
 def _reduce(node: Node, operands: Values) -> ir.OpView:

@@ -20,6 +20,7 @@ from hlotool.rewrite.collectives.shared_packs import share_pack_kernels
 from hlotool.rewrite.collectives.shrink_gathers import shrink_gathers
 from hlotool.rewrite.collectives.split_axes import split_at_exchanged_axes
 from hlotool.rewrite.common.context import Context, Plan
+from hlotool.rewrite.common.finite import fold_before_kernels, guard_masks
 from hlotool.rewrite.common.log import Log, slug
 from hlotool.rewrite.common.overflow import keep_factors_apart, note_written_folds
 from hlotool.rewrite.common.pass_type import Pass, helper
@@ -108,11 +109,12 @@ class _Fixpoint:
 
 _Step = Pass | _AroundAnchors | _Fixpoint
 
-ON_WHOLE_ARRAYS: tuple[Pass, ...] = (split_loops, reshard_by_exchanges, exchange_halos, keep_local)
+ON_WHOLE_ARRAYS: tuple[Pass, ...] = (guard_masks, split_loops, reshard_by_exchanges, exchange_halos, keep_local)
 
 BEFORE_PARTITIONING: tuple[_Step, ...] = (distribute_ffts,)
 
 PER_DEVICE: tuple[_Step, ...] = (
+    guard_masks,
     note_written_folds,
     shrink_gathers,
     sink_sums,
@@ -158,6 +160,7 @@ PER_DEVICE: tuple[_Step, ...] = (
     tile,
     choose_axis_orders,
     reuse_buffers,
+    fold_before_kernels,
     fuse_ffts,
     block_unpacks,
     share_halos,

@@ -2,36 +2,15 @@
 
 import ctypes
 import mmap
-import re
 import threading
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
-from typing import Any
 
 import jax
 
 from hlotool.kernels.description import Kernel
 from hlotool.target import cores
-from hlotool.xla.private import Moved
-
-# The fields that kernels/cpu/handler.ll reaches, after `struct_size`, with those before them.
-_FIELDS = {
-    "CallFrame": "extension_start api ctx stage args rets attrs future",
-    "Args": "extension_start size types args",
-    "Rets": "extension_start size types rets",
-    "Attrs": "extension_start size types names attrs",
-    "Buffer": "extension_start dtype data",
-    "Metadata": "api_version traits",
-    "Api_Version": "extension_start major_version minor_version",
-    "Api": r"extension_start api_version internal_api \w+_Create \w+ \w+_Destroy (\w+ ){8}"
-    r"\w+_Schedule \w+_NumThreads \w+_Future_Create \w+_SetAvailable",
-    "Error_Create_Args": "extension_start message errc",
-    "ThreadPool_Schedule_Args": "extension_start ctx task data",
-    "ThreadPool_NumThreads_Args": "extension_start ctx num_threads",
-    "Future_Create_Args": "extension_start future",
-    "Future_SetAvailable_Args": "extension_start future",
-}
+from hlotool.xla import ffi_header
 
 
 class _Host(ctypes.Structure):
@@ -46,7 +25,6 @@ class _Host(ctypes.Structure):
 @dataclass
 class _Registered:
     addresses: ctypes.Array[ctypes.c_void_p]  # that its handler reads
-    libraries: list[Any]  # XLA never forgets a handler, so these are never freed
     code: bytes | None = None
 
 
@@ -61,9 +39,10 @@ def announce(kernel: Kernel, code: bytes | None = None) -> _Registered:
     with _announcing:
         if (name := kernel.name) not in _registered:
             addresses = (ctypes.c_void_p * 2)()
-            library = machine.linked_handler(host_facts(), addresses, code)
+            library = machine.linked_handler(facts := host_facts(), addresses, code)
+            _keep_for_ever(library, facts, addresses, machine.jit())
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(library["handler"])), platform="cpu")
-            _registered[name] = _Registered(addresses, [library])
+            _registered[name] = _Registered(addresses)
         return _registered[name]
 
 
@@ -75,21 +54,22 @@ def register(kernel: Kernel, code: bytes | None = None) -> bytes:
     with _generating:
         if entry.code is None:
             code = code or machine.object_code(kernel, machine.host())
-            entry.libraries.append(library := machine.linked(code))
+            _keep_for_ever(library := machine.linked(code), machine.jit())
             entry.addresses[:], entry.code = [library["run_tiles"], library["sizes"]], code
         return entry.code
 
 
+def is_registered(name: str) -> bool:
+    return name in _registered and _registered[name].code is not None
+
+
 @cache
 def host_facts() -> _Host:
-    """Raises if the header that ships with jaxlib lays a struct out in another way."""
-    header = re.sub(r"//.*", "", Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text())
-    for name, fields in _FIELDS.items():
-        body = re.search(rf"struct XLA_FFI_{name} \{{(.*?)\}}", header, re.DOTALL)
-        found = " ".join(re.findall(r"(\w+)\)?;", body[1] if body else ""))
-        if not re.match(rf"struct_size {fields}\b", found):
-            raise Moved(f"XLA_FFI_{name} has other fields")
-    version = dict(re.findall(r"#define XLA_FFI_API_(MAJOR|MINOR) (\d+)", header))
-    if version["MAJOR"] != "0":
-        raise Moved(f"XLA's FFI has version {version['MAJOR']}")
-    return _Host(0, int(version["MINOR"]), cores(), getattr(mmap, "MADV_HUGEPAGE", 0))
+    """Raises if the handler does not fit this jaxlib."""
+    return _Host(0, ffi_header.claimed_minor(), cores(), getattr(mmap, "MADV_HUGEPAGE", 0))
+
+
+def _keep_for_ever(*objects: object) -> None:
+    """XLA never forgets a handler, and may still be running one while Python frees its modules at exit."""
+    for each in objects:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))

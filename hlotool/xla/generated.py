@@ -1,19 +1,18 @@
 """Gets a module's generated kernels to XLA, by the back end of its target."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 
 from jaxlib.mlir import ir
 
-from hlotool import fallback
+from hlotool import background, fallback
 from hlotool.errors import HlotoolError, first_line
 from hlotool.ir import query
 from hlotool.kernels import calls
 from hlotool.kernels.description import Kernel
 from hlotool.target import Target
-from hlotool.xla import ffi, ptx_calls
+from hlotool.xla import asynchrony, ffi, ptx_calls
 
 LOSS = "FFTs run in XLA's own library."
 
@@ -67,13 +66,13 @@ def prepared(module: ir.Module, target: Target) -> Iterator[ir.Module]:
         return
     for kernel in kernels:
         ffi.announce(kernel)
-    with ThreadPoolExecutor(1) as pool:
-        registered = pool.submit(register, kernels)
-        yield module
+    with background.running(lambda: register(kernels)) as registered:
+        yield asynchrony.with_enough_flops(module, {kernel.name for kernel in kernels})
         registered.result()
 
 
 def register(kernels: Iterable[Kernel]) -> None:
     """For this host's CPU."""
     for kernel in kernels:
+        background.checkpoint()
         ffi.register(kernel)

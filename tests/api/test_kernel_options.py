@@ -17,7 +17,7 @@ from hlotool import fallback
 from hlotool.cache.store import Store
 from hlotool.kernels.cpu import machine
 from hlotool.kernels.description import PREFIX
-from hlotool.xla import ffi, generated
+from hlotool.xla import generated
 
 LARGE, SMALL = noise((240, 360)), noise((6, 10))
 
@@ -90,16 +90,6 @@ def test_without_llvm_there_is_one_warning_and_the_other_rewrites(fault, lenient
         compiled = hlotool.jit(lambda x: jnp.fft.fft(jnp.fft.fft(x, axis=0), axis=1)).lower(x).compile()
     assert len(caught) == 1
     assert hlotool.counts(compiled).ffts == 1 and PREFIX not in compiled.as_text()
-
-
-def test_a_changed_ffi_header_is_noticed(monkeypatch, tmp_path):
-    header = "xla/ffi/api/c_api.h"
-    (tmp_path / header).parent.mkdir(parents=True)
-    text = (tmp_path / jax.ffi.include_dir() / header).read_text()
-    (tmp_path / header).write_text(text.replace("XLA_FFI_Args args;", "int flags; XLA_FFI_Args args;"))
-    monkeypatch.setattr(jax.ffi, "include_dir", lambda: str(tmp_path))
-    with pytest.raises(Exception, match="XLA_FFI_CallFrame has other fields"):
-        ffi.host_facts.__wrapped__()
 
 
 def test_files_are_plain_unless_asked_and_an_edited_call_is_refused(hlotool_cli, tmp_path):

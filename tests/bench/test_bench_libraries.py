@@ -1,4 +1,4 @@
-"""The group `libraries`. Programs that need the extra are only traced, since compiling them all takes a minute."""
+"""The group `libraries`. Programs that need the extra are only traced here. `.ci/run` checks their results."""
 
 import sys
 

@@ -30,7 +30,7 @@ def test_flops(function, dtype, expected):
 
 
 def cost_of(target, *launches, scratch=0, extra_flops=0):
-    candidate = cost.Candidate(parsed("module {}"), None, target, extra_flops=extra_flops)
+    candidate = cost.Candidate(parsed("module {}"), None, target, adjustments=cost.Adjustments(extra_flops))
     candidate.traffic = Traffic(launches, 0, 0, scratch)
     return candidate.cost
 

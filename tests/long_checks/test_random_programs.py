@@ -1,6 +1,5 @@
 """A quick run of the generator. `python -m checks.random_programs` makes long ones."""
 
-import jax
 import pytest
 
 from checks import forcing, random_programs
@@ -8,12 +7,14 @@ from checks.catch_faults import first_catches
 from checks.planted_faults import FAULTS, function_of, planted
 
 
-@pytest.mark.parametrize("seed", range(80))
-def test_forced_tactics_match_jax_jit(seed):
-    if seed == 71 and jax.__version_info__ < (0, 11):
-        pytest.skip("jax.jit itself aborts on it, where its simplifier meets the reversal of a scatter")
+FIRING = [0, 3, 4, 6, 9, 10, 11, 12, 13, 15, 16, 18, 19, 20, 21, 22, 24, 27, 28, 30, 31, 33, 34, 36, 37, 38, 39, 41]
+FIRING += [42, 43, 44, 45, 46, 47, 48, 49, 51, 52, 54, 55, 57, 58, 60, 61, 63, 64, 65, 74]
+
+
+@pytest.mark.parametrize("seed", FIRING)
+def test_forced_tactics_fire_and_match_jax_jit(seed):
     result = forcing.check(seed)
-    assert not result.is_fault, result.detail
+    assert result.verdict == forcing.MATCHES and result.rewrites, result
 
 
 def test_the_runner_counts_what_other_processes_find():

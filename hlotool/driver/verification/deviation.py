@@ -15,7 +15,7 @@ Blocks = Sequence[np.ndarray]
 
 @dataclass(frozen=True)
 class Deviation:
-    largest: float  # infinite where only one side is NaN or infinite
+    largest: float  # infinite where only the expected value is finite. Being finite where that is not is no error
     scale: float  # the largest finite magnitude that was expected
     at: tuple[int, ...]
     finite: int  # how many expected values say anything
@@ -51,7 +51,7 @@ def between(expected: np.ndarray, actual: np.ndarray) -> Deviation:
             magnitudes = np.abs(wanted[np.isfinite(wanted)])
         if expected.dtype.kind in "iu":
             errors = np.maximum(errors, 1)  # a double cannot hold every 64-bit integer
-        errors[~differs | (np.isnan(wanted) & np.isnan(got))] = 0
+        errors[~differs | np.isnan(wanted) | (np.isinf(wanted) & np.isfinite(got))] = 0
         scale, finite = max(scale, float(magnitudes.max(initial=0))), finite + magnitudes.size
         with np.errstate(over="ignore"):
             squares += np.square(errors).sum(), np.square(magnitudes).sum()

@@ -1,5 +1,5 @@
 ; The XLA FFI handler around one kernel's `run_tiles`. The structs are those of xla/ffi/api/c_api.h, whose fields
-; `xla/ffi.py` checks.
+; `xla/ffi_header.py` checks.
 ;
 ; XLA's thread pool also runs everything else, so no thread here waits for another. The caller and its helpers take
 ; chunks of tiles from one counter. Whoever finishes the last chunk completes the future, and the last to leave frees

@@ -4,11 +4,12 @@ import re
 import shutil
 import subprocess
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
+
+from hlotool import background
 
 ARCHITECTURES = ("sm_80", "sm_90")
 _PACKAGES = ("nvidia-cuda-nvcc-cu12", "nvidia-cuda-nvcc")  # that JAX's CUDA extras install
@@ -28,9 +29,12 @@ def ptxas() -> str | None:
 
 def assembled(ptx: str) -> dict[str, Assembly]:
     """For each architecture. Raises `ValueError` if it is not valid, and `ChildProcessError` if ptxas crashes."""
-    with tempfile.TemporaryDirectory(prefix="hlotool-") as folder, ThreadPoolExecutor() as pool:
+    with tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
-        return dict(zip(ARCHITECTURES, pool.map(partial(_assembled, folder), ARCHITECTURES), strict=True))
+        tasks = {name: background.Task(partial(_assembled, folder, name)) for name in ARCHITECTURES}
+        for task in tasks.values():
+            task.wait()
+        return {name: task.result() for name, task in tasks.items()}
 
 
 def _assembled(folder: str, architecture: str) -> Assembly:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, constants, rebuild
 from hlotool.rewrite.common import Context, is_op, is_wide, is_zero, rewrite
-from hlotool.rewrite.common.ops import scalar_of
+from hlotool.rewrite.common.ops import number_of
 
 _LONGEST_PRODUCT = 4  # multiplications between a modulus and the direction that it cancels
 
@@ -45,12 +45,7 @@ def square_moduli(graph: Graph, context: Context) -> Graph:
 
 def _squared(node: Node) -> Node | None:
     is_square = is_op(node, "square") or (is_op(node, "multiply") and node.operands[0] is node.operands[1])
-    return node.operands[0] if is_square or (is_op(node, "power") and _number(node.operands[1]) == 2) else None
-
-
-def _number(node: Node) -> complex | None:
-    scalar = scalar_of(node)
-    return None if scalar is None else constants.value_of(scalar)
+    return node.operands[0] if is_square or (is_op(node, "power") and number_of(node.operands[1]) == 2) else None
 
 
 def _as_real(node: Node) -> Node:
@@ -64,7 +59,7 @@ def _parts_of_modulus(node: Node) -> tuple[Node, ...] | None:
     if is_op(node, "abs") and node.operands[0].type.is_complex:
         return node.operands
     if not (
-        is_op(node, "select") and _number(node.operands[1]) == float("inf") and is_op(node.operands[2], "multiply")
+        is_op(node, "select") and number_of(node.operands[1]) == float("inf") and is_op(node.operands[2], "multiply")
     ):
         return None
     test, _, finite = node.operands
@@ -90,8 +85,8 @@ def _ways(product: Node) -> list[tuple[Node, ...]]:
 def _are_reciprocal(first: Node, second: Node) -> bool:
     if is_op(first, "select") and is_op(second, "select") and first.operands[0] is second.operands[0]:
         return all(map(_are_reciprocal, first.operands[1:], second.operands[1:]))
-    factor = _number(first) or 0
-    return factor.real > 0 and factor * (_number(second) or 0) == 1
+    factor = number_of(first) or 0
+    return factor.real > 0 and factor * (number_of(second) or 0) == 1
 
 
 def _implies_infinity(test: Node, parts: tuple[Node, ...]) -> bool:
@@ -101,7 +96,7 @@ def _implies_infinity(test: Node, parts: tuple[Node, ...]) -> bool:
     if constants.comparison_of(test) != "EQ":
         return False
     size, bound = test.operands
-    return is_op(size, "abs") and size.operands[0] in parts and _number(bound) == float("inf")
+    return is_op(size, "abs") and size.operands[0] in parts and number_of(bound) == float("inf")
 
 
 def _as_direction(node: Node, moduli: dict[Node, tuple[Node, ...]]) -> Iterator[tuple[Node, Node]]:
@@ -114,7 +109,11 @@ def _as_direction(node: Node, moduli: dict[Node, tuple[Node, ...]]) -> Iterator[
         return
     parts = moduli[modulus]
     if quotient is not node:  # z / where(|z| == 0, 1, |z|)
-        if _as_real(elsewhere) is modulus and _number(at_zero) == 1 and _is_conjugate_or_same(node.operands[0], parts):
+        if (
+            _as_real(elsewhere) is modulus
+            and number_of(at_zero) == 1
+            and _is_conjugate_or_same(node.operands[0], parts)
+        ):
             yield modulus, node.operands[0]
         return
     if is_op(elsewhere, "select") and _implies_infinity(elsewhere.operands[0], parts):

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from hlotool.ir import Graph, Kind, Node, backward, table, walks
+from hlotool.ir import Graph, Kind, Node, backward, constants, table, walks
 from hlotool.layout import Digit, digits
 
 Cut = tuple[Node, Digit]
@@ -46,6 +46,12 @@ def scalar_of(node: Node) -> Node | None:
         node = node.operands[0]
         scalar = scalar if node.shape else node
     return scalar
+
+
+def number_of(node: Node) -> complex | None:
+    """The number that an array repeats, if it is known."""
+    scalar = scalar_of(node)
+    return None if scalar is None else constants.value_of(scalar)
 
 
 def is_zero(node: Node) -> bool:

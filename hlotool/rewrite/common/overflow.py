@@ -18,10 +18,10 @@ from hlotool.rewrite.common.context import Context
 from hlotool.rewrite.common.ops import is_op, is_zero, of_kind, scalar_of
 from hlotool.rewrite.common.pass_type import helper
 from hlotool.rewrite.common.scaling import MODERATE, Product, products
-from hlotool.rewrite.loops.trips import invariants
+from hlotool.rewrite.loops.trips import given_to
 
 _OCTAVES = {"f64": 1000, "f32": 120, "bf16": 120, "f16": 14}  # on either side of 1
-_QUOTIENT, _TABLE = "quotient", "product with an unknown constant"
+QUOTIENT, _TABLE = "quotient", "product with an unknown constant"
 
 Known = Mapping[Node, Node]  # parameters whose value an enclosing block gives
 Edge = tuple[Node, Node]  # an op, and its operand
@@ -92,13 +92,13 @@ def _exposed_folds(graph: Graph, scope: _Constants) -> Iterator[Edge]:
 
 def _folds(graph: Graph, scope: _Constants) -> Iterator[tuple[Node, int, str, frozenset[str]]]:
     """Each op that XLA might fold with an operand whose magnitude is unknown, with the port and the kind of fold."""
-    sources: dict[str, dict[Node, _Source]] = {_QUOTIENT: {}, _TABLE: {}}
+    sources: dict[str, dict[Node, _Source]] = {QUOTIENT: {}, _TABLE: {}}
     for node in graph.nodes:
         ways = products(node)
         tabled = [way for way in ways if _is_unknown_constant(way.factor, scope) and way.value not in scope.fixed]
         divides = bool(ways) and ways[0].op == "divide" and not _is_literal(ways[0].factor)
         joins_tables = len(ways) == 2 and all(operand in sources[_TABLE] for operand in node.operands)
-        for fold, folds, starts in ((_QUOTIENT, divides, divides), (_TABLE, tabled or joins_tables, tabled)):
+        for fold, folds, starts in ((QUOTIENT, divides, divides), (_TABLE, tabled or joins_tables, tabled)):
             for port, operand in enumerate(node.operands if folds else ()):
                 if (source := sources[fold].get(operand)) and abs(source.octaves) < 1e-3:
                     yield node, port, fold, source.past
@@ -115,7 +115,7 @@ def _carried(node: Node, sources: dict[Node, _Source], known: Known) -> _Source 
     if entry_of(node).copies:
         return _Source(past | {"view" if node.is_view else node.kind}, octaves)
     adds_zero = is_op(node, "add", "subtract") and any(map(is_zero, node.operands))
-    if _is_passed(node) or is_op(node, "convert") or adds_zero:
+    if is_passed(node) or is_op(node, "convert") or adds_zero:
         return _Source(past, octaves)
     scaled = (way for way in products(node) if way.value in sources and _constant(way.factor, known))
     if way := next(scaled, None):
@@ -141,26 +141,28 @@ def _extreme_scales(graph: Graph, known: Known) -> Iterator[Edge]:
                 low, high = octaves, octaves
             if octaves or value in reach:
                 reach[node] = low, high
-        elif _is_passed(node) and (reached := [reach[operand] for operand in node.operands if operand in reach]):
+        elif is_passed(node) and (reached := [reach[operand] for operand in node.operands if operand in reach]):
             reach[node] = min(low for low, _ in reached), max(high for _, high in reached)
 
 
 def _extreme_offsets(graph: Graph, known: Known) -> Iterator[Edge]:
     """XLA also folds (x + a) + b into x + (a + b) for constants."""
-    added: dict[Node, float] = {}
+    added: dict[Node, complex] = {}
     for node in graph.nodes:
         if is_op(node, "add", "subtract") and node.type.is_inexact:
-            for value, offset in (node.operands, node.operands[::-1]):
-                if size := abs(_constant(offset, known) or 0):
-                    added[node] = added.get(value, 0) + size
-                    if value in added and log2(added[node]) > _OCTAVES.get(node.type.real_element, inf):
+            signed = list(zip(node.operands, (1, -1 if is_op(node, "subtract") else 1), strict=True))
+            for (value, sign), (offset, offset_sign) in (signed, signed[::-1]):
+                if term := offset_sign * (_constant(offset, known) or 0):
+                    added[node] = sign * added.get(value, 0) + term
+                    if value in added and log2(abs(added[node]) or 1) > _OCTAVES.get(node.type.real_element, inf):
                         yield node, value
-                        added[node] = size
-        elif _is_passed(node) and (reached := [added[operand] for operand in node.operands if operand in added]):
-            added[node] = max(reached)
+                        added[node] = term
+        elif is_passed(node) and (reached := [added[operand] for operand in node.operands if operand in added]):
+            added[node] = max(reached, key=abs) * (-1 if is_op(node, "negate") else 1)
 
 
-def _is_passed(node: Node) -> bool:
+def is_passed(node: Node) -> bool:
+    """Whether XLA may see through it."""
     return entry_of(node).copies or is_op(node, "negate", "real", "imag", "complex")
 
 
@@ -188,9 +190,7 @@ def _scope_of(graph: Graph, outer: _Constants) -> _Constants:
 
 def _scope_in(op: Node, region: Graph, scope: _Constants) -> _Constants:
     """XLA sinks constants into the loops, branches and manual regions that read them."""
-    passed = len(region.parameters) if op.name == "sdy.manual_computation" else region.captures
-    captured = dict(zip(region.parameters[::-1][:passed], op.operands[::-1], strict=False))
-    given = invariants(op, region) if op.kind is Kind.WHILE else captured
+    given = given_to(op, region)
     same = {inner: outer for inner, outer in given.items() if inner.type == outer.type}  # a block is not its array
     return _Constants(
         {**scope.known, **{inner: scope.known.get(outer, outer) for inner, outer in same.items()}},

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from hlotool import background
 from hlotool.ir import Graph, Kind, in_every_block
 from hlotool.rewrite.common.context import Context, Plan
 from hlotool.rewrite.common.log import ON, Log, slug
@@ -58,6 +59,7 @@ class Pass:
 
     def propose(self, graph: Graph, context: Context, in_regions: bool = True) -> Proposal:
         """What the pass would make of the graph. Nothing is recorded in `context`."""
+        background.checkpoint()
         earlier = frozenset(event.rewrite for event in context.log.fired)
         own = replace(context, log=context.log.draft(), name=self.name, tactics=self.tactics, earlier=earlier)
 

@@ -12,6 +12,7 @@ MODERATE = 2.0**40  # 1 / n is within it for any array that fits in memory
 _PRODUCTS = {
     "stablehlo.multiply": "multiply",
     "stablehlo.divide": "divide",
+    names.MASK: "mask",
     **{name: op.removeprefix("stablehlo.") for name, op in names.SCALINGS.items()},
 }
 
@@ -34,7 +35,10 @@ def join_scalings(graph: Graph, context: Context) -> Graph:
                     and spans.together(real.value, node)
                     and spans.together(imaginary.value, node)
                 ):
-                    return build.product(real.op, new(real.value.operands[0]), new(real.factor))
+                    joined = build.product(real.op, new(real.value.operands[0]), new(real.factor))
+                    if real.op == "divide":  # its operands keep their ports
+                        joined.written_folds = node.operands[0].written_folds
+                    return joined
         return None
 
     return rebuild(graph, join, (node for node in graph.nodes if is_op(node, "complex")))
@@ -61,7 +65,7 @@ def drop_added_zeros(graph: Graph, context: Context) -> Graph:
 
 @dataclass(frozen=True)
 class Product:
-    op: str  # multiply or divide
+    op: str  # multiply, divide or mask
     value: Node
     factor: Node
 
@@ -113,6 +117,6 @@ class Scale:
 
 def as_scaled(node: Node) -> tuple[Node, Scale] | None:
     for product in products(node):
-        if (scalar := scalar_of(product.factor)) is not None:
+        if product.op != "mask" and (scalar := scalar_of(product.factor)) is not None:
             return product.value, Scale(product.op, scalar)
     return None

@@ -1,23 +1,27 @@
-"""Computes a transform as a product with a constant matrix, where few of its inputs or outputs matter."""
+"""Computes a transform as a product with a constant matrix, where few of its inputs or outputs matter.
+
+An FFT cancels a large mean, or any other regular pattern, exactly in its first passes. A product would leave that
+pattern's rounding in every frequency. So it runs in double precision, and only for single-precision data.
+"""
 
 from math import log2
 
 import numpy as np
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import stablehlo
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, ValueType, rebuild
 from hlotool.ir.graph import DotAxes
 from hlotool.kernels import description
 from hlotool.layout import digits
+from hlotool.layout.intervals import Intervals
 from hlotool.layout.piecewise import Piecewise
-from hlotool.rewrite.common import Context, is_wide, of_kind, rewrite
+from hlotool.rewrite.common import Context, of_kind, rewrite
 from hlotool.rewrite.indexing.compose import composed
 from hlotool.rewrite.indexing.selection import Selection
 from hlotool.rewrite.memory import masks
 
 _MOST_RANGES = 2
-_LONGEST_SUM = 1024  # terms. A longer one rounds worse than an FFT
+_LONGEST_SUM = 1024  # terms
 _MOST_ENTRIES = 1 << 17  # of the matrix, which becomes a constant
 _FEWEST_ROWS = 64
 
@@ -43,10 +47,7 @@ def transform_by_matrices(graph: Graph, context: Context) -> Graph:
         context.fire(f"a product with a {inputs.length} × {outputs.length} matrix, for length {length}", fft)
         matrix = _matrix(fft.transform.type, length, inputs.table(), outputs.table())
         rows = Selection.of(new(x), {axis: inputs}).written(build)
-        if inputs.length < length or fft.transform.type == "IRFFT":
-            result = _product(build, rows, matrix, fft.type)
-        else:
-            result = _product_about_mean(build, rows, matrix, fft, keeps_first=outputs.pieces[0].start == 0)
+        result = _product(build, rows, matrix, fft.type)
         back = outputs.inverse(fft.shape[axis])
         assert back is not None
         return Selection.of(result, {axis: back}, build.scalar(0, fft.type.element)).written(build)
@@ -57,7 +58,7 @@ def transform_by_matrices(graph: Graph, context: Context) -> Graph:
 
 def _is_left_to_xla(fft: Node, context: Context) -> bool:
     """A generated kernel is faster than either."""
-    if len(fft.axes) > 1 or not is_wide(fft) or fft.type.real_element != fft.operands[0].type.real_element:
+    if len(fft.axes) > 1 or not fft.type.real_element == fft.operands[0].type.real_element == "f32":
         return False
     has_kernel = context.has_kernels and description.supports(fft.transform.lengths[0])
     is_large = context.target.is_worth_respelling(fft.type.bytes, fft.operands[0].type.bytes)
@@ -86,28 +87,19 @@ def _matrix(kind: str, length: int, inputs: np.ndarray, outputs: np.ndarray) -> 
     return rows.real if kind == "IRFFT" else np.concatenate([rows.real, rows.imag], 1)
 
 
-def _product_about_mean(build: Builder, x: Node, matrix: np.ndarray, fft: Node, keeps_first: bool) -> Node:
-    """An FFT keeps a large mean out of the other frequencies. A product would leave its rounding in all of them."""
-    axis, zero = len(x.shape) - 1, build.scalar(0, x.type.element)
-    total = build.add(Node(Kind.REDUCE, (x, zero), x.type.reshaped(x.shape[:axis]), (axis,), name="stablehlo.add"))
-    mean = build.pointwise("multiply", total, build.full(1 / x.shape[axis], total.type))
-    y = _product(build, build.pointwise("subtract", x, build.broadcast(mean, x.shape, range(axis))), matrix, fft.type)
-    if not keeps_first:
-        return y
-    first = build.pointwise("convert", mean if fft.transform.is_inverse else total, element=y.type.element)
-    column, margins = build.reshape(first, (*first.shape, 1)), {axis: (0, y.shape[axis] - 1, 0)}
-    return build.pointwise("add", y, build.pad(column, build.scalar(0, y.type.element), margins))
-
-
 def _product(build: Builder, x: Node, matrix: np.ndarray, like: ValueType) -> Node:
     axis, element = len(x.shape) - 1, like.real_element
     if x.type.is_complex:
         x = build.concatenate([build.real(x), build.pointwise("imag", x, element=element)], axis)
-    values = ir.DenseElementsAttr.get(np.ascontiguousarray(matrix, description.DTYPES[element]))
-    constant = build.add(Node(Kind.CONSTANT, (), ValueType(matrix.shape, element), attributes=(("value", values),)))
-    precision = (("precision_config", ir.ArrayAttr.get([stablehlo.PrecisionAttr.get("HIGHEST")] * 2)),)
-    result = ValueType((*x.shape[:axis], matrix.shape[1]), element)
-    y = build.add(Node(Kind.DOT, (x, constant), result, payload=DotAxes((), ((axis, 0),)), attributes=precision))
+    # An inverse real FFT ignores two imaginary parts, which may be NaN.
+    used = Piecewise.taking(*(range(*bounds) for bounds in Intervals.where(matrix.any(1)).ranges))
+    x, matrix = Selection.of(x, {axis: used}).written(build), matrix[used.table()]
+    values = (("value", ir.DenseElementsAttr.get(np.ascontiguousarray(matrix))),)
+    constant = build.add(Node(Kind.CONSTANT, (), ValueType(matrix.shape, "f64"), attributes=values))
+    operands = build.pointwise("convert", x, element="f64"), constant
+    result = ValueType((*x.shape[:axis], matrix.shape[1]), "f64")
+    wide = build.add(Node(Kind.DOT, operands, result, payload=DotAxes((), ((axis, 0),))))
+    y = build.pointwise("convert", wide, element=element)
     if not like.is_complex:
         return y
     half = matrix.shape[1] // 2

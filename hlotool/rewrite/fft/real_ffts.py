@@ -95,9 +95,9 @@ def _symmetric_part(reflector: Reflector, node: Node, axes: tuple[Axis, ...]) ->
     if node in reflector.spectra:
         return reflector.half(node, axes, reflected=False)
     for way in products(node) if node in reflector.opened else ():
-        if way.op == "multiply" and way.value in reflector.spectra:
+        if way.op != "divide" and way.value in reflector.spectra:
             factor = _symmetric_part(reflector, way.factor, axes)
-            return build.product("multiply", reflector.half(way.value, axes, reflected=False), factor)
+            return build.product(way.op, reflector.half(way.value, axes, reflected=False), factor)
     mirrored = reflector.half(node, axes, reflected=True)
     mirrored = build.conjugate(mirrored) if node.type.is_complex else mirrored
     both = build.pointwise("add", reflector.half(node, axes, reflected=False), mirrored)

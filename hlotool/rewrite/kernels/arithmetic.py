@@ -12,12 +12,14 @@ Parts = tuple[int, ...]
 
 _ON_MASKS = frozenset({"and", "or", "not", "select"})
 _ON_INTEGERS = frozenset({"add", "subtract", "multiply", "negate", "select"})
-_ON_COMPLEX = _ON_INTEGERS | {"divide", "complex", "conj", "square", "scale_up", "scale_down"}
-_ON_FLOATS = _ON_INTEGERS | {"divide", "real", "imag", "square", "sqrt", "abs", "maximum", "minimum"}
+_ON_COMPLEX = _ON_INTEGERS | {"divide", "complex", "conj", "square", "scale_up", "scale_down", "mask"}
+_ON_FLOATS = _ON_INTEGERS | {"divide", "real", "imag", "square", "sqrt", "abs", "maximum", "minimum", "mask"}
 
 
 def can_spell(node: Node) -> bool:
     if node.kind is not Kind.POINTWISE or any(x.type.real_element not in ELEMENT_BYTES for x in (node, *node.operands)):
+        return False
+    if node.stays_with_xla:
         return False
     op, source = _op(node), node.operands[0].type
     if op == "compare":
@@ -71,6 +73,10 @@ class Steps:
             return first[0], self("negate", first[1])
         if op == "select":
             return self.select(first[0], *operands[1:])
+        if op == "mask":
+            (mask,), zero = operands[1], self.constant(0, element)
+            products = tuple(self("multiply", part, mask) for part in first)
+            return self.select(self("NE", mask, zero, element="i1"), products, (zero,) * len(first))
         if node.name in names.SCALINGS:
             return tuple(self(names.SCALINGS[node.name].partition(".")[2], part, *operands[1]) for part in first)
         if op == "square":
@@ -101,8 +107,12 @@ class Steps:
         return self("subtract", ac, bd), self("add", ad, bc)
 
     def _square(self, a: int, b: int) -> Parts:
-        product = self("multiply", a, b)
-        return self("multiply", self("subtract", a, b), self("add", a, b)), self("add", product, product)
+        """The real part of a finite number on a diagonal is 0, even where a + b or a - b overflows."""
+        product, element, size = self("multiply", a, b), self._steps[a].element, self("abs", a)
+        is_finite = self("LT", size, self.constant(inf, element), element="i1")
+        is_diagonal = self("and", is_finite, self("EQ", size, self("abs", b), element="i1"))
+        real = self("multiply", self("subtract", a, b), self("add", a, b))
+        return self("select", is_diagonal, self.constant(0, element), real), self("add", product, product)
 
     def _quotient(self, a: int, b: int, c: int, d: int) -> Parts:
         """Smith's method, which scales by the divisor's larger part so that nothing overflows early."""

@@ -29,6 +29,14 @@ def invariants(loop: Node, region: Graph) -> dict[Node, Node]:
     }
 
 
+def given_to(op: Node, region: Graph) -> dict[Node, Node]:
+    """The parameters of any op's region that stand for one of its operands throughout, with that operand."""
+    if op.kind is Kind.WHILE:
+        return invariants(op, region)
+    passed = len(region.parameters) if op.name == "sdy.manual_computation" else region.captures
+    return dict(zip(region.parameters[::-1][:passed], op.operands[::-1], strict=False))
+
+
 def count_of(loop: Node) -> Count | None:
     """For a condition `counter < bound`, where the counter starts at a constant and grows by one."""
     condition, body = loop.regions

@@ -18,7 +18,7 @@ _ROUNDING = 2.0**-21  # more than the relative error of one op, even a division 
 _ELEMENTS = ("i1", "i32", "i64", "f32", "f64")
 _ON_TRUTHS = ("and", "or", "not")
 _ON_INTEGERS = ("add", "subtract", "remainder", "select")  # these could magnify a relative error
-_ON_ANY = ("abs", "convert", "divide", "multiply", "negate")
+_ON_ANY = ("abs", "convert", "divide", "mask", "multiply", "negate")
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def nonzero(graph: Graph) -> dict[Node, Masks]:
         elif is_op(node, "and") or (is_op(node, "select") and is_zero(node.operands[2])):
             masks = _intersection(operands[:2])
         else:
-            linear_in = [x for way in products(node) if way.op == "multiply" for x in (way.value, way.factor)]
+            linear_in = [x for way in products(node) if way.op != "divide" for x in (way.value, way.factor)]
             linear_in += [way.value for way in products(node) if way.value in found and _is_safe_divisor(way.factor)]
             linear_in += [scaled[0]] if (scaled := as_scaled(node)) else []
             masks = _intersection(found.get(value, {}) for value in linear_in)
@@ -74,7 +74,7 @@ def read(graph: Graph, nonzero: dict[Node, Masks]) -> dict[Node, Masks]:
         elif is_op(node, "select"):
             wanted[1] = _intersection([wanted[1], nonzero.get(node.operands[0], {})])
         for way in products(node):
-            if way.op == "multiply" and way.factor in nonzero and way.factor is not way.value:
+            if way.op != "divide" and way.factor in nonzero and way.factor is not way.value:
                 port = node.operands.index(way.value)
                 wanted[port] = _intersection([wanted[port], nonzero[way.factor]])
                 must_stay_finite.add(way.value)
@@ -85,7 +85,7 @@ def read(graph: Graph, nonzero: dict[Node, Masks]) -> dict[Node, Masks]:
 
 def _stays_finite(node: Node) -> bool:
     """Whether zeros in place of some of its operands' elements cannot give an infinity or a NaN."""
-    is_product = any(way.op == "multiply" for way in products(node)) or as_scaled(node) is not None
+    is_product = any(way.op != "divide" for way in products(node)) or as_scaled(node) is not None
     only_moves = node.kind in _SELECTIONS or node.kind in KINDS
     return is_product or only_moves or is_linear(node) or is_additive(node)
 

@@ -1,9 +1,12 @@
+import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax.numpy.fft import fft, ifft, irfft, rfft
-from support import check_per_device, respelling
+from support import check_per_device, noise, respelling, rewrite_module
 
 from hlotool.ir import Kind
+from hlotool.xla.lowered import LoweredCompiler
 
 NAME = "DFT as product"
 
@@ -35,3 +38,27 @@ def test_a_short_or_truncated_transform_is_a_product(name):
 def test_near_misses(shape, machine):
     plan = respelling(NAME, "FFT kernels", **machine)
     assert not check_per_device(fft, shape, using=plan).fired(NAME)
+
+
+def test_double_precision_has_no_wider_type_to_multiply_in(x64):
+    assert not check_per_device(fft, (65, 11), dtype="complex128", using=respelling(NAME)).fired(NAME)
+
+
+STEPS = np.arange(1024)
+PATTERNS = {"a mean": 1, "the highest frequency": (-1) ** STEPS, "a square wave": (-1) ** (STEPS // 64)}
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("length", [1024, 8192], ids=["whole", "padded"])
+def test_a_large_pattern_does_not_leak_into_other_frequencies(pattern, length):
+    x = (1e5 * PATTERNS[pattern] + noise((128, 1024), "float32")).astype("float32")
+    step = length // 1024
+
+    def function(x, rfft=rfft):
+        return rfft(x, length)[:, step : 8 * step][:, ::step]
+
+    exact = function(x.astype(float), np.fft.rfft)
+    compiler = LoweredCompiler(jax.jit(function).lower(x))
+    rewritten, module = rewrite_module(compiler.module, respelling(NAME, product_speedup=64))
+    stock, ours = (np.abs(compiler.compile(each)(x) - exact).max() for each in (compiler.module, module))
+    assert rewritten.fired(NAME) and ours <= 2 * stock
