@@ -23,6 +23,11 @@ class Settings:
     kernels: bool | None = None  # None uses them where they win
     only: frozenset[str] | None = None  # the rewrites that may fire, if not all
 
+    @property
+    def insists(self) -> bool:
+        """Whether the user has asked for certain rewrites, which no estimate and no clock may overrule."""
+        return bool(self.kernels or self.overlap or self.only)
+
     def __post_init__(self) -> None:
         if self.strict_tactics and self.tactics is None:
             raise ValueError("strict_tactics needs a tactic file: pass tactics=")

@@ -16,6 +16,7 @@ _OUTER_CACHE = 4  # times the cache that tiles aim for
 class Costs:
     """Each is the number of bytes that could be streamed from memory in the same time."""
 
+    bytes_per_second: float = 1e10  # roughly, to tell long runs from short ones
     kernel: float = 0
     collective: float = 0
     first_collective: float = 0  # the first run of each collective; a loop's later trips cost `collective`
@@ -59,7 +60,9 @@ class Target:
     picks_payload_layouts: bool = False  # XLA may transpose around an exchange of more than two axes
     has_known_miscompiles: bool = False  # those that `xla.hlo.defects` finds
     has_own_memory: bool = False
-    is_checked: bool = False  # its costs are estimates, so kernels and plans are tried on the device first
+    is_checked: bool = (
+        False  # its costs are estimates, so kernels are tried on the device first, and plans even on noise
+    )
     autotunes: bool = False  # XLA times kernels while it compiles, on all hosts together
 
     @staticmethod
@@ -127,7 +130,15 @@ CPU = Target(
 # From an H100's data sheet, not timed: memory bandwidth over NVLink's, and over its float32 FLOP/s.
 GPU = Target(
     platform="gpu",
-    costs=Costs(kernel=1 << 22, collective=1 << 22, first_collective=1 << 22, wire_byte=7, flop=0.05, reordering=0.97),
+    costs=Costs(
+        bytes_per_second=2e12,
+        kernel=1 << 22,
+        collective=1 << 22,
+        first_collective=1 << 22,
+        wire_byte=7,
+        flop=0.05,
+        reordering=0.97,
+    ),
     merged_bytes=512 << 10,
     smallest_respelled_bytes=4 << 20,
     smallest_kernel_bytes=4 << 20,  # less takes no longer than a launch

@@ -6,6 +6,8 @@ from dataclasses import replace
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
 os.environ["HLOTOOL_CACHE"] = "0"  # tests of the cache turn it on, in a folder of their own
 os.environ["HLOTOOL_STRICT"] = "1"  # a fallback gives the right answer, so it would hide a broken pass
+os.environ["HLOTOOL_DEVICE_CHECK"] = "0"  # so would the race, and no test may depend on a clock
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child process would compile hlotool again
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # LLVM's passes take much of the time, and come after all that a rewrite can affect.

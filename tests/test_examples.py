@@ -15,14 +15,14 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 WATCHED = """
 import runpy, sys, warnings
 import hlotool
-from hlotool.driver.pipeline import Workbench
+from hlotool.building.program import Program
 
-def outcome(*args, unwatched=Workbench.outcome, **kwargs):
+def outcome(*args, unwatched=Program.settle, **kwargs):
     found = unwatched(*args, **kwargs)
     print("rewritten:", found.is_rewritten)
     return found
 
-Workbench.outcome = outcome
+Program.settle = outcome
 warnings.simplefilter("error", hlotool.FallbackWarning)
 sys.argv.pop(0)
 runpy.run_path(sys.argv[0], run_name="__main__")

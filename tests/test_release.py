@@ -18,7 +18,8 @@ import typer
 from cli_support import hlotool_cli  # noqa: F401
 
 import hlotool
-from hlotool.cache import plans
+from hlotool.building import plans
+from hlotool.building.program import Program
 from hlotool.cache.store import Store
 from hlotool.cli import app
 from hlotool.files import compiling
@@ -26,7 +27,6 @@ from hlotool.report.counting import Counts
 from hlotool.report.report import Report
 from hlotool.rewrite import passes
 from hlotool.settings import Settings
-from hlotool.tune.program import Program
 
 RELEASE = Path(__file__).parent / "samples" / "release"
 MODEL = RELEASE / "model.mlir"

@@ -34,7 +34,7 @@ def enable(
     """Treats every program of this process as `hlotool.jit` would, in all threads and inside any library.
 
     Call it once, or write `with hlotool.enable():` to end it with the block. It starts no backend, so it may come
-    before `jax.distributed.initialize`. The arguments are those of `hlotool.jit`, but tuning times random inputs.
+    before `jax.distributed.initialize`. The arguments are those of `hlotool.jit`.
 
     Args:
         report: a .html, .md or .json file that lists every program compiled, and what became of it.
@@ -99,10 +99,11 @@ class Enabled:
 def _apply() -> None:
     try:
         from hlotool.api import serving
-        from hlotool.xla import hook, signature
+        from hlotool.xla import calls, hook, signature
 
         # Its value is part of the key of JAX's caches, so a function that has run before is compiled again.
         context = signature.user_context("enable")
+        calls.watch_every_call()
     except Exception as error:
         fallback.tell(fallback.reason_for("starting", error), error)
         return

@@ -9,14 +9,14 @@ import jax
 
 from hlotool import fallback
 from hlotool.api import saved_executables, serving
-from hlotool.cache.recent import Recent
+from hlotool.building.recent import Recent
 from hlotool.settings import Settings
 from hlotool.xla import calls, dispatch, frames, hook
-from hlotool.xla.calls import Call
+from hlotool.xla.calls import JitCall
 from hlotool.xla.request import Request
 
 if TYPE_CHECKING:
-    from hlotool.cache.versioned import Versioned
+    from hlotool.building.versioned import Versioned
 
 frames.hide(__file__)
 
@@ -44,8 +44,8 @@ class Jits:
     def ahead_of_time(self) -> Any:
         return self._staged if hook.is_ready() else self.plain
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        return Call(self._jit, args, kwargs)
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> JitCall:
+        return JitCall(self._jit, args, kwargs)
 
     def on_miss(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Any, bool]:
         if dispatch.debugging_mode():
@@ -79,7 +79,7 @@ class Jits:
 
     def _with_version(self, version: str) -> "Versioned | None":
         try:
-            from hlotool.cache.versioned import Versioned  # it is slow to import
+            from hlotool.building.versioned import Versioned  # it is slow to import
 
             return None if dispatch.SEAM.fault else Versioned(self.named, self.called, version, self.settings)
         except Exception as error:
@@ -115,4 +115,5 @@ def _jit(fun: Callable[..., Any], jit_options: dict[str, Any], extra: Mapping[st
 def _build(settings: Settings, recent: Recent, jit_id: int, request: Request) -> Any:
     """JAX's caches hold this, so it must not hold the function. Another function's trace may be compiling this one."""
     call = calls.current()
-    return serving.serve(settings, request, call if call and id(call.jit) == jit_id else None, recent=recent)
+    is_own = isinstance(call, JitCall) and id(call.jit) == jit_id
+    return serving.serve(settings, request, call if is_own else None, recent=recent)

@@ -6,13 +6,13 @@ from typing import Any
 import jax
 
 from hlotool.api.jits import Jits
-from hlotool.cache import outcome
-from hlotool.cache.fingerprint import Fingerprint
-from hlotool.driver.pipeline import Outcome
+from hlotool.building import outcome
+from hlotool.building.fingerprint import Fingerprint
+from hlotool.building.program import Program
+from hlotool.driver.outcome import Outcome
 from hlotool.errors import HlotoolError
 from hlotool.report import making, profiling
 from hlotool.report.report import Report
-from hlotool.tune.program import Program
 from hlotool.xla import frames, hook
 
 frames.hide(__file__)

@@ -15,14 +15,14 @@ from hlotool.driver import triage
 from hlotool.errors import HlotoolError
 from hlotool.report import journal
 from hlotool.settings import Settings
-from hlotool.xla import dispatch, frames, peers
-from hlotool.xla.calls import Call
+from hlotool.xla import calls, dispatch, frames, peers
+from hlotool.xla.calls import Call, JitCall
 from hlotool.xla.request import Request
 
 if TYPE_CHECKING:
-    from hlotool.cache.recent import Recent
-    from hlotool.driver.pipeline import Outcome
-    from hlotool.tune.program import Program
+    from hlotool.building.program import Program
+    from hlotool.building.recent import Recent
+    from hlotool.driver.outcome import Outcome
 
 frames.hide(__file__)
 
@@ -30,7 +30,8 @@ frames.hide(__file__)
 def for_process(settings: Settings, request: Request) -> Any:
     if settings.tactics and request.target.platform == "cpu" and jax.default_backend() != "cpu":
         settings = replace(settings, tactics=None, strict_tactics=False)  # a file is for one kind of device
-    return serve(settings, request, triaged=True)
+    call = calls.current()
+    return serve(settings, request, None if isinstance(call, JitCall) else call, triaged=True)
 
 
 def serve(
@@ -79,17 +80,17 @@ def _obstacle(request: Request) -> str | None:
 
 
 def _program(settings: Settings, request: Request) -> "Program":
-    from hlotool.tune.program import Program
+    from hlotool.building.program import Program
 
     return Program(request.module, request, settings)
 
 
 def _built(program: "Program", call: Call | None, recent: "Recent | None") -> "tuple[Any, Outcome | None]":
     """XLA's executable, and the outcome if a report needs it."""
-    from hlotool.cache import executable, outcome
-    from hlotool.cache.fingerprint import Fingerprint
-    from hlotool.cache.warm_start import Built
-    from hlotool.tune.program import record_of
+    from hlotool.building import executable, outcome
+    from hlotool.building.fingerprint import Fingerprint
+    from hlotool.building.program import record_of
+    from hlotool.building.warm_start import Built
 
     fingerprint = Fingerprint(program)
     shown = outcome.stored(fingerprint) if journal.is_kept() else None

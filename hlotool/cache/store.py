@@ -99,6 +99,9 @@ class Store:
         warnings.warn(f"hlotool: the cache entry {self._path(digest)} {reason}. Building anew.", CacheWarning, 2)
         self.remove(self._path(digest))
 
+    def discard(self, key: Key) -> None:
+        self.remove(self._path(key.digest))
+
     def put(self, key: Key, label: str, payload: bytes, needs: str = "") -> bool:
         if len(payload) > self.cap:
             log.info("%s is not stored: it is larger than the whole cache may be", label)

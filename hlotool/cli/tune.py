@@ -35,8 +35,8 @@ def tune(
     """
     common.configure_jax(target)
     from hlotool import writing
+    from hlotool.building.program import Program, record_of
     from hlotool.files import compiling
-    from hlotool.tune.program import Program, record_of
     from hlotool.tune.ranking import ranked
 
     tactics = tactics or Path(model.parent, f"{'stdin' if str(model) == '-' else model.stem}.tactics.toml")

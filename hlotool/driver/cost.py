@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
+from hlotool.driver.recipe import Recipe
 from hlotool.kernels import calls
 from hlotool.kernels.costs import kernel_cost
 from hlotool.rewrite.collectives.overlap import overlap_exchanges
@@ -38,10 +39,11 @@ class Candidate:
     target: Target
     log: Log = field(default_factory=Log)
     adjustments: Adjustments = field(default_factory=Adjustments)
+    recipe: Recipe | None = None
 
     @property
     def name(self) -> str:
-        return " + ".join(dict.fromkeys(event.rewrite for event in self.log.fired)) or "the original"
+        return " + ".join(self.log.rewrites) or "the original"
 
     @cached_property
     def text(self) -> str:

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from hlotool import writing
-from hlotool.driver.pipeline import Outcome, Workbench
+from hlotool.driver.outcome import Outcome
+from hlotool.driver.workbench import Workbench
 from hlotool.errors import HlotoolError
 from hlotool.ir import Graph
 from hlotool.ir.printer import printed
@@ -39,9 +40,11 @@ def dump_passes(outcome: Outcome, compiler: Compiler, settings: Settings, folder
                 dumps.append((f"before {name}", given))
             dumps.append((name, made))
 
-    bench = Workbench(outcome.original.module, compiler, settings, outcome.cache_bytes)
+    bench = Workbench(
+        outcome.original.module, compiler, settings, outcome.cache_bytes, outcome.unknown
+    ).compile_original()
     with watching(record):
-        bench.candidate({ranking.site.key: ranking.site.chosen for ranking in outcome.sites})
+        bench.rewrite(bench.pinned({ranking.site.key: ranking.site.chosen for ranking in outcome.sites}))
     for number, (name, text) in enumerate(dumps):
         writing.write_text(folder / f"{number:03}-{slug(name)}.graph", text)
     return len(dumps)

@@ -6,25 +6,24 @@ import tempfile
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from math import prod
+from math import inf, prod
 from pathlib import Path
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import stablehlo
 
 import hlotool
 from hlotool.driver.shrinking import shrunk
 from hlotool.ir import Graph, query
 from hlotool.ir.emit import emit
 from hlotool.ir.lift import lift
-from hlotool.rewrite.common.log import slug
+from hlotool.rewrite.common.log import ON, slug
 from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
 from hlotool.settings import Settings
 from hlotool.target import Target
 from hlotool.xla import environment
 
 _SHRINKING_SECONDS = 5.0
-_LARGEST_CONSTANT = 4096  # elements
+_LARGEST_CONSTANT, _LARGEST_INDICES = 16, 4096  # elements
 
 
 @dataclass(frozen=True)
@@ -73,23 +72,25 @@ def _origin(error: Exception | None) -> object:
 
 
 def _without_large_constants(module: ir.Module) -> ir.Module:
-    """Weights would make it large, and are the user's own. They become zeros."""
+    """Arrays that a function closes over are the user's own. They become zeros."""
     module = query.copy_of(module)
     for constant in list(filter(query.is_constant, query.nested(module.operation))):
         shaped = constant.results[0].type
-        if isinstance(shaped, ir.RankedTensorType) and prod(shaped.shape) > _LARGEST_CONSTANT:
-            with module.context, constant.location, ir.InsertionPoint(constant):
-                byte = ir.IntegerType.get_signless(8)
-                tensor, zero = ir.RankedTensorType.get(shaped.shape, byte), ir.IntegerAttr.get(byte, 0)
-                converted = stablehlo.convert(shaped, stablehlo.constant(ir.DenseElementsAttr.get_splat(tensor, zero)))
-            constant.results[0].replace_all_uses_with(converted)
-            constant.operation.erase()
+        if isinstance(shaped, ir.RankedTensorType) and prod(shaped.shape) > _largest_kept(constant):
+            query.replace_by_zeros(constant)
     return module
+
+
+def _largest_kept(constant: ir.OpView) -> float:
+    """Rewrites depend on splats and on tables of indices."""
+    if getattr(constant.attributes["value"], "is_splat", False):
+        return inf
+    return _LARGEST_INDICES if isinstance(constant.results[0].type.element_type, ir.IntegerType) else _LARGEST_CONSTANT
 
 
 def _description(fault: Fault, target: Target, settings: Settings) -> str:
     flags = " --exact" * settings.exact + " --overlap" * settings.overlap
-    flags += " --kernels" * (settings.kernels or slug(fuse_ffts.name) in fault.pins)
+    flags += " --kernels" * (settings.kernels or fault.pins.get(slug(fuse_ffts.name)) == ON)
     flags += "".join(f" --only {slug(name)}" for name in sorted(settings.only or ()))
     lines = [
         fault.reason,

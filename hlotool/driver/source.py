@@ -1,12 +1,14 @@
 """What the plans start from: the program's graph, partitioned first where that shows more."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from jaxlib.mlir import ir
 
 from hlotool.driver import partitioning, triage
 from hlotool.driver.cost import Candidate
+from hlotool.driver.notes import Notes
+from hlotool.driver.recipe import Recipe
 from hlotool.errors import Declined
 from hlotool.ir import Graph, query
 from hlotool.ir.emit import emit
@@ -36,6 +38,48 @@ class Source:
         if self.needs_symmetrizing:
             irfft.symmetrize(module)
         return module
+
+
+class Sources:
+    """Each is made when it is first asked for. On several devices, the original must have been compiled by then."""
+
+    def __init__(
+        self, original: Candidate, compiler: Compiler, plans: Sequence[Plan], notes: Notes, known: ir.Module | None
+    ) -> None:
+        """`known` is the original module partitioned, if the caller has that already."""
+        self._original, self._compiler, self._plans, self._notes, self._known = original, compiler, plans, notes, known
+        self._made: dict[Hashable, Source | None] = {}
+
+    def of(self, recipe: Recipe) -> Source | None:
+        """None if no rewrite could apply."""
+        if not (self._plans and (written := self.as_written())):
+            return None
+        pins = recipe.whole_array_pins
+        start = (self._localized(written, pins) if recipe.is_localized else None) or written
+
+        def partition() -> Source:
+            return partitioned(start, self._original, self._compiler, self._plans[-1], self._known)
+
+        return self._once("partition first", None if start is written else pins, partition) or start
+
+    def as_written(self) -> Source | None:
+        return self._once("reading the module", None, lambda: as_written(self._original))
+
+    def has_localized(self) -> bool:
+        return bool((written := self.as_written()) and self._localized(written, frozenset()))
+
+    def _localized(self, written: Source, pins: frozenset[tuple[str, str]]) -> Source | None:
+        return self._once(
+            "a rewrite of whole arrays", pins, lambda: localized(written, self._original, self._plans[-1], dict(pins))
+        )
+
+    def _once(self, stage: str, variant: Hashable, make: Callable[[], Source | None]) -> Source | None:
+        if (key := (stage, variant)) not in self._made:
+            made = None
+            with self._original.module.context, self._notes.guarding(stage):
+                made = make()
+            self._made[key] = made
+        return self._made[key]
 
 
 def as_written(original: Candidate) -> Source | None:

@@ -6,17 +6,17 @@ from pathlib import Path
 
 from jaxlib.mlir import ir
 
-from hlotool.cache import outcome
+from hlotool.building import outcome
+from hlotool.building.program import Program
 from hlotool.driver import partitioning
 from hlotool.driver.cost import Candidate
-from hlotool.driver.pipeline import Outcome
+from hlotool.driver.outcome import Outcome
 from hlotool.errors import HlotoolError, first_line
 from hlotool.files import content, limits, loading
 from hlotool.files.loading import Loaded
 from hlotool.ir import query
 from hlotool.settings import Settings
 from hlotool.target import Target
-from hlotool.tune.program import Program
 from hlotool.xla import targets
 from hlotool.xla.compiler import ModuleCompiler
 

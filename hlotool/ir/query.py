@@ -6,7 +6,7 @@ from math import prod
 from typing import TypeVar
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import sdy
+from jaxlib.mlir.dialects import sdy, stablehlo
 
 _T = TypeVar("_T")
 _DONATION_MARKS = ("tf.aliasing_output", "jax.buffer_donor")
@@ -111,6 +111,17 @@ def source_of(frames: Sequence[str]) -> str:
 def donated_arguments(function: ir.OpView) -> frozenset[int]:
     signature = attributes_of(function).get("arg_attrs", ())
     return frozenset(index for index, notes in enumerate(signature) if any(mark in notes for mark in _DONATION_MARKS))
+
+
+def replace_by_zeros(operation: ir.OpView) -> None:
+    """For an op with one result, of any element type."""
+    shaped = operation.results[0].type
+    with operation.context, operation.location, ir.InsertionPoint(operation):
+        byte = ir.IntegerType.get_signless(8)
+        tensor, zero = ir.RankedTensorType.get(shaped.shape, byte), ir.IntegerAttr.get(byte, 0)
+        converted = stablehlo.convert(shaped, stablehlo.constant(ir.DenseElementsAttr.get_splat(tensor, zero)))
+    operation.results[0].replace_all_uses_with(converted)
+    operation.operation.erase()
 
 
 def emptied(module: ir.Module) -> ir.Module:

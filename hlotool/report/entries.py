@@ -11,7 +11,7 @@ from hlotool.xla import frames
 from hlotool.xla.request import Request
 
 if TYPE_CHECKING:
-    from hlotool.driver.pipeline import Outcome
+    from hlotool.driver.outcome import Outcome
 
 _MOST_TYPES = 3
 

@@ -10,7 +10,7 @@ from hlotool import fallback, writing
 from hlotool.errors import HlotoolError
 
 if TYPE_CHECKING:
-    from hlotool.driver.pipeline import Outcome
+    from hlotool.driver.outcome import Outcome
     from hlotool.report.listing import Compilation
     from hlotool.xla.request import Request
 

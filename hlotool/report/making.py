@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from jaxlib.mlir import ir
 
 from hlotool.driver.cost import Candidate, Ranking
-from hlotool.driver.pipeline import Outcome
+from hlotool.driver.outcome import Outcome
 from hlotool.report import flow
 from hlotool.report.counting import CountedHlo
 from hlotool.report.diff import from_hlo, from_mlir, rows
@@ -15,7 +15,7 @@ from hlotool.report.hints import hints
 from hlotool.report.model import COUNTED, TIMED, Details, Figure, Findings, Profile, Remark, Saving, Tactics
 from hlotool.report.report import Report
 from hlotool.report.savings import savings
-from hlotool.report.wording import change, timing
+from hlotool.report.wording import change, raced, timing
 from hlotool.rewrite.common.log import Event
 from hlotool.rewrite.memory.tiling import tile
 from hlotool.settings import Settings
@@ -65,9 +65,13 @@ def without_compiling(outcome: Outcome, name: str) -> tuple[Findings, Details]:
 def _findings(outcome: Outcome, before: Side, after: Side) -> Findings:
     original, chosen = outcome.original, outcome.chosen
     figures = [*_figures(before, after), Figure("cost", "modelled cost", "cost", original.cost, chosen.cost)]
-    target = chosen.target.description
+    target, race = chosen.target.description, outcome.race
     if outcome.is_rewritten:
         verdict = f"Rewritten for {target}: {_changes(figures)}."
+        if race and race.seconds:
+            verdict = f"Rewritten for {target}: {raced(race)}. Counted: {_changes(figures, basis='')}."
+    elif race and race.seconds:
+        verdict = f"Left as it is for {target}: its best rewrite was {raced(race)}."
     elif outcome.lost or outcome.declined or outcome.failure:
         verdict = f"Left as it is for {target}: no rewrite beats it."
     else:
@@ -75,6 +79,8 @@ def _findings(outcome: Outcome, before: Side, after: Side) -> Findings:
     notes = [f"{outcome.failure[0].upper()}{outcome.failure[1:]}."] if outcome.failure else []
     if chosen.traffic.kernels > original.traffic.kernels and chosen.log.has(tile.name):
         notes.append(_CPU_NOTE)
+    if race and not race.seconds and outcome.is_rewritten:
+        notes.append(f"It was not raced against the original, because {race.how}.")
     notes += _guesses(before, after)
     return Findings(
         before.name,
@@ -147,7 +153,7 @@ def _figures(before: Side, after: Side) -> list[Figure]:
     ]
 
 
-def _changes(figures: list[Figure]) -> str:
+def _changes(figures: list[Figure], basis: str = f" ({COUNTED}, not timed)") -> str:
     by_key = {figure.key: figure for figure in figures}
     changes = []
     for figure in (by_key[key] for key in _HEADLINE if key in by_key):
@@ -155,7 +161,7 @@ def _changes(figures: list[Figure]) -> str:
         if old is not None and new is not None and abs(new - old) > 0.005 * old:
             shown = f"{old:,} → {new:,}" if figure.unit == "count" else change(old, new)
             changes.append(f"{figure.label} {shown}")
-    return f"{', '.join(changes[:3])} ({COUNTED}, not timed)" if changes else "its counts are the same"
+    return f"{', '.join(changes[:3])}{basis}" if changes else "its counts are the same"
 
 
 def _details(before: Side, after: Side, saved: list[Saving]) -> Details:

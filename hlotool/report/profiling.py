@@ -4,22 +4,22 @@ from collections import defaultdict
 
 import jax
 
-from hlotool.cache.outcome import runnable
+from hlotool.building.outcome import runnable
 from hlotool.driver.cost import Candidate
-from hlotool.driver.pipeline import Outcome
+from hlotool.driver.outcome import Outcome
 from hlotool.errors import HlotoolError, first_line
 from hlotool.report.counting import CountedHlo
 from hlotool.report.model import Profile, TimedLine
 from hlotool.report.wording import caller_and_library
-from hlotool.tune import judges
+from hlotool.tune import timing
 from hlotool.xla import profiler, targets
 from hlotool.xla.calls import Call
 from hlotool.xla.compiler import Compiler
 from hlotool.xla.hlo.parser import Instruction
-from hlotool.xla.peers import Peers
+from hlotool.xla.peers import ALONE
 from hlotool.xla.trial import Trial
 
-_BUDGET = 20  # of which a race takes a second, or five rounds
+_SECONDS = 1
 _TRACED_CALLS = 3
 
 _Times = dict[str, dict[str, float]]  # seconds in one call, by source and then by kind of op
@@ -33,13 +33,13 @@ def measure(outcome: Outcome, compiler: Compiler, call: Call | None = None) -> P
     if target.spans_hosts:
         raise HlotoolError("cannot profile a program that spans hosts. Use jax.profiler.trace.")
     original = runnable(outcome.original, compiler)
-    trial = judges.trial_of(original, call)
+    trial = timing.trial_of(original, call)
     if isinstance(trial, str):
         raise HlotoolError(f"cannot profile this program: {trial}.")
     rivals = [original, runnable(outcome.chosen, compiler)] if outcome.is_rewritten else [original]
     try:
         times = [_times(trial, rival) for rival in rivals]
-        verdict = judges.Timing(trial, original, Peers.of(target, ""), _BUDGET).race(rivals)
+        verdict = timing.race(trial, rivals, _SECONDS, ALONE)
     except jax.errors.JaxRuntimeError as error:
         raise HlotoolError(f"cannot profile this program: it failed to run: {first_line(error)}") from None
     before, after = verdict.costs[0], verdict.costs[-1]
@@ -49,9 +49,9 @@ def measure(outcome: Outcome, compiler: Compiler, call: Call | None = None) -> P
 def _times(trial: Trial, candidate: Candidate) -> _Times:
     def run() -> None:
         for _ in range(_TRACED_CALLS):
-            trial.seconds(candidate.executable)
+            trial.run(candidate.executable)
 
-    trial.seconds(candidate.executable)  # a first call also sets up
+    trial.run(candidate.executable)  # a first call also sets up
     program = CountedHlo(candidate.text, candidate.hlo, candidate.traffic)
     ops = {op.name: op for body in program.hlo.computations.values() for op in body.values()}
     generated = {launch.op.name for launch in program.traffic.launches if launch.op and launch.generated}

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from hlotool.driver.outcome import Race
 from hlotool.report.model import Findings, Profile
 from hlotool.units import format_seconds
 
@@ -29,10 +30,25 @@ def timing(profile: Profile, is_rewritten: bool) -> str:
     timed = "Timed on random inputs" if profile.inputs == "random" else "Timed"
     if not is_rewritten:
         return f"{timed}: {format_seconds(profile.before)} a call."
-    slow, fast = max(profile.before, profile.after), min(profile.before, profile.after)
-    factor = f"{slow / fast:.2f}× {'faster' if profile.after < profile.before else 'slower'}"
-    result = "about the same" if slow < _SAME_TIME * fast else factor
-    return f"{timed}: {format_seconds(profile.before)} → {format_seconds(profile.after)} a call, {result}."
+    return f"{timed}: {_times(profile.before, profile.after)} a call, {_speed(profile.before, profile.after)}."
+
+
+def raced(race: Race) -> str:
+    assert race.seconds is not None
+    return f"timed {_speed(*race.seconds)} ({_times(*race.seconds)} {race.how or 'a call'})"
+
+
+def _times(before: float, after: float) -> str:
+    return f"{format_seconds(before)} → {format_seconds(after)}"
+
+
+def _speed(before: float, after: float) -> str:
+    slow, fast = max(before, after), min(before, after)
+    return (
+        "about the same"
+        if slow < _SAME_TIME * fast
+        else f"{slow / fast:.2f}× {'faster' if after < before else 'slower'}"
+    )
 
 
 def reasons(findings: Findings) -> dict[str, list[Reason]]:

@@ -1,6 +1,6 @@
 """The ordered registry of passes. The pipeline, `--only`, `--help` and the manual's table all come from it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from jaxlib.mlir import ir
@@ -188,6 +188,10 @@ def purposes() -> dict[str, str]:
     return {name: text for step in registered() if not step.is_helper for name, text in step.purposes.items()}
 
 
+def rewrite_names() -> frozenset[str]:
+    return frozenset(step.name for step in registered() if not step.is_helper)
+
+
 def removing_work() -> set[str]:
     """The names of the rewrites that only ever leave less to do. Any other trades one cost for another."""
     around = (step for step in PER_DEVICE if isinstance(step, _AroundAnchors))
@@ -195,6 +199,14 @@ def removing_work() -> set[str]:
         rewrite for each in around for step in each.steps if isinstance(step, _Fixpoint) for rewrite in step.rewrites
     )
     return {name for step in (*BEFORE_PARTITIONING, *repeated) for each in _flattened([step]) for name in each.purposes}
+
+
+def by_suspicion(names: Collection[str]) -> tuple[list[str], list[str]]:
+    """Those that trade one cost for another, the likeliest to lose by it first, and those that only remove work."""
+    doubtful = (tile, split_short_axes, fuse_reductions, transform_by_matrices, gather_shifts, choose_axis_orders)
+    ranks = {step.name: rank for rank, step in enumerate(doubtful)}
+    trading = sorted((name for name in names if name not in removing_work()), key=lambda x: ranks.get(x, len(ranks)))
+    return trading, [name for name in names if name not in trading]
 
 
 def restricted(settings: Settings, spellings: Iterable[str], target: Target) -> Settings:

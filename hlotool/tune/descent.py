@@ -1,137 +1,157 @@
 """Tuning: tries the other tactics of one site at a time, and keeps what wins."""
 
-import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import jax
 from rich.console import Console
 
-from hlotool.driver import cost
-from hlotool.driver.cost import Candidate, Ranking
-from hlotool.driver.pipeline import REWRITE, Outcome, Workbench
+from hlotool.driver import cost, pipeline
+from hlotool.driver.cost import TIE, Candidate, Ranking
+from hlotool.driver.counting import Counts
+from hlotool.driver.outcome import REWRITE, Outcome, concluded
+from hlotool.driver.recipe import Recipe
+from hlotool.driver.rewriting import Rewriting
+from hlotool.driver.search import Budget, Heat, Standing, Verdict, search
 from hlotool.driver.verification import memory
+from hlotool.driver.verification.agreement import Reference
+from hlotool.driver.verification.inspector import Inspector
+from hlotool.driver.workbench import Workbench
 from hlotool.errors import FallbackWarning
+from hlotool.ir import query
 from hlotool.rewrite.collectives.overlap import overlap_exchanges
 from hlotool.rewrite.common.log import Site
 from hlotool.settings import LEAVE, PROGRAM
-from hlotool.tune.judges import Counting, Judge, Timing, trial_of
+from hlotool.tune import timing
 from hlotool.xla import targets
 from hlotool.xla.calls import Call
 from hlotool.xla.peers import Peers
 from hlotool.xla.trial import Trial
 
-_FINAL_SHARE = 0.15  # of the budget, kept for the last race
+_FINAL_SHARE, _HEAT_SHARE = 0.15, 0.05  # of the budget: what is kept for the last heat, and what one heat takes
+_LONGEST_HEAT_SECONDS = 1.0
 
 
-def tune(bench: Workbench, peers: Peers, budget: float, call: Call | None = None) -> Outcome:
+def tune(bench: Workbench, inspector: Inspector | None, peers: Peers, call: Call | None = None) -> Outcome:
     """Without a `call`, it runs on noise."""
-    deadline = time.monotonic() + budget * (1 - _FINAL_SHARE)
-    counted, defaults = bench.choose(), bench.defaults()
+    budget = Budget(seconds=bench.settings.budget * (1 - _FINAL_SHARE), peers=peers)
+    found, original = pipeline.shortlist(bench, inspector, peers, stops_early=False), bench.original
     # Hosts must run the same programs in the same sequence, so all start from the first host's choice.
-    place = next((index for index, candidate in enumerate(defaults) if candidate is counted), None)
-    (first, place), *others = peers.gather([[candidate.log.chosen for candidate in defaults], place])
+    place = next((index for index, candidate in enumerate(found.tried) if candidate is found.chosen), None)
+    (first, place), *others = peers.gather([[candidate.log.chosen for candidate in found.tried], place])
     if any(chosen != first for chosen, _ in others):
-        bench.fail("the hosts found different rewrites, so none was timed", {})
-        return bench.outcome(counted)
-    counted = bench.original if place is None else defaults[place]
-    with _progress(bench.name) as say:
-        return _Search(bench, counted, _judge(bench, peers, budget, call), peers, deadline, say).run()
+        bench.notes.fail("the hosts found different rewrites, so none was timed")
+        return concluded(bench, found.chosen, found.runner_up)
+    counted = original if place is None else found.tried[place]
+    trial = _trial(bench, peers, call) if found.tried else None
+    costs: dict[str, dict[str, float]] = {}
+    tuned: list[Candidate] = []
+
+    def open_sites(best: Candidate) -> Iterator[Site]:
+        """No count shows what overlap gains, so without timings it stays as the user set it."""
+        sites = (site for key, site in best.log.sites.items() if key not in costs)
+        return (site for site in sites if trial or site.rewrite != overlap_exchanges.name)
+
+    def heats(standing: Standing) -> Iterator[Heat]:
+        if not (usable := list(filter(judge.is_usable, found.tried))):
+            return
+        yield usable
+        # Switches come last: turning a whole rewrite off seldom wins.
+        while (site := min(open_sites(standing.best), key=lambda x: x.is_switch, default=None)) and budget.is_left():
+            best = standing.best
+            say(f"Tuning {site.key}, site {len(costs) + 1} of {len(best.log.sites)}")
+            pinned = [bench.pinned({**best.log.chosen, site.key: tactic}) for tactic in site.tactics]
+            yield [best if tactic == site.chosen else each for tactic, each in zip(site.tactics, pinned, strict=True)]
+            costs[site.key] = {
+                x: cost for x, cost in zip(site.tactics, standing.costs, strict=True) if cost is not None
+            }
+            bench.forget(
+                [rival for rival in standing.entrants if rival and rival is not standing.best and rival is not best]
+            )
+
+        # Small losses at each site could add up, so the untuned choice runs again too.
+        tuned.append(best := standing.best)
+        may_leave = original.runs and bool(trial or not counted.log.has(overlap_exchanges.name))
+        is_other = counted is not best and any(counted is each for each in usable)
+        yield [original] * may_leave + [best] + [counted] * is_other
+        if None not in standing.costs:
+            ran = [cost for cost in standing.costs if cost is not None]
+            costs[PROGRAM] = {REWRITE: min(ran[may_leave:])} | ({LEAVE: ran[0]} if may_leave else {})
+
+    with _progress(query.module_name(original.module)) as say:
+        judge = _Tuning(Counts(bench, inspector), counted, trial, peers, say)
+        chosen = search(bench, heats, judge, budget)
+    return concluded(
+        bench,
+        chosen,
+        tuned[0] if tuned else None,
+        rank=lambda site: Ranking(site, costs.get(site.key, {}), bool(trial)),
+    )
 
 
 @dataclass
-class _Search:
-    bench: Workbench
+class _Tuning:
+    """A judge by results and the clock, or by counts if there is no trial. A tie goes to the earlier rival."""
+
+    counts: Counts
     counted: Candidate  # what would run without tuning
-    judge: Judge
+    trial: Trial | None
     peers: Peers
-    deadline: float
     say: Callable[[str], None]
-    costs: dict[str, dict[str, float]] = field(default_factory=dict)
+    _reference: Reference | None = None
 
-    def run(self) -> Outcome:
-        original, counted = self.bench.original, self.counted
-        defaults = [candidate for candidate in self.bench.defaults() if self._is_usable(candidate)]
-        if not defaults:
-            return self.bench.outcome(original, self._rankings)
-        best = defaults[self.judge.race(defaults).winner if len(defaults) > 1 else 0]
-        while (site := self._next_site(best)) and self._has_time():
-            self.say(f"Tuning {site.key}, site {len(self.costs) + 1} of {len(best.log.sites)}")
-            best = self._settle(site, best)
+    def why_not_compile(self, rewriting: Rewriting) -> str | None:
+        return None
 
-        # Small losses at each site could add up, so the untuned choice runs again too.
-        finalists = (
-            [original] if original.runs and (self.judge.times or not counted.log.has(overlap_exchanges.name)) else []
-        )
-        finalists += [best] + [counted] * (counted is not best and any(counted is other for other in defaults))
-        verdict = self.judge.race(finalists)
-        self.costs[PROGRAM] = {
-            REWRITE: min(cost for c, cost in zip(finalists, verdict.costs, strict=True) if c is not original)
-        }
-        if finalists[0] is original:
-            self.costs[PROGRAM][LEAVE] = verdict.costs[0]
-        return self.bench.outcome(finalists[verdict.winner], self._rankings, runner_up=best)
+    def admits(self, recipe: Recipe, built: Candidate | None) -> bool:
+        return self.is_usable(built if self.counts.admits(recipe, built) else None)
 
-    def _rankings(self, site: Site) -> Ranking:
-        return Ranking(site, self.costs.get(site.key, {}), self.judge.times)
-
-    def _next_site(self, best: Candidate) -> Site | None:
-        """Switches come last: turning a whole rewrite off seldom wins."""
-        open_sites = [site for key, site in best.log.sites.items() if key not in self.costs and self._can_judge(site)]
-        return min(open_sites, key=lambda site: site.is_switch, default=None)
-
-    def _can_judge(self, site: Site) -> bool:
-        """No count shows what overlap gains, so without timings it stays as the user set it."""
-        return self.judge.times or site.rewrite != overlap_exchanges.name
-
-    def _settle(self, site: Site, best: Candidate) -> Candidate:
-        rivals: dict[str, Candidate] = {}
-        for tactic in site.tactics:
-            if tactic == site.chosen:
-                rivals[tactic] = best
-            elif self._has_time():
-                rival = self.bench.candidate({**best.log.chosen, site.key: tactic})
-                if self._is_usable(rival) and rival:
-                    rivals[tactic] = rival
-        verdict = self.judge.race(list(rivals.values()))
-        self.costs[site.key] = dict(zip(rivals, verdict.costs, strict=True))
-        winner = list(rivals.values())[verdict.winner]
-        self.bench.forget([rival for rival in rivals.values() if rival is not winner and rival is not best])
-        return winner
-
-    def _is_usable(self, candidate: Candidate | None) -> bool:
-        original, compiler = self.bench.original, self.bench.compiler
+    def is_usable(self, candidate: Candidate | None) -> bool:
+        bench = self.counts.bench
         is_sound = candidate is not None and not (
-            cost.why_unsafe(candidate, original, compiler) or cost.needs_more_scratch(candidate, original, self.counted)
+            cost.why_unsafe(candidate, bench.original, bench.compiler)
+            or cost.needs_more_scratch(candidate, bench.original, self.counted)
         )
         if not all(self.peers.gather(is_sound)) or candidate is None:
             return False
+        if self.trial is None:
+            return True
         try:
-            is_right = self.judge.is_right(candidate)
+            if self._reference is None:
+                expected = self.trial.run(bench.original.executable)[1]
+                self._reference = Reference(bench.original, self.trial, self.peers, expected)
+            mismatch = self._reference.mismatch(self.trial.run(candidate.executable)[1])
         except jax.errors.JaxRuntimeError as error:
             if not memory.ran_out(error) or self.peers.are_several:  # the others wait in a collective
                 raise
             self.say(f"Passing over {candidate.name}, which runs out of memory")
             return False
-        if not is_right:
-            self.bench.fail(f"tuning found other results under {candidate.name}", candidate.log.chosen)
-        return is_right
+        if mismatch:
+            bench.notes.fail(f"tuning found other results under {candidate.name}", pins=candidate.log.chosen)
+        return not mismatch
 
-    def _has_time(self) -> bool:
-        return all(self.peers.gather(time.monotonic() < self.deadline))
+    def race(self, rivals: Sequence[Candidate]) -> Verdict:
+        if self.trial:
+            seconds = min(_HEAT_SHARE * self.counts.bench.settings.budget, _LONGEST_HEAT_SECONDS)
+            return timing.race(self.trial, rivals, seconds, self.peers)
+        costs = [rival.cost for rival in rivals]
+        return Verdict(costs, next(index for index, cost in enumerate(costs) if cost * (1 - TIE) <= min(costs)))
 
 
-def _judge(bench: Workbench, peers: Peers, budget: float, call: Call | None) -> Judge:
-    if not bench.defaults() or not targets.is_attached(bench.original.target):
-        return Counting()
-    trial = trial_of(bench.original, call)
+def _trial(bench: Workbench, peers: Peers, call: Call | None) -> Trial | None:
+    if not targets.is_attached(bench.original.target):
+        return None
+    trial = timing.trial_of(bench.original, call)
     if all(peers.gather(isinstance(trial, Trial))) and isinstance(trial, Trial):
-        return Timing(trial, bench.original, peers, budget)
-    obstacle = trial if isinstance(trial, str) else "another process cannot time it"
-    warnings.warn(f"hlotool: {bench.name} is tuned by counts, not timed: {obstacle}.", FallbackWarning, 2)
-    return Counting()
+        return trial
+    name, obstacle = (
+        query.module_name(bench.original.module),
+        trial if isinstance(trial, str) else "another process cannot time it",
+    )
+    warnings.warn(f"hlotool: {name} is tuned by counts, not timed: {obstacle}.", FallbackWarning, 2)
+    return None
 
 
 @contextmanager

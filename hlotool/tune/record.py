@@ -3,7 +3,16 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from hlotool.rewrite.common.log import slug
+from hlotool.rewrite.passes import rewrite_names
 from hlotool.settings import LEAVE, PROGRAM
+
+# What a record knows that does not say. Its writer pinned any later rewrite that it used.
+_FIRST_REWRITES = """
+distributed-fft unroll merge-ffts real-ffts cancel-exchanges keep-padding cancel-shifts cancel-ffts linearity prune
+shared-stages compose-exchanges split-fft fold-into-copies hoist merge-exchanges overlap tiling axis-order
+fft-kernels blocked-unpack fuse-shifts unscaled-inverse-fft fuse-sum
+"""
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,13 @@ class Record:
     name: str
     cache_bytes: int  # that tiles were cut for, so that every host finds the same sites; 0 for none
     sites: dict[str, Pin]
+    knows: tuple[str, ...] | None = None  # the rewrites that its writer had, by their slugs
+
+    @property
+    def unknown(self) -> frozenset[str]:
+        """The rewrites that stay off, so that it builds what it built."""
+        known = {*(_FIRST_REWRITES.split() if self.knows is None else self.knows), *self.sites}
+        return frozenset(name for name in rewrite_names() if slug(name) not in known)
 
     @property
     def pins(self) -> dict[str, str]:
@@ -41,4 +57,5 @@ class Record:
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Record":
         sites = {key: Pin(**{**pin, "choices": tuple(pin["choices"])}) for key, pin in fields["sites"].items()}
-        return Record(fields["name"], fields["cache_bytes"], sites)
+        knows = fields.get("knows")
+        return Record(fields["name"], fields["cache_bytes"], sites, None if knows is None else tuple(knows))

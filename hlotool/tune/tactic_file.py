@@ -99,7 +99,8 @@ class TacticFile:
     def add(self, program: str, record: Record) -> None:
         """Sites that the file already has keep their entry."""
         programs = self._fields.setdefault("programs", {})
-        known = programs.setdefault(program, {"name": record.name, "cache_bytes": record.cache_bytes})
+        knows = {} if record.knows is None else {"knows": list(record.knows)}
+        known = programs.setdefault(program, {"name": record.name, "cache_bytes": record.cache_bytes, **knows})
         for key, pin in record.sites.items():
             entry: dict[str, Any] = {"name": pin.name, "tactic": pin.tactic, "choices": list(pin.choices)}
             if pin.costs:
@@ -139,7 +140,8 @@ class TacticFile:
         cache_bytes = self._field(fields, "cache_bytes", int, where)
         if not 0 <= cache_bytes <= _LARGEST_CACHE_BYTES:
             raise TacticError(f"{self.path}: {where}cache_bytes must lie between 0 and {_LARGEST_CACHE_BYTES}")
-        return Record(self._field(fields, "name", str, where, ""), cache_bytes, pins)
+        knows = tuple(map(str, self._field(fields, "knows", list, where))) if "knows" in fields else None
+        return Record(self._field(fields, "name", str, where, ""), cache_bytes, pins, knows)
 
     def _pin(self, fields: Mapping[str, Any], where: str) -> Pin:
         timed = _COSTS[True] in fields

@@ -13,6 +13,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from hlotool.ir import query
 
+NAME = "keeps_dispatch_asynchronous"  # of the product, which counts leave out
 _ENOUGH_FLOPS = 1024
 _ISOLATED = ("func.func", "sdy.manual_computation")
 
@@ -25,8 +26,8 @@ def with_enough_flops(module: ir.Module, kernel_names: Collection[str]) -> ir.Mo
     call = outermost = calls[0].operation
     while outermost.parent.name not in _ISOLATED:  # so that no loop repeats the product
         outermost = outermost.parent
-    with module.context, ir.Location.name("keeps dispatch asynchronous"):
-        with ir.InsertionPoint(outermost):
+    with module.context, call.location:
+        with ir.InsertionPoint(outermost), ir.Location.name(NAME):
             indices = stablehlo.iota(
                 ir.RankedTensorType.get([_ENOUGH_FLOPS + 2 * len(calls)], ir.IntegerType.get_signless(8)), 0
             )

@@ -1,6 +1,7 @@
 """Lets the processes of one `jax.distributed` job agree, through its key-value store."""
 
 import json
+import logging
 import time
 import warnings
 from collections import Counter
@@ -17,7 +18,13 @@ from hlotool.xla.seams import Seam
 
 _PATIENCE_SECONDS = 1800  # for a step that cannot go on without the others
 _LOADING_PATIENCE_SECONDS = 60
-_POLL_SECONDS = 0.02
+_QUIET_SECONDS, _POLL_SECONDS = 20, 0.02
+_WAITING = (
+    "hlotool: process %d has waited %d s for %s, and waits on. Every process of a job must use hlotool for a program "
+    "that spans hosts: start each with `hlotool run`, or have each call hlotool.enable() or use hlotool.jit."
+)
+
+_log = logging.getLogger("hlotool")
 
 _gathers: Counter[str] = Counter()  # by topic
 
@@ -80,13 +87,16 @@ class Peers:
         self._write("decision", value)
         return self.decision()
 
-    def meet(self) -> Any:
-        """Waits until all processes are here, or one that need not come has proposed. Returns that decision."""
-        if self.are_several:
-            self._write(f"here/{jax.process_index()}", True)
-            if missing := self._wait("here", _PATIENCE_SECONDS, unless=self.decision):
-                raise HlotoolError(f"{missing}. Tuning needs every process of the job.")
-        return self.decision()
+    def meet(self, seconds: float = _PATIENCE_SECONDS) -> bool:
+        """Whether all processes have come here, unless one that need not come has proposed. All get one answer."""
+        if not self.are_several:
+            return True
+        if self.decision():
+            return False
+        self._write(f"here/{jax.process_index()}", True)
+        self._wait("here", seconds, unless=lambda: self.decision() or self._read("met") is not None)
+        self._write("met", all(self._read(f"here/{process}") for process in self.processes))
+        return self._read("met")
 
     def gather(self, value: Any) -> list[Any]:
         """Every process must call this as often as the others."""
@@ -101,12 +111,15 @@ class Peers:
 
     def _wait(self, step: str, seconds: float, unless: Callable[[], object] = lambda: None) -> str | None:
         """Until every process has written the step. Says who has not, if the time runs out."""
-        deadline, missing = time.monotonic() + seconds, list(self.processes)
+        start, missing, has_warned = time.monotonic(), list(self.processes), False
         while (missing := [each for each in missing if self._read(f"{step}/{each}") is None]) and not unless():
-            if time.monotonic() > deadline:
-                names = f"{'process' if len(missing) == 1 else 'processes'} {', '.join(map(str, missing))}"
+            names = f"{'process' if len(missing) == 1 else 'processes'} {', '.join(map(str, missing))}"
+            if (waited := time.monotonic() - start) > seconds:
                 return f"{names} did not reach this program within {seconds:g} s"
-            time.sleep(_POLL_SECONDS)
+            if waited > _QUIET_SECONDS and not has_warned:
+                has_warned = True
+                _log.warning(_WAITING, jax.process_index(), _QUIET_SECONDS, names)
+            time.sleep(min(_POLL_SECONDS, 0.001 + waited / 10))
         return None
 
     def _write(self, name: str, value: Any) -> None:
@@ -123,6 +136,9 @@ class Peers:
             if "NOT_FOUND" not in str(error):
                 raise
             return None
+
+
+ALONE = Peers("", (0,))
 
 
 def _client() -> Any:

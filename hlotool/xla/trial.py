@@ -18,6 +18,9 @@ from hlotool.xla.running import dtype_of
 
 _PERIOD = 1_000_003  # longer noise repeats, so that the host need not hold it. It is prime, so rows differ
 
+Results = list[list[jax.Array]]
+"""Each as the blocks that this process's devices hold."""
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -37,13 +40,14 @@ class Trial:
         return Trial(inputs, donated_arguments(main))
 
     def results(self, executable: Executable) -> list[list[np.ndarray]]:
-        """Each as the blocks that this process's devices hold."""
-        return [[np.asarray(block) for block in blocks] for blocks in self._run(executable)[1]]
+        """On the host."""
+        return [[np.asarray(block) for block in blocks] for blocks in self.run(executable)[1]]
 
-    def seconds(self, executable: Executable) -> float:
-        return self._run(executable)[0]
+    def run(self, executable: Executable) -> tuple[float, Results]:
+        with jax.transfer_guard("allow"):
+            return self._run(executable)
 
-    def _run(self, executable: Executable) -> tuple[float, list[list[jax.Array]]]:
+    def _run(self, executable: Executable) -> tuple[float, Results]:
         inputs = [_copy(array) if index in self.donated else array for index, array in enumerate(self.inputs)]
         jax.block_until_ready(inputs)
         start = time.perf_counter()

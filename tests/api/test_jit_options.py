@@ -9,14 +9,14 @@ from jit_support import X, rewrites, work  # noqa: F401
 from support import assert_close
 
 import hlotool
-from hlotool.driver import pipeline
 from hlotool.errors import HlotoolError
 from hlotool.ir.builder import Builder
+from hlotool.xla.request import Request
 
 
 def test_a_program_that_nothing_applies_to_is_compiled_once(monkeypatch):
-    compiled, real = [], pipeline.Candidate
-    monkeypatch.setattr(pipeline, "Candidate", lambda *args: compiled.append(1) or real(*args))
+    compiled, real = [], Request.compile
+    monkeypatch.setattr(Request, "compile", lambda *args: compiled.append(1) or real(*args))
     assert hlotool.jit(lambda x: jnp.tanh(x @ x.T).sum())(X.real) == jax.jit(lambda x: jnp.tanh(x @ x.T).sum())(X.real)
     assert len(compiled) == 1
 

@@ -14,12 +14,12 @@ from jax.sharding import NamedSharding, PartitionSpec as P
 from support import assert_close, grid, noise, placed, shaped
 
 import hlotool
+from hlotool.building.fingerprint import Fingerprint
+from hlotool.building.program import Program
 from hlotool.cache import sources
-from hlotool.cache.fingerprint import Fingerprint
 from hlotool.cache.store import Store
 from hlotool.errors import CacheWarning
 from hlotool.settings import Settings
-from hlotool.tune.program import Program
 from hlotool.xla import environment
 from hlotool.xla.lowered import LoweredCompiler
 from hlotool.xla.request import Request

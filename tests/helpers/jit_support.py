@@ -6,7 +6,7 @@ import pytest
 from support import assert_close, noise
 
 import hlotool
-from hlotool.driver import pipeline
+from hlotool.building.program import Program
 
 X = noise((60, 50))
 QUICKLY = {"compiler_options": {"xla_backend_optimization_level": 0}}  # spares LLVM, and leaves the HLO as it is
@@ -20,14 +20,14 @@ def work(x):
 @pytest.fixture
 def rewrites(monkeypatch):
     """For each program that is built, whether a rewrite of it won."""
-    found, real = [], pipeline.Workbench.outcome
+    found, real = [], Program.settle
 
     def outcome(*args, **kwargs):
         result = real(*args, **kwargs)
         found.append(result.is_rewritten)
         return result
 
-    monkeypatch.setattr(pipeline.Workbench, "outcome", outcome)
+    monkeypatch.setattr(Program, "settle", outcome)
     return found
 
 

@@ -6,7 +6,6 @@ from checks import forcing, random_programs
 from checks.catch_faults import first_catches
 from checks.planted_faults import FAULTS, function_of, planted
 
-
 FIRING = [0, 3, 4, 6, 9, 10, 11, 12, 13, 15, 16, 18, 19, 20, 21, 22, 24, 27, 28, 30, 31, 33, 34, 36, 37, 38, 39, 41]
 FIRING += [42, 43, 44, 45, 46, 47, 48, 49, 51, 52, 54, 55, 57, 58, 60, 61, 63, 64, 65, 74]
 

@@ -65,7 +65,7 @@ def test_a_loaded_program_is_not_searched_again_and_keeps_its_reasons(compiles, 
     monkeypatch.setenv("HLOTOOL_CACHE", "1")
     monkeypatch.setattr(cost, "why_it_loses", lambda *_: "it adds a kernel")
     hlotool.jit(twice, cache_dir=tmp_path, **QUICKLY)(X)
-    monkeypatch.delattr(pipeline.Workbench, "choose")
+    monkeypatch.delattr(pipeline, "shortlist")
     compiles.clear()
     document = document_of(hlotool.jit(twice, cache_dir=tmp_path, **QUICKLY), X)
     assert (document["status"], len(compiles)) == ("unchanged", 1)

@@ -12,14 +12,14 @@ from support import assert_close, grid, noise, placed, shaped, sharded
 from typer.testing import CliRunner
 
 import hlotool
+from hlotool.building.program import Program, record_of
 from hlotool.cache.store import Store
 from hlotool.cli import app
 from hlotool.driver.verification import memory
 from hlotool.errors import FallbackWarning, TacticError
 from hlotool.ir.builder import Builder
 from hlotool.settings import Settings
-from hlotool.tune import descent, judges
-from hlotool.tune.program import Program, record_of
+from hlotool.tune import descent, timing
 from hlotool.tune.record import Pin, Record
 from hlotool.tune.tactic_file import TacticFile, editing
 from hlotool.xla.lowered import LoweredCompiler
@@ -270,14 +270,14 @@ def test_tuning_drops_a_candidate_with_other_results(monkeypatch, lenient):
 
 
 def test_tuning_passes_over_a_candidate_that_runs_out_of_memory(monkeypatch):
-    real = Trial.results
+    real = Trial.run
 
     def results(trial, executable):
         if executable.as_text().count(" fft(") == 1:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 8 bytes.")
         return real(trial, executable)
 
-    monkeypatch.setattr(Trial, "results", results)
+    monkeypatch.setattr(Trial, "run", results)
     function = hlotool.jit(by_axis, tune=True, tune_budget=2)
     assert hlotool.counts(function.lower(noise((60, 50))).compile()).ffts == 2
 
@@ -287,7 +287,7 @@ def test_a_win_inside_the_noise_goes_to_the_simpler_tactic():
     drift = rng.uniform(1, 3, (25, 1))
 
     def winner(speeds, jitter):
-        return judges.verdict_on(drift * speeds * rng.lognormal(0, jitter, (25, len(speeds)))).winner
+        return timing.verdict_on(drift * speeds * rng.lognormal(0, jitter, (25, len(speeds)))).winner
 
     assert (winner([1, 0.98], 0.001), winner([1, 0.92], 0.4), winner([1, 0.92], 0.01)) == (0, 0, 1)
     assert winner([1, 0.5, 0.495], 0.01) == 1

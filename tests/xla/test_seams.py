@@ -23,7 +23,8 @@ from support import assert_close, grid, noise, placed
 
 import hlotool
 from hlotool import fallback
-from hlotool.cache import executable, sources
+from hlotool.building import executable
+from hlotool.cache import sources
 from hlotool.cli import diagnosis
 from hlotool.xla import hook, private
 
@@ -33,7 +34,7 @@ SEAMS = [importlib.import_module(f"hlotool.xla.{name}").SEAM for name in diagnos
 
 WITH_FALLBACK = [name for name in NAMES if name not in ("JOB_STATE", "HLO_BINDINGS")]  # those have tests of their own
 # Without each, whether a local and an automatically sharded program are still rewritten.
-KEEPS = {"COMPILE": [False, False], "COMPILE_UNCACHED": [True, False], "DEVICE_LIST": [True, False]}
+KEEPS = {"COMPILE": [False, False], "COMPILE_UNCACHED": [True, False]}
 
 
 @pytest.fixture(autouse=True)

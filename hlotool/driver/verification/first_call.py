@@ -4,7 +4,7 @@ import warnings
 
 from jaxlib.mlir import ir
 
-from hlotool.driver.pipeline import Outcome
+from hlotool.driver.outcome import Outcome
 from hlotool.driver.verification import deviation, repeating
 from hlotool.errors import HlotoolError
 from hlotool.ir import query
@@ -27,7 +27,7 @@ def verify_call(outcome: Outcome, call: Call, name: str, peers: Peers) -> None:
         return
     original, chosen = outcome.original.executable, outcome.chosen.executable
     main = query.entry_function(outcome.original.module)
-    trial = Trial.with_inputs(main, call.inputs_of(original))
+    trial = Trial.with_inputs(main, call.inputs_of(original, main))
     expected = trial.results(original)
     if mismatch := deviation.first_mismatch(expected, trial.results(chosen), peers):
         index, found = mismatch

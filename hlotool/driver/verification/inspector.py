@@ -12,11 +12,12 @@ from hlotool.target import Target
 from hlotool.xla import targets
 from hlotool.xla.peers import Peers
 
+_SPARE = 1.2  # what is free may lie in pieces
 _NO_MEMORY = "the device has too little free memory to check them. Pin them, or set HLOTOOL_DEVICE_CHECK=0"
 
 
 def checks_on_device(target: Target) -> bool:
-    is_wanted = target.is_checked and is_set("HLOTOOL_DEVICE_CHECK", default=True)
+    is_wanted = is_set("HLOTOOL_DEVICE_CHECK", default=True)
     return is_wanted and targets.is_attached(target) and bool(target.local_devices)
 
 
@@ -29,7 +30,7 @@ class Inspector:
 
     @staticmethod
     def of(target: Target, peers: Peers) -> "Inspector | None":
-        return Inspector(target.local_devices[0], peers) if checks_on_device(target) else None
+        return Inspector(target.local_devices[0], peers) if target.is_checked and checks_on_device(target) else None
 
     def costs(self, kernels: Sequence[Kernel] | None) -> dict[str, float]:
         """For each byte, by the kernel's name. A host whose build has failed passes None.
@@ -56,7 +57,9 @@ class Inspector:
         from hlotool.xla import kernel_trial  # few builds need it
 
         buffers = sum(load.bytes for load in kernel.loads) + kernel.store.bytes * (kernel.overwritten is None)
-        if not memory.is_free(self.device, buffers + 3 * kernel_trial.TIMED_BYTES, if_unknown=True):
+        if (free := memory.free_on(self.device)) is not None and free < _SPARE * (
+            buffers + 3 * kernel_trial.TIMED_BYTES
+        ):
             raise Declined(_NO_MEMORY)
         finding = kernel_trial.tried(kernel, self.device)
         if not finding.is_right:

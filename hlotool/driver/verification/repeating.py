@@ -1,17 +1,38 @@
-"""Whether a program may be run more often than its caller asked, as tuning and `verify=True` do."""
+"""Whether a program may be run more often than its caller asked, as the race, tuning and `verify=True` do."""
+
+import re
+import threading
 
 from jaxlib.mlir import ir
 
 from hlotool.driver.cost import Candidate
 from hlotool.ir import query
+from hlotool.target import Target
 
 _TALKS_TO_OTHERS = ("infeed", "outfeed", "send", "recv")
+# Of the calls that XLA and JAX themselves make into libraries of arithmetic.
+_PURE_CALLS = re.compile(
+    r"(lapack|blas|cusolver|cusparse|cublas|cu|cudnn)_|__(cublas|cudnn|onednn|cub)|xla\.gpu\.ext\.cub|TopK|__gpu\$TopK|AllocateBuffer"
+)
 
 
 def obstacle(original: Candidate) -> str | None:
     if any(map(_has_side_effect, query.nested(original.module.operation))):
         return "running it again would repeat its side effects"
     return None if original.runs else "XLA cannot run the original, to check results against"
+
+
+def may_launch(target: Target) -> bool:
+    """Devices deadlock if threads start their collectives in different orders."""
+    return len(target.devices) == 1 or threading.current_thread() is threading.main_thread()
+
+
+def unknown_call(original: Candidate) -> str | None:
+    """A user may ask for such a program to be repeated, but hlotool does not do so by itself."""
+    ops = (op for body in original.hlo.computations.values() for op in body.values() if op.opcode == "custom-call")
+    targets = (op.find(r'custom_call_target="([^"]*)') or "" for op in ops)
+    unknown = next((target for target in targets if not _PURE_CALLS.match(target)), None)
+    return None if unknown is None else f"running it again would repeat its call of {unknown}"
 
 
 def _has_side_effect(operation: ir.OpView) -> bool:

@@ -19,7 +19,7 @@ from hlotool.rewrite.indexing.indexed import is_as_read
 _IDLE = {"window_strides": 1, "lhs_dilation": 1, "rhs_dilation": 1, "padding": 0, "window_reversal": False}
 
 
-@rewrite("convolution as product", suits="transposes_for_convolutions", is_recent=True, adds_views=True)
+@rewrite("convolution as product", suits="transposes_for_convolutions", adds_views=True)
 def multiply_matrices(graph: Graph, context: Context) -> Graph:
     """Computes a 1×1 convolution and its gradients as matrix products."""
 

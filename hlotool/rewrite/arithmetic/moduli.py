@@ -12,7 +12,7 @@ from hlotool.rewrite.common.ops import number_of
 _LONGEST_PRODUCT = 4  # multiplications between a modulus and the direction that it cancels
 
 
-@rewrite("squared modulus", suits="smallest_respelled_bytes", is_recent=True)
+@rewrite("squared modulus", suits="smallest_respelled_bytes")
 def square_moduli(graph: Graph, context: Context) -> Graph:
     """Computes abs(z) ** 2 and its gradient with no root and no division."""
     large = [

@@ -11,7 +11,7 @@ from hlotool.rewrite.common.ops import combiner_over_devices, scalar_of
 _COMBINERS = ("add", "multiply", "maximum", "minimum")
 
 
-@rewrite("shrink before sending", suits="smallest_respelled_bytes", is_recent=True)
+@rewrite("shrink before sending", suits="smallest_respelled_bytes")
 def shrink_gathers(graph: Graph, context: Context) -> Graph:
     """Reduces or slices an array before it is sent, where that was done after a gather or a sum."""
     large = (

@@ -23,6 +23,7 @@ class Plan:
     exact: bool = False  # reorder no arithmetic
     idle: frozenset[str] = frozenset()  # passes whose sites are left alone unless pinned
     only: frozenset[str] | None = None  # the rewrites that may fire, if not all
+    unknown: frozenset[str] = frozenset()  # rewrites that stay off, since the pins' writer did not have them
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def _guarded(graph: Graph, given: Set[Node]) -> Graph:
             if mask not in masks or other in masks or 0 < abs(number_of(other) or 0) < inf:
                 continue
             if node.kind is Kind.DOT:
-                order = dict(pair[:: 1 if port else -1] for pair in (*node.dot_axes.batch, *node.dot_axes.contracted))
+                order = {pair[1 - port]: pair[port] for pair in (*node.dot_axes.batch, *node.dot_axes.contracted)}
                 aligned = build.transpose(new(mask), [order[axis] for axis in sorted(order)])
                 return build.copy(node, [_masked(build, new(other), aligned), new(mask)][:: 1 if port else -1])
             if node in signed and _repeats(mask) and not _repeats(other):

@@ -56,6 +56,11 @@ class Log:
     def chosen(self) -> dict[str, str]:
         return {key: site.chosen for key, site in self.sites.items()}
 
+    @property
+    def rewrites(self) -> list[str]:
+        """Those that fired, each once."""
+        return list(dict.fromkeys(event.rewrite for event in self.fired))
+
     def has(self, rewrite: str) -> bool:
         return any(event.rewrite == rewrite for event in self.fired)
 

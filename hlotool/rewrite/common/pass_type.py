@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 from hlotool import background
 from hlotool.ir import Graph, Kind, in_every_block
 from hlotool.rewrite.common.context import Context, Plan
-from hlotool.rewrite.common.log import ON, Log, slug
+from hlotool.rewrite.common.log import ON, Log
 from hlotool.rewrite.common.views import collapse_views
-from hlotool.settings import PROGRAM
 
 SWITCH = (ON,)
 """The tactics of a pass with no sites of its own. One site turns it on or off in the whole program."""
@@ -40,7 +39,6 @@ class Pass:
     required: bool = False  # `--only` keeps it, since other passes or the result's correctness depend on it
     whole: bool = False  # `rewrite` takes the whole graph, and visits regions itself
     adds_views: bool = False  # they are collapsed afterwards
-    is_recent: bool = False  # older tactic files do not know it, so a pinned program gets it only if it is pinned too
 
     @property
     def purposes(self) -> dict[str, str]:
@@ -70,18 +68,13 @@ class Pass:
         if in_regions and self.needs and not graph.has(*self.needs):
             return Proposal(graph, own.log)
         rewritten = in_every_block(graph, in_block) if in_regions and not self.whole else in_block(graph)
-        return Proposal(
-            collapse_views(rewritten)
-            if self.adds_views and (rewritten is not graph or not self.is_recent)
-            else rewritten,
-            own.log,
-        )
+        return Proposal(collapse_views(rewritten) if self.adds_views and rewritten is not graph else rewritten, own.log)
 
     def apply(self, graph: Graph, context: Context, in_regions: bool = True) -> Graph:
         """Takes the proposal, unless the plan leaves the pass out or its switch is pinned off."""
         if not (self.is_available(context.plan) and (self.required or self.is_selected(context.plan))):
             return graph
-        if self.is_recent and PROGRAM in context.log.pins and slug(self.name) not in context.log.pins:
+        if self.name in context.plan.unknown:
             return graph
         rewritten, draft = self.propose(graph, context, in_regions)
         if not context.log.accept(draft, switched=self.tactics is SWITCH) or rewritten is graph:

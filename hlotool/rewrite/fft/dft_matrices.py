@@ -26,7 +26,7 @@ _MOST_ENTRIES = 1 << 17  # of the matrix, which becomes a constant
 _FEWEST_ROWS = 64
 
 
-@rewrite("DFT as product", needs=[Kind.FFT], suits="product_speedup", is_recent=True, adds_views=True)
+@rewrite("DFT as product", needs=[Kind.FFT], suits="product_speedup", adds_views=True)
 def transform_by_matrices(graph: Graph, context: Context) -> Graph:
     """Computes a short or heavily truncated transform as a matrix product."""
     ffts = [fft for fft in of_kind(graph, Kind.FFT) if _is_left_to_xla(fft, context)]

@@ -25,7 +25,7 @@ _FORWARD = {"IFFT": "FFT", "IRFFT": "RFFT"}
 _Nonzero = Callable[[], dict[Node, masks.Masks]]  # most programs are declined before it is needed
 
 
-@rewrite("fast length", needs=[Kind.FFT], suits="smallest_respelled_bytes", is_recent=True)
+@rewrite("fast length", needs=[Kind.FFT], suits="smallest_respelled_bytes")
 def round_lengths(graph: Graph, context: Context) -> Graph:
     """Pads a convolution to a length at which FFTs are fast."""
     if not may_change_lengths(graph, context.target):

@@ -15,7 +15,7 @@ _REPEATED_SHARE = 0.75  # the largest part of a pointwise op that is computed ag
 _STORING = (Kind.PAD, Kind.CONCATENATE, Kind.ROLL, Kind.WRITE_WINDOW)  # the others only change where XLA reads
 
 
-@rewrite("index maps", suits="smallest_respelled_bytes", is_recent=True, adds_views=True)
+@rewrite("index maps", suits="smallest_respelled_bytes", adds_views=True)
 def compose_index_maps(graph: Graph, context: Context) -> Graph:
     """Makes one copy, or none, of a chain of slices, pads, rolls, and gathers at known indices."""
 

@@ -15,7 +15,7 @@ _WIDEST = 1 / 8  # of the axis
 _MOST_OPS = 16  # that spell one shift
 
 
-@rewrite("shared halo", exact=True, needs=(Kind.ROLL, Kind.CONCATENATE), suits="stores_shifts", is_recent=True)
+@rewrite("shared halo", exact=True, needs=(Kind.ROLL, Kind.CONCATENATE), suits="stores_shifts")
 def share_halos(graph: Graph, context: Context) -> Graph:
     """Wraps an array once for all the shifts of a stencil, which become slices."""
     spans, stencils = Spans(graph), defaultdict[tuple[Node, int, int], dict[Node, int]](dict)

@@ -25,7 +25,7 @@ _FEW_OPS = 24  # worth repeating for a short axis that long ones follow
 _SHORT_ROW = 32  # elements from a short axis on, below which XLA's vectors stay partly empty
 
 
-@rewrite("short axes", suits="longest_short_axis", is_recent=True, adds_views=True)
+@rewrite("short axes", suits="longest_short_axis", adds_views=True)
 def split_short_axes(graph: Graph, context: Context) -> Graph:
     """Unrolls sums over a few elements, and splits the work before them into columns."""
     is_large, longest = context.target.is_worth_respelling, context.target.longest_short_axis or 0

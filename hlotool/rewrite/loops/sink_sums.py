@@ -8,7 +8,7 @@ from hlotool.rewrite.common.ops import combiner_over_devices
 from hlotool.rewrite.loops.trips import count_of, is_users_loop
 
 
-@rewrite("sum after loop", needs=[Kind.WHILE], suits="smallest_respelled_bytes", is_recent=True)
+@rewrite("sum after loop", needs=[Kind.WHILE], suits="smallest_respelled_bytes")
 def sink_sums(graph: Graph, context: Context) -> Graph:
     """Reduces an accumulated gradient over the devices once, not on every trip."""
     results: dict[tuple[Node, int], Node] = {}

@@ -10,7 +10,7 @@ from hlotool.rewrite.partition.placement import Placements, global_nodes, in_pla
 from hlotool.rewrite.partition.site import Rule, Site
 
 
-@rewrite("local ops", exact=True, whole=True, suits="smallest_respelled_bytes", is_recent=True)
+@rewrite("local ops", exact=True, whole=True, suits="smallest_respelled_bytes")
 def keep_local(graph: Graph, context: Context) -> Graph:
     """Keeps a scan, top_k, window, scatter or 1-D FFT of a sharded array from gathering it."""
 

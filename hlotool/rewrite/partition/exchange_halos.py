@@ -17,7 +17,7 @@ Shift = tuple[tuple[int, int], ...]  # axes, each with the index that comes firs
 _LOCAL_HALO = 1 / 8  # of an axis that is not sharded. A longer shift stays a roll
 
 
-@rewrite("halo exchange", exact=True, whole=True, suits="smallest_respelled_bytes", is_recent=True)
+@rewrite("halo exchange", exact=True, whole=True, suits="smallest_respelled_bytes")
 def exchange_halos(graph: Graph, context: Context) -> Graph:
     """Sends only the rows that a pad, slice or stencil of a sharded array needs."""
     if not any(node.kind in KINDS or Indexed.of(node) for node in global_nodes(graph)):

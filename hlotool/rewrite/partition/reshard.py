@@ -11,7 +11,7 @@ from hlotool.rewrite.partition.placement import Placement, Placements, in_placed
 _MOST_MOVES = 4
 
 
-@rewrite("reshard", exact=True, whole=True, suits="smallest_respelled_bytes", is_recent=True)
+@rewrite("reshard", exact=True, whole=True, suits="smallest_respelled_bytes")
 def reshard_by_exchanges(graph: Graph, context: Context) -> Graph:
     """Changes an array's sharding by exchanges, where XLA would replicate it."""
 

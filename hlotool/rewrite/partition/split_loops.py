@@ -24,7 +24,7 @@ class _Roles:
     summed: set[int]
 
 
-@rewrite("split loop", whole=True, suits="smallest_respelled_bytes", is_recent=True)
+@rewrite("split loop", whole=True, suits="smallest_respelled_bytes")
 def split_loops(graph: Graph, context: Context) -> Graph:
     """Stops a scan or map along a sharded axis from gathering the array on every trip."""
 

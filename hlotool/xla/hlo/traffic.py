@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from hlotool.kernels.description import PREFIX
+from hlotool.xla import asynchrony
 from hlotool.xla.hlo import parser, replica_groups
 from hlotool.xla.hlo.parser import Computation, Instruction
 
@@ -101,7 +102,7 @@ def trip_count(op: Instruction) -> int | None:
 def _launches(module: parser.Module, name: str, repeats: int, platform: str) -> Iterator[Launch]:
     body = module.computations[name]
     for op in body.values():
-        if moves_nothing(op):
+        if moves_nothing(op) or asynchrony.NAME in op.attributes:
             continue
         read = [size for operand in op.operands for size in body[operand].buffers]
         if callees := bodies_run_by(op):

@@ -4,16 +4,18 @@ from dataclasses import dataclass
 
 import jax
 
-from hlotool.cache import object_code, plans
-from hlotool.cache.fingerprint import Fingerprint
-from hlotool.cache.plans import StoredPlan
+from hlotool.building import plans
+from hlotool.building.fingerprint import Fingerprint
+from hlotool.building.plans import StoredPlan
+from hlotool.building.program import Program, all_load, record_of
+from hlotool.cache import object_code
 from hlotool.cache.store import Store, log
 from hlotool.driver.cost import Candidate
-from hlotool.driver.pipeline import Outcome
+from hlotool.driver.outcome import Outcome
+from hlotool.driver.verification import memory, repeating
 from hlotool.errors import Unstorable, first_line
 from hlotool.kernels.calls import declared_in
 from hlotool.target import Target
-from hlotool.tune.program import Program, all_load, record_of
 from hlotool.tune.record import Record
 from hlotool.xla import compiler, serialization, targets
 from hlotool.xla.calls import Call
@@ -63,6 +65,9 @@ def build(program: Program, call: Call | None = None, afresh: bool = False) -> B
         return Build(outcome.chosen.executable, record_of(outcome), outcome=outcome)
 
     plan = plans.load(fingerprint)
+    if plan and _awaits_race(plan, program.target, call):
+        plans.forget(fingerprint)  # whatever the race finds, no later start may load what it has overruled
+        plan = None
     known = plan.executables if plan else {}
     executable = load_executable(store, known[slot], program.target) if slot in known and not afresh else None
     if plan and executable and all_load(program.peers, plan.record):
@@ -78,6 +83,12 @@ def build(program: Program, call: Call | None = None, afresh: bool = False) -> B
             program.reread_file()  # tuning has added the program, and the next process will follow that entry
         plans.save(fingerprint, StoredPlan.of(outcome, {**known, slot: stored_as} if stored_as else known))
     return Build(outcome.chosen.executable, record, stored_as, outcome)
+
+
+def _awaits_race(plan: StoredPlan, target: Target, call: Call | None) -> bool:
+    """Whether it was built without one that this call can run."""
+    needed = plan.race.awaits_bytes if plan.race else None
+    return bool(call and needed is not None and repeating.may_launch(target) and memory.has_room(target, needed))
 
 
 def _slot(fingerprint: Fingerprint, request: Request) -> str:

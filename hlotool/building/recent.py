@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from hlotool.driver.pipeline import Outcome
-    from hlotool.tune.program import Program
+    from hlotool.building.program import Program
+    from hlotool.driver.outcome import Outcome
 
 _MOST_OUTCOMES = 8
 _MOST_BYTES = 64 << 20
@@ -20,7 +20,7 @@ class Recent:
         self._lock = threading.Lock()
 
     def add(self, program: "Program", built: "Outcome") -> None:
-        from hlotool.cache import outcome  # it is slow to import
+        from hlotool.building import outcome  # it is slow to import
 
         if (payload := outcome.dumped(built)) is None or len(payload) > _MOST_BYTES:
             return
@@ -33,8 +33,8 @@ class Recent:
 
     def find(self, program: "Program") -> "Outcome | None":
         """What a report has asked for goes to the disk too, since the next process will only load its executable."""
-        from hlotool.cache import outcome
-        from hlotool.cache.fingerprint import Fingerprint
+        from hlotool.building import outcome
+        from hlotool.building.fingerprint import Fingerprint
 
         if (entry := self._kept.get(_key(program))) is None:
             return None

@@ -8,14 +8,15 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
-from hlotool.cache import digests, plans, sources
-from hlotool.cache.fingerprint import Fingerprint
+from hlotool.building import plans
+from hlotool.building.fingerprint import Fingerprint
+from hlotool.building.plans import StoredPlan
+from hlotool.building.program import Program, record_of
+from hlotool.cache import digests, sources
 from hlotool.cache.key import Key
-from hlotool.cache.plans import StoredPlan
 from hlotool.driver.cost import Adjustments, Candidate, Ranking
-from hlotool.driver.pipeline import Outcome
+from hlotool.driver.outcome import Outcome, Race
 from hlotool.rewrite.common.log import Event, Log, Site
-from hlotool.tune.program import Program, record_of
 from hlotool.xla.compiler import Compiler
 
 _LARGEST_BYTES = 128 << 20
@@ -61,7 +62,10 @@ def runnable(candidate: Candidate, compiler: Compiler) -> Candidate:
 
 def stored(fingerprint: Fingerprint) -> Outcome | None:
     payload = fingerprint.store and fingerprint.store.get(_key(fingerprint))
-    return restored(payload, fingerprint.program) if payload else None
+    if not payload:
+        return None
+    found, plan = restored(payload, fingerprint.program), plans.load(fingerprint)
+    return None if plan and plan.race != found.race else found  # a call has raced it since
 
 
 def save(fingerprint: Fingerprint, outcome: Outcome) -> None:
@@ -98,6 +102,8 @@ def dumped(outcome: Outcome) -> bytes | None:
         "sites": [asdict(ranking) for ranking in outcome.sites],
         "cache_bytes": outcome.cache_bytes,
         "failure": outcome.failure,
+        "unknown": sorted(outcome.unknown),
+        "race": outcome.race and asdict(outcome.race),
         "costs": asdict(outcome.chosen.adjustments),
     }
     file = _Bounded()
@@ -123,4 +129,5 @@ def restored(payload: bytes, program: Program) -> Outcome:
         chosen = Candidate(module, _Described(*after), program.target, fired, Adjustments(**fields["costs"]))
     lost = [(name, reason) for name, reason in fields["lost"]]
     declined = [Event(**event) for event in fields["declined"]]
-    return Outcome(original, chosen, lost, declined, fields.get("failure"), rankings, fields["cache_bytes"])
+    built = fields["cache_bytes"], frozenset(fields["unknown"]), Race.from_json(fields["race"])
+    return Outcome(original, chosen, lost, declined, fields["failure"], rankings, *built)

@@ -12,14 +12,14 @@ import jax
 import jax.extend
 
 from hlotool import fallback
+from hlotool.building.fingerprint import store_of
+from hlotool.building.warm_start import WarmStart
 from hlotool.cache import sources
-from hlotool.cache.fingerprint import store_of
 from hlotool.cache.store import log
-from hlotool.cache.warm_start import WarmStart
 from hlotool.errors import HlotoolError, Unstorable
 from hlotool.settings import Settings, is_set
 from hlotool.xla import dispatch, frames, hook, serialization
-from hlotool.xla.calls import Call
+from hlotool.xla.calls import JitCall
 from hlotool.xla.private import Moved
 from hlotool.xla.serialization import Calling
 from hlotool.xla.signature import Arguments, OwnContext, Signature, user_context
@@ -59,7 +59,7 @@ class Versioned:
     def may_serve(self) -> bool:
         return serialization.SEAM.works()
 
-    def serve(self, call: Call, by_jax: dispatch.Miss) -> tuple[Any, Any, bool]:
+    def serve(self, call: JitCall, by_jax: dispatch.Miss) -> tuple[Any, Any, bool]:
         served = self._settled(call)
         if served.warm:
             args, kwargs = self._arguments.dynamic(call.args, call.kwargs)
@@ -74,7 +74,7 @@ class Versioned:
         with self._context(served.context or OwnContext()):
             return by_jax(*call.args, **call.kwargs)
 
-    def _settled(self, call: Call) -> _Served:
+    def _settled(self, call: JitCall) -> _Served:
         try:
             signature = self._arguments.signature(call.args, call.kwargs)
         except Exception:
@@ -90,7 +90,7 @@ class Versioned:
             served.is_settled = True
         return served
 
-    def _start(self, served: _Served, call: Call, warm: WarmStart) -> None:
+    def _start(self, served: _Served, call: JitCall, warm: WarmStart) -> None:
         checks = is_set("HLOTOOL_CHECK_VERSION")
         may_store = False  # stays so if the lookup fails
         with self._optional():

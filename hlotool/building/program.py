@@ -1,9 +1,10 @@
 """Settles the tactics of one program, from a tactic file, a stored record, tuning or counts, alike on every host.
 
-Tuning and tactic files are imported where they are used, so that a warm start does not wait for them.
+Racing, tuning and tactic files are imported where they are used, so that a warm start does not wait for them.
 """
 
 import os
+import time
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,22 +16,27 @@ from jaxlib.mlir import ir
 from hlotool import writing
 from hlotool.cache import digests
 from hlotool.cache.key import digest_of
-from hlotool.driver import partitioning
-from hlotool.driver.cost import Ranking
-from hlotool.driver.pipeline import KERNELS, Outcome, Workbench
+from hlotool.driver import partitioning, pipeline
+from hlotool.driver.cost import Candidate, Ranking
+from hlotool.driver.counting import Counts
+from hlotool.driver.outcome import Outcome, Race, concluded
+from hlotool.driver.recipe import KERNELS
 from hlotool.driver.verification.inspector import Inspector, checks_on_device
+from hlotool.driver.workbench import Workbench
 from hlotool.errors import FallbackWarning, HlotoolError, TacticError
 from hlotool.ir import query
-from hlotool.rewrite.common.log import Site
+from hlotool.rewrite.common.log import Site, slug
+from hlotool.rewrite.passes import rewrite_names
 from hlotool.settings import LEAVE, PROGRAM, Settings
 from hlotool.target import Target
 from hlotool.tune.record import Pin, Record
-from hlotool.xla import compiler, environment, generated
+from hlotool.xla import calls, compiler, environment, generated
 from hlotool.xla.calls import Call
 from hlotool.xla.compiler import Compiler
 from hlotool.xla.peers import Peers
 
 _PROGRAM_ID_LENGTH = 12  # a part of the tactic file's format
+_MEETING_SECONDS = 300  # after which a program runs as written, as it does on a host without hlotool
 
 
 def record_of(outcome: Outcome) -> Record:
@@ -40,7 +46,8 @@ def record_of(outcome: Outcome) -> Record:
         )
         for ranking in outcome.sites
     }
-    return Record(query.module_name(outcome.original.module), outcome.cache_bytes or 0, sites)
+    knows = tuple(sorted(map(slug, rewrite_names() - outcome.unknown)))
+    return Record(query.module_name(outcome.original.module), outcome.cache_bytes or 0, sites, knows)
 
 
 def filed_record(settings: Settings, program_id: str, target: Target) -> Record | None:
@@ -85,7 +92,7 @@ class Program:
     module: ir.Module
     plain_compiler: Compiler
     settings: Settings
-    _has_stray_pins: bool = False
+    _is_one_off: bool = False  # it has stray pins, or a host never came
     _partitioned: ir.Module | None = None
 
     @property
@@ -167,9 +174,13 @@ class Program:
         must_tune = self.settings.tune and own is None
         if must_tune and self.settings.tactics and self.peers.is_first:
             writing.check_writable(self.settings.tactics)
-        decided = self.peers.meet() if must_tune else self.peers.decision()
+        have_met = own is None and self._meet(call)
+        decided = None if have_met else self.peers.decision()
         record = Record.from_json(decided) if decided else own
-        outcome = self._followed(record) if record else self._chosen(call)
+        if record:
+            outcome = self._followed(record, call if record is self.filed and stored is None else None)
+        else:
+            outcome = self._chosen(call, have_met)
         differs = not (agreed := self.agreed(record_of(outcome))).builds_like(record_of(outcome))
         if any(self.peers.gather(differs)) if self.target.autotunes else differs:  # GPUs compile together
             outcome = self._followed(agreed)
@@ -182,6 +193,21 @@ class Program:
         self.file(record_of(outcome))
         return outcome
 
+    def _meet(self, call: Call | None) -> bool:
+        """Whether every host is building it now. Only a call or tuning waits for the others: they must come."""
+        if self.settings.tune:
+            if not (have_met := self.peers.meet()) and not self.peers.decision():
+                raise HlotoolError(f"some process did not reach {self.name}. Tuning needs every process of the job.")
+            return have_met
+        if Inspector.of(self.target, self.peers):  # such hosts compile together in any case
+            return not self.peers.decision()
+        if not self.peers.are_several or call is None:
+            return not self.peers.are_several
+        if not (have_met := self.peers.meet(_MEETING_SECONDS)) and not self.peers.decision():
+            self._is_one_off = True
+            self.may_stay_as_written()
+        return have_met
+
     def _common(self, own: Record | None) -> Record | None:
         """What every host starts from, whatever its own cache and file hold."""
         if (common := self.peers.start(own and own.to_json()).record) is None:
@@ -192,7 +218,7 @@ class Program:
         """Whether to cache it. A hit would hide the warning that this build gave."""
         lacks_entry = self.settings.tactics and not self.settings.tune and self.filed is None
         lacks_seam = (compiler.SEAM.is_lost and len(self.target.devices) > 1) or generated.is_lost(self.target)
-        return not (outcome.failure or lacks_entry or lacks_seam or self._has_stray_pins)
+        return not (outcome.failure or lacks_entry or lacks_seam or self._is_one_off)
 
     def file(self, record: Record) -> None:
         """After tuning, adds the program to the tactic file."""
@@ -202,32 +228,47 @@ class Program:
             with editing(self.settings.tactics, self.target.devices[0].device_kind) as file:
                 file.add(self.id, record)
 
-    def _chosen(self, call: Call | None) -> Outcome:
-        settings, inspector = self.settings, Inspector.of(self.target, self.peers)
-        bench = Workbench(
-            self.module, self.compiler, settings, self.target.cache_bytes, {}, self._partitioned, inspector
-        )
+    def _chosen(self, call: Call | None, have_met: bool) -> Outcome:
+        settings, inspector, start = self.settings, Inspector.of(self.target, self.peers), time.monotonic()
+        bench = Workbench(self.module, self.compiler, settings, self.target.cache_bytes, partitioned=self._partitioned)
         if settings.tune:
             from hlotool.tune import descent
 
-            return descent.tune(bench, self.peers, settings.budget, call)
-        if inspector and not (settings.kernels or settings.overlap or settings.only):  # those overrule any timing
-            from hlotool.tune import confirmation
+            return descent.tune(bench, inspector, self.peers, call)
+        found = pipeline.shortlist(bench, inspector, self.peers if have_met else None)
+        counts, on_speed = Counts(bench, inspector), not settings.insists
+        chosen, race = self._raced(found.chosen, counts, call, have_met, start, on_speed)
+        return concluded(bench, chosen, found.chosen if found.chosen.log.fired else found.runner_up, race=race)
 
-            return confirmation.confirm(bench, self.peers, call)
-        return bench.outcome(bench.choose())
+    def _raced(
+        self, counted: Candidate, counts: Counts, call: Call | None, have_met: bool, start: float, on_speed: bool
+    ) -> tuple[Candidate, Race | None]:
+        is_wanted = checks_on_device(self.target) and bool(counted.log.fired)
+        if not (all(self.peers.gather(is_wanted)) if have_met else is_wanted):
+            return counted, None
+        from hlotool.tune import race
 
-    def _followed(self, record: Record) -> Outcome:
+        occasion = race.Occasion(
+            call if call and calls.SEAM.works() else None, self.peers, have_met, time.monotonic() - start
+        )
+        return race.run(counted, counts, occasion, on_speed)
+
+    def _followed(self, record: Record, call: Call | None = None) -> Outcome:
+        """Its results are checked on the `call`, if there is one."""
+
         def as_recorded(site: Site) -> Ranking:
             pin = record.sites.get(site.key, Pin(site.chosen))
             return Ranking(site, pin.costs, pin.timed)
 
+        cache_bytes, start, race = record.cache_bytes or None, time.monotonic(), None
+        bench = Workbench(self.module, self.compiler, self.settings, cache_bytes, record.unknown, self._partitioned)
         try:
-            cache_bytes = record.cache_bytes or None
-            bench = Workbench(self.module, self.compiler, self.settings, cache_bytes, record.pins, self._partitioned)
-            outcome = bench.outcome(bench.follow_pins(binding=record is self.filed), as_recorded)
+            chosen = pinned = pipeline.follow(bench, record.pins, is_binding=record is self.filed)
         except TacticError as error:
             raise TacticError(f"{self.settings.tactics}: programs.{self.id}: {error}") from None
+        if call and not self.settings.tune:
+            chosen, race = self._raced(pinned, Counts(bench), call, have_met=False, start=start, on_speed=False)
+        outcome = concluded(bench, chosen, pinned, as_recorded, race)
         if record is self.filed:
             self._check_sites(record, outcome)
         return replace(outcome, lost=[])
@@ -240,6 +281,6 @@ class Program:
             raise TacticError(f"{where} does not pin: {', '.join(unpinned)}")
         absent = [key for key, tactic in record.pins.items() if key not in present and (unpinned or tactic != LEAVE)]
         if absent and (outcome.is_rewritten or (KERNELS in absent and record.pins.get(PROGRAM) != LEAVE)):
-            self._has_stray_pins = True
+            self._is_one_off = True
             message = f"{where} pins {', '.join(absent)}, which this build lacks. Its sites are: {', '.join(present)}"
             warnings.warn(f"hlotool: {message}", FallbackWarning, 2)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from jaxlib.mlir import ir
 
+from hlotool.building.program import Program, autotune_folder
 from hlotool.cache import digests
 from hlotool.cache.key import Key, digest_of
 from hlotool.cache.store import Store, log
@@ -13,7 +14,6 @@ from hlotool.driver.verification.inspector import checks_on_device
 from hlotool.errors import Declined, Unstorable
 from hlotool.settings import Settings, is_set
 from hlotool.target import Target
-from hlotool.tune.program import Program, autotune_folder
 from hlotool.tune.record import Record
 from hlotool.xla import environment
 from hlotool.xla.request import Request
@@ -26,7 +26,7 @@ def store_of(settings: Settings) -> Store | None:
 
 def choice_parts(settings: Settings, filed: Record | None, target: Target) -> dict[str, str]:
     """What decides a plan, besides the program and the machine."""
-    pins = "" if filed is None else repr([filed.cache_bytes, sorted(filed.pins.items())])
+    pins = "" if filed is None else repr([filed.cache_bytes, sorted(filed.pins.items()), sorted(filed.unknown)])
     # Options that are left at their defaults add nothing, so that plans which were tuned without them are found.
     more = f" only={sorted(settings.only)}" if settings.only else ""
     if settings.kernels is not None and target.smallest_kernel_bytes:

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from hlotool.building.executable import load_executable
+from hlotool.building.fingerprint import autotune_parts, choice_parts
+from hlotool.building.program import all_load, filed_record, peers_of
 from hlotool.cache import sources
-from hlotool.cache.executable import load_executable
-from hlotool.cache.fingerprint import autotune_parts, choice_parts
 from hlotool.cache.key import Key
 from hlotool.cache.store import Store
 from hlotool.errors import CacheWarning, Unstorable
 from hlotool.settings import Settings
 from hlotool.target import Target
-from hlotool.tune.program import all_load, filed_record, peers_of
 from hlotool.tune.record import Record
 from hlotool.xla import describe, dispatch, environment, peers, targets
 from hlotool.xla.serialization import Calling
