@@ -52,6 +52,7 @@ class Target:
     scratch_slack: int | None = None  # bytes that a rewrite may add; None where scratch is not scarce
 
     stores_shifts: bool = False  # XLA makes a pass over memory for each shift of a stencil
+    recomputes_broadcasts: bool = False  # XLA evaluates a broadcast's producer for each element, and that shows
     transposes_for_convolutions: bool = False  # XLA copies their arrays so that the features come last
     overlaps_exchanges: bool = False  # they run beside compute
     scales_inverse_fft: bool = False  # in a pass over memory of its own
@@ -122,6 +123,7 @@ CPU = Target(
     longest_short_axis=8,
     smallest_kernel_bytes=64 << 10,
     stores_shifts=True,
+    recomputes_broadcasts=True,
     transposes_for_convolutions=True,
     shared_pack_peers=8,
     has_known_miscompiles=True,

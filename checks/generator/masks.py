@@ -18,7 +18,9 @@ def masked(rng: random.Random, x: Array) -> Array:
             lambda: x * (is_kept * (1 / level)),
             lambda: is_kept * (x / level),
             lambda: (x + jnp.sqrt(level - 0.5)) * is_kept,
-            lambda: (x + jnp.where(is_kept, 0, rng.choice([jnp.nan, jnp.inf])).astype(x.dtype)) * is_kept.astype(x.dtype),
+            lambda: (
+                (x + jnp.where(is_kept, 0, rng.choice([jnp.nan, jnp.inf])).astype(x.dtype)) * is_kept.astype(x.dtype)
+            ),
             lambda: x * (is_kept / jnp.sqrt(level)),
         ]
     )()

@@ -6,6 +6,7 @@ from math import inf, prod
 
 from hlotool.ir import ANCHORS, Effect, Graph, Kind, Node, table
 from hlotool.rewrite.common import is_op
+from hlotool.rewrite.common.ops import is_transcendental
 from hlotool.rewrite.loops.trips import count_of
 from hlotool.target import Target
 
@@ -32,10 +33,10 @@ def flops(graph: Graph) -> float:
 
 
 def stalls(graph: Graph, target: Target) -> float:
-    """The cost of the fused arithmetic that does not hide: roots, and sums too short to vectorize."""
+    """The cost of the fused arithmetic that does not hide: roots, transcendental ops and short sums."""
 
     def stall(node: Node) -> float:
-        if is_op(node, "sqrt") or (is_op(node, "abs") and node.operands[0].type.is_complex):
+        if is_op(node, "sqrt") or is_transcendental(node) or (is_op(node, "abs") and node.operands[0].type.is_complex):
             return _ROOT * node.type.bytes
         is_short = node.kind is Kind.REDUCE and 1 < prod(node.operands[0].shape[min(node.axes, default=0) :]) <= longest
         return _SHORT_SUM * node.operands[0].type.bytes if is_short else 0

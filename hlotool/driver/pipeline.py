@@ -27,7 +27,7 @@ from hlotool.xla import generated
 from hlotool.xla.compiler import Compiler, in_new_context
 from hlotool.xla.peers import ALONE, Peers
 
-_MOST_BUILDS = 10
+_MOST_BUILDS, _MOST_COMPILED_OPS = 10, 6000
 _SIMPLER_UNLESS = 0.8  # of the simpler plan's stored bytes
 
 
@@ -91,7 +91,7 @@ def shortlist(
                 yield [original, bench.without(plain, fired - removing_work())]
 
     if bench.plans and bench.sources.as_written():
-        found.chosen = search(bench, heats, Counts(bench, inspector), Budget(builds=_MOST_BUILDS))
+        found.chosen = search(bench, heats, Counts(bench, inspector), _budget(bench))
     return found
 
 
@@ -138,6 +138,12 @@ def _agree_on_kernels(bench: Workbench, inspector: Inspector | None, met: Peers 
     target, peers = bench.original.target, inspector.peers if inspector else met
     may_try = bench.settings.kernels or inspector or (not target.is_checked and (met or not target.spans_hosts))
     return bool(may_try) and all((peers or ALONE).gather(bench.suits_kernels() and generated.works(target)))
+
+
+def _budget(bench: Workbench) -> Budget:
+    """A large program gets fewer builds. On one CPU device the first has every rewrite that the others have."""
+    affordable = _MOST_COMPILED_OPS // sum(map(len, bench.original.hlo.computations.values()))
+    return Budget(builds=min(max(affordable, 1), _MOST_BUILDS) if _is_one_cpu(bench) else _MOST_BUILDS)
 
 
 def _is_one_cpu(bench: Workbench) -> bool:

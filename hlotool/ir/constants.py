@@ -102,7 +102,9 @@ def evaluate(node: Node, bound: Bound = None, largest: int = _LARGEST) -> np.nda
                     takewhile(lambda found: found is not None, (value(x, depth - 1) for x in node.operands))
                 )
                 if len(operands) == len(node.operands) and (result := compute(node, operands)) is not None:
-                    seen[node] = np.broadcast_to(result if node.type.is_complex else np.real(result), node.shape).astype(_DTYPES[node.type.element])
+                    seen[node] = np.broadcast_to(
+                        result if node.type.is_complex else np.real(result), node.shape
+                    ).astype(_DTYPES[node.type.element])
         return seen[node]
 
     seen: dict[Node, np.ndarray | None] = {}

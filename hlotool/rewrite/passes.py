@@ -7,6 +7,7 @@ from jaxlib.mlir import ir
 
 from hlotool.errors import HlotoolError
 from hlotool.ir import ANCHORS, Graph, in_every_block
+from hlotool.rewrite.arithmetic.broadcasts import compute_before_broadcasts, store_before_broadcasts
 from hlotool.rewrite.arithmetic.convolutions import multiply_matrices
 from hlotool.rewrite.arithmetic.moduli import square_moduli
 from hlotool.rewrite.collectives.compose_exchanges import compose_exchanges
@@ -125,6 +126,7 @@ PER_DEVICE: tuple[_Step, ...] = (
     multiply_matrices,
     split_short_axes,
     compose_index_maps,
+    compute_before_broadcasts,
     _AroundAnchors(
         (
             join_scalings,
@@ -171,6 +173,7 @@ PER_DEVICE: tuple[_Step, ...] = (
     flatten_payloads,
     keep_factors_apart,
     store_columns,
+    store_before_broadcasts,
     share_pack_kernels,
 )
 

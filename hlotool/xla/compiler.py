@@ -17,7 +17,7 @@ from hlotool.xla.seams import Seam
 SEAM = Seam(
     "compiling modules directly",
     "Automatic shardings are not rewritten, and commands cannot compile files.",
-    lambda: private.COMPILE_UNCACHED.checked(),
+    lambda: (private.COMPILE_UNCACHED.checked(), private.DEVICE_LIST.get()),
 )
 
 
@@ -65,7 +65,7 @@ class ModuleCompiler:
         # As under jax.jit, an argument or result without a sharding takes the one that reaches it.
         options.executable_build_options.allow_spmd_sharding_propagation_to_parameters = [True]
         options.executable_build_options.allow_spmd_sharding_propagation_to_output = [True]
-        arguments = {"executable_devices": devices, "options": options, "host_callbacks": []}
+        arguments = {"executable_devices": private.DEVICE_LIST.get()(devices), "options": options, "host_callbacks": []}
         with generated.prepared(module, self.target) as module:
             return Executable(private.COMPILE_UNCACHED.get()(backend=backend, module=module, **arguments))
 

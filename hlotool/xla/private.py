@@ -68,6 +68,7 @@ RUN_JIT = Global("jax._src.pjit", "_pjit_call_impl_python", ("compiler_options_k
 
 # compiler.py
 COMPILE_UNCACHED = Global("jax._src.compiler", "backend_compile_and_load", (*_COMPILING, "module", "options"))
+DEVICE_LIST = Global("jaxlib.xla_client", "DeviceList")
 
 # environment.py
 HASH_OPTIONS = Global("jax._src.cache_key", "_hash_serialized_compile_options")

@@ -34,7 +34,7 @@ SEAMS = [importlib.import_module(f"hlotool.xla.{name}").SEAM for name in diagnos
 
 WITH_FALLBACK = [name for name in NAMES if name not in ("JOB_STATE", "HLO_BINDINGS")]  # those have tests of their own
 # Without each, whether a local and an automatically sharded program are still rewritten.
-KEEPS = {"COMPILE": [False, False], "COMPILE_UNCACHED": [True, False]}
+KEEPS = {"COMPILE": [False, False], "COMPILE_UNCACHED": [True, False], "DEVICE_LIST": [True, False]}
 
 
 @pytest.fixture(autouse=True)

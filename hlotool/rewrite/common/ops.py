@@ -6,6 +6,7 @@ from hlotool.ir import Graph, Kind, Node, backward, constants, table, walks
 from hlotool.layout import Digit, digits
 
 Cut = tuple[Node, Digit]
+_TRANSCENDENTAL_FLOPS = 20  # for an element, at the least
 """A value, and where a digit that is being followed lies in it."""
 
 
@@ -46,6 +47,10 @@ def scalar_of(node: Node) -> Node | None:
         node = node.operands[0]
         scalar = scalar if node.shape else node
     return scalar
+
+
+def is_transcendental(node: Node) -> bool:
+    return node.kind is Kind.POINTWISE and table.entry_of(node).flops(node) >= _TRANSCENDENTAL_FLOPS * node.type.size
 
 
 def number_of(node: Node) -> complex | None:

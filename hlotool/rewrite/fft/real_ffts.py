@@ -9,7 +9,21 @@ Each device keeps the lower half of its own block, which with its reflection cov
 from dataclasses import dataclass, replace
 from functools import partial
 
-from hlotool.ir import ANCHORS, Builder, Graph, Groups, Kind, New, Node, Spans, ValueType, Variation, rebuild, resized
+from hlotool.ir import (
+    ANCHORS,
+    Builder,
+    Graph,
+    Groups,
+    Kind,
+    New,
+    Node,
+    Spans,
+    ValueType,
+    Variation,
+    rebuild,
+    resized,
+    walks,
+)
 from hlotool.layout import Digit, Shape, digits
 from hlotool.rewrite.common import Context, as_scaled, is_op, products, rewrite
 from hlotool.rewrite.common.chains import followed, replayed
@@ -53,6 +67,12 @@ def _halve(graph: Graph, context: Context, returned_only: bool) -> Graph:
             node, symmetry = source, earlier
         return _Inverse(node, symmetry, tuple(ops))
 
+    def is_long_factor(node: Node, symmetry: Symmetry) -> bool:
+        """Reflecting it once costs less than repeating its ops and reflecting all that they read."""
+        ops = list(walks.reachable(node, lambda op: op.operands if op.kind is Kind.POINTWISE else ()))
+        is_long = sum(op.kind is Kind.POINTWISE for op in ops) > _MOST_OPS
+        return is_long and not any(symmetry_of.get(op) == symmetry for op in ops)
+
     def expression(inverse: _Inverse, real: Node) -> tuple[set[Node], set[Node]]:
         opened, spectra, pending = set[Node](), set[Node](), [inverse.spectrum]
         while pending and len(opened) < _MOST_OPS:
@@ -60,6 +80,8 @@ def _halve(graph: Graph, context: Context, returned_only: bool) -> Graph:
             if symmetry_of.get(node) == inverse.symmetry:
                 spectra.add(node)
             elif node not in opened and node.kind in (Kind.POINTWISE, Kind.BROADCAST) and spans.together(node, real):
+                if is_long_factor(node, inverse.symmetry):
+                    continue
                 opened.add(node)
                 pending += node.operands if node.kind is Kind.POINTWISE else ()
         return opened, spectra

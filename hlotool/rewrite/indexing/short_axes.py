@@ -14,9 +14,11 @@ from hlotool.ir import Builder, Graph, Kind, New, Node, rebuild, walks
 from hlotool.layout import Shape, view as views
 from hlotool.layout.piecewise import Piecewise
 from hlotool.rewrite.common import Context, is_wide, rewrite
+from hlotool.rewrite.common.ops import is_transcendental
 from hlotool.rewrite.indexing.composer import Composer
 from hlotool.rewrite.indexing.indexed import Indexed
 from hlotool.rewrite.indexing.selection import KINDS, Maps, Selection
+from hlotool.rewrite.indexing.unit_axes import without_unit_axes
 from hlotool.xla.hlo.defects import FUSES_ACROSS_BARRIERS
 
 _MOST_OPS = 1 << 12  # that a block's columns may come to
@@ -45,7 +47,8 @@ def split_short_axes(graph: Graph, context: Context) -> Graph:
             whole.add(made or build.keep(node, tuple(map(new, node.operands))))
         return made
 
-    return rebuild(graph, split)
+    result = rebuild(graph, split)
+    return graph if result is graph else without_unit_axes(result, lambda x: is_large(longest * x.type.bytes))
 
 
 def _is_seed(node: Node, longest: int) -> bool:
@@ -102,6 +105,8 @@ def _repays(seed: Node, private: set[Node]) -> bool:
     x = seed.operands[0]
     if seed.kind is Kind.REDUCE and FUSES_ACROSS_BARRIERS and _gathers(seed, private):
         return False  # `store columns` could not keep the columns out of a loop over a short axis
+    if seed.kind is Kind.REDUCE and _would_turn_scalar(seed, private):
+        return False
     if seed.kind is Kind.OPAQUE or (seed.kind is Kind.REDUCE and all(_is_minor(x, axis) for axis in seed.axes)):
         return True
 
@@ -110,6 +115,21 @@ def _repays(seed: Node, private: set[Node]) -> bool:
 
     ops = sum(map(_computes, walks.reachable(seed, split_with)))
     return ops > 0 if seed.kind is Kind.SLICE else ops <= _FEW_OPS
+
+
+def _would_turn_scalar(seed: Node, private: set[Node]) -> bool:
+    """XLA's library of reductions vectorizes the transcendental ops before a sum, unless a gather keeps it out.
+
+    Its own loops do so only in single precision, and over columns only if those lie a power of two apart.
+    """
+    x = seed.operands[0]
+    ops = [op for op in walks.reachable(seed, lambda op: private.intersection(op.operands)) if op is not seed]
+    costly = [op for op in ops if is_transcendental(op) and op.type.size >= x.type.size]
+    if not costly or any(map(Indexed.of, ops)):
+        return False
+    reads_columns = any(y not in private and y.type.size >= x.type.size for op in ops for y in op.operands)
+    is_strided = reads_columns and _is_minor(x, seed.axes[0]) and (x.type.size // seed.type.size).bit_count() > 1
+    return is_strided or any(op.type.real_element == "f64" for op in costly)
 
 
 def _gathers(seed: Node, private: set[Node]) -> bool:

@@ -34,5 +34,22 @@ def store_columns(graph: Graph, context: Context) -> Graph:
         return build.barrier(build.keep(node, tuple(map(new, node.operands))))
 
     large = (node for node in graph.nodes if context.target.is_worth_respelling(longest * node.type.bytes))
-    fused = (node for node in large if node.is_view or node.kind is Kind.POINTWISE)
-    return rebuild(graph, store, (node for node in fused if any(map(may_be_stacked, users[node])) and is_long(node)))
+    fused = [node for node in large if node.is_view or node.kind is Kind.POINTWISE]
+    stacked = {node for node in fused if any(map(may_be_stacked, users[node])) and is_long(node)}
+    return rebuild(graph, store, stacked | _repeated(graph, fused, stacked))
+
+
+def _repeated(graph: Graph, fused: list[Node], stored: set[Node]) -> set[Node]:
+    """Values that XLA would compute again in many gathers. It fuses their indices into each."""
+    users, gathers = graph.users(), dict[Node, frozenset[Node]]()
+    for node in reversed(fused):
+        own = (user for user in users[node] if user and Indexed.of(user))
+        gathers[node] = frozenset(own).union(*(gathers.get(user, ()) for user in users[node] if user))
+    found, ops = set[Node](), dict[Node, frozenset[Node]]()
+    for node in fused:
+        itself = [node] * (node.kind is Kind.POINTWISE)
+        ops[node] = frozenset(itself).union(*(ops.get(x, ()) for x in node.operands if x not in found and x not in stored))
+        parts = all(gathers.get(user, frozenset()) != gathers[node] for user in users[node] if user)
+        if parts and len(ops[node]) > _FEW_OPS // 2 and len(ops[node]) * (len(gathers[node]) - 1) > 2 * _FEW_OPS:
+            found.add(node)
+    return found

@@ -10,7 +10,9 @@ from jaxlib.mlir import ir
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, ValueType, parameter, rebuild, walks
 from hlotool.rewrite.common import Context, is_wide, is_zero, of_kind, rewrite
+from hlotool.rewrite.common.ops import is_transcendental
 
+_MOST_OPS = 32
 _ROWS = range(512, 15, -1)  # lengths. A row is summed in sequence, so longer ones would round worse
 
 
@@ -33,11 +35,21 @@ def fuse_reductions(graph: Graph, context: Context) -> Graph:
         if len(outer) not in node.axes or row is None:
             context.decline("it does not sum rows of the last axis", node)
             return None
+        if _is_costly(summand):
+            context.decline("the long or transcendental ops before it would run one element at a time", node)
+            return None
         context.fire("the array that is summed is never stored", node)
         rows = _row_sums(build, build.reshape(new(summand), (*outer, length // row, row)))
         return build.add(replace(node, operands=(rows, new(initial))))
 
     return rebuild(graph, fuse, (node for node in of_kind(graph, Kind.REDUCE) if node.name == "stablehlo.add"))
+
+
+def _is_costly(summand: Node) -> bool:
+    """XLA vectorizes no reduction of two arrays, which for much arithmetic is slower than a pass over memory."""
+    fused = walks.reachable(summand, lambda op: op.operands if op.is_view or op.kind is Kind.POINTWISE else ())
+    large = [op for op in fused if op.kind is Kind.POINTWISE and op.type.size == summand.type.size]
+    return len(large) > _MOST_OPS or any(map(is_transcendental, large))
 
 
 def _row_sums(build: Builder, x: Node) -> Node:

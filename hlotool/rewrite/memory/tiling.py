@@ -13,7 +13,7 @@ from hlotool.rewrite.memory.tile_loop import tile_loop
 from hlotool.settings import LEAVE
 
 _TILES_IN_CACHE = 2  # a kernel's operand and its result
-_FEWEST_TILES = 4
+_FEWEST_TILES, _FEWEST_ROWS = 4, 4
 _LARGEST_TILE = 64  # in caches. A tile that overflows the cache still saves scratch, since no whole array is stored
 
 # Passes over memory that an op makes when it is not tiled.
@@ -79,7 +79,7 @@ def _saving(finder: RunFinder, run: Run, cache_bytes: int) -> float:
     overflow = length * run.bytes_per_index / cache_bytes
     kinds = Counter(node.kind for node in run.members)
     lone_exchange = not kinds[Kind.FFT] and kinds[Kind.EXCHANGE] < 2  # its latency per tile outweighs the gain
-    if overflow > _LARGEST_TILE or lone_exchange or not run.outputs:
+    if overflow > _LARGEST_TILE or lone_exchange or not run.outputs or _starves_an_fft(run, length):
         return 0
     untiled = sum(_PASSES.get(node.kind, _FUSED_PASS) * node.type.bytes for node in run.members)
     edges = (*run.inputs, *((node, run.members[node]) for node in run.outputs))
@@ -89,6 +89,13 @@ def _saving(finder: RunFinder, run: Run, cache_bytes: int) -> float:
         order_is_free = node in finder.taken  # an earlier loop writes it
         tiled += node.type.bytes * (0.5 + (0 if order_is_free else short_run_penalty(contiguous)))
     return (untiled - tiled) / max(1.0, overflow)
+
+
+def _starves_an_fft(run: Run, length: int) -> bool:
+    """An FFT's vectors and threads run across its rows, so a lone row takes over twice as long as one among others."""
+    ffts = (node for node in run.members if node.kind is Kind.FFT)
+    rows = (fft.type.size // max(fft.shape[axis] for axis in fft.axes) for fft in ffts)
+    return any(count * length < min(count, _FEWEST_ROWS) * run.extent for count in rows)
 
 
 def _describe(run: Run) -> str:
