@@ -62,6 +62,9 @@ FAULTS = [
     Fault("indexing.known_indices", "_pattern", "(outer, inner)", "(inner, outer)"),
     Fault("indexing.halos", "_shifts", "axis, shift\n", "axis, -shift\n"),
     Fault("indexing.short_axes", "_Columns._reduced", "reduce(combine, terms)", "reduce(combine, terms[1:])"),
+    Fault(
+        "arithmetic.broadcasts", "compute_before_broadcasts", "for x in node.operands)", "for x in node.operands[::-1])"
+    ),
     Fault("arithmetic.moduli", "square_moduli", 'pointwise("add",', 'pointwise("subtract",'),
     Fault("arithmetic.convolutions", "multiply_matrices", "[feature], [batch, *places]", "[feature], [*places, batch]"),
     Fault("fft.fast_lengths", "_rewrapped", "-support.start % length", "0"),

@@ -24,6 +24,7 @@ class Costs:
     cached_byte: float = 1
     scratch_byte: float = 0
     flop: float = 0
+    fused_byte: float = 0  # that an op inside one of XLA's loops computes
     generated_byte: float = 1  # that a generated kernel moves, where XLA's FFT costs 1
     cached_generated_byte: float = 1  # as a share of that. Its arithmetic remains
     reordering: float = 0.9  # of the cost of storing as it loads, which may work in place, that a kernel must beat
@@ -113,6 +114,7 @@ CPU = Target(
         cached_byte=0.25,
         scratch_byte=2,  # scratch is mapped afresh on each call, page by page
         flop=0.25,  # estimated: 10 GB/s and 40 GFLOP/s for one core
+        fused_byte=0.05,  # timed: 0.02 to 0.07 ns for an element
         generated_byte=0.5,  # timed: 0.3 on one core, and more when all cores share the memory
         cached_generated_byte=0.32,  # timed
     ),

@@ -9,8 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from checks.generator.masks import masked
-
 _LENGTHS = (2, 3, 5, 6, 7, 8, 9, 12, 14, 16, 20, 27, 35, 36, 48, 50, 63, 64, 98, 120)
 _SIZES = (1, 2, 3, 4, 6, 7, 8, 9, 11, 16, 17, 24, 33)
 
@@ -29,12 +27,11 @@ class KernelProgram:
 
     def __call__(self, x: Array, spare: Array) -> list[Array]:
         self._rng, self._spare, kept = random.Random(f"steps {self.seed}"), spare, []
-        self._axis, masks = self._rng.randrange(x.ndim), random.Random(f"masks {self.seed}")
+        self._axis = self._rng.randrange(x.ndim)
         for transform in range(self._rng.randint(1, 3), -1, -1):
             for _ in range(self._rng.randint(0, 3)):
                 x = self._rng.choice([self._copied, self._computed])(x)
                 kept += [x] * (self._rng.random() < 0.1)
-            x = masked(masks, x) if masks.random() < 0.15 else x
             x = self._transformed(x) if transform else x
         return [x, *kept]
 

@@ -13,7 +13,7 @@ def masked(rng: random.Random, x: Array) -> Array:
     places = sum(lax.broadcasted_iota(jnp.int32, x.shape, axis) * rng.randint(1, 4) for axis in range(x.ndim))
     level = jnp.asarray(places % rng.choice([3, 5, 7]), x.real.dtype)
     is_kept = level != 0
-    return rng.choice(
+    form = rng.choice(
         [
             lambda: x * (is_kept * (1 / level)),
             lambda: is_kept * (x / level),
@@ -23,4 +23,8 @@ def masked(rng: random.Random, x: Array) -> Array:
             ),
             lambda: x * (is_kept / jnp.sqrt(level)),
         ]
-    )()
+    )
+    is_wide = x.real.dtype.itemsize >= 4
+    if is_wide and x.dtype.kind == "c" and rng.random() < 0.6:  # a kernel takes in what lies beside a transform
+        return jnp.fft.fft(form(), norm="ortho")
+    return form()

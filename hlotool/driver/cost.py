@@ -116,7 +116,16 @@ def why_it_loses(candidate: Candidate, best: Candidate, original: Candidate, com
         return (
             NO_GAIN if share == "100%" and best is original else f"its counted cost is {share} of that of {best.name}"
         )
+    if original.runs and candidate.cost + _repeated_arithmetic(candidate, original) >= original.cost:
+        return "XLA would repeat so much of its arithmetic that nothing is saved"
     return None
+
+
+def _repeated_arithmetic(candidate: Candidate, original: Candidate) -> float:
+    if not (weight := candidate.target.costs.fused_byte):
+        return 0
+    after, before = (traffic.fused_arithmetic(each.hlo, each.traffic) for each in (candidate, original))
+    return weight * max(after - before, 0)
 
 
 def _cost(traffic: Traffic, target: Target, kernel_costs: dict[str, float]) -> float:

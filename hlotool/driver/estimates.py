@@ -13,7 +13,7 @@ from hlotool.target import Target
 _PASSES_AROUND = 4  # over its arrays that an op which XLA cannot fuse may cause, with its packing and its scratch
 # In passes over the op's largest array. Timed on the CPU.
 _SHORT_SUM, _ROOT = 3, 2
-_STORED = (Kind.FFT, Kind.PAD, Kind.CONCATENATE, Kind.ROLL, Kind.READ_WINDOW, Kind.WRITE_WINDOW)
+_STORED = (Kind.FFT, Kind.EXCHANGE, Kind.PAD, Kind.CONCATENATE, Kind.ROLL, Kind.READ_WINDOW, Kind.WRITE_WINDOW)
 
 
 def each_run(graph: Graph, unknown_trips: float = 1, repeats: float = 1) -> Iterator[tuple[Node, float]]:

@@ -151,11 +151,11 @@ def _is_one_cpu(bench: Workbench) -> bool:
 
 
 def _graphs_decide(bench: Workbench, recipe: Recipe) -> bool:
-    return recipe.kernels and _is_one_cpu(bench) and not bench.settings.insists
+    return recipe.kernels and bench.original.target.has_cache and not bench.settings.insists
 
 
 def _likeliest(bench: Workbench, recipe: Recipe) -> Recipe:
-    """With the plan that stores least. On one device, that decides between tiles and none."""
+    """With the plan that stores least. That decides between tiles and none."""
     best = bench.rewrite(recipe)
     for plan in bench.plans[1:]:
         if best and best.kernels and would_differ(best.log, best.recipe.plan, plan):

@@ -24,7 +24,7 @@ from hlotool.xla.peers import Peers
 from hlotool.xla.trial import Trial
 
 _SHORTENED_SECONDS, _LONG_SECONDS, _LONGEST_SECONDS = 0.1, 0.3, 10  # of one run, as counted
-_SALVAGE_SECONDS, _FEWEST_SALVAGES = 4, 2
+_SALVAGE_SECONDS, _FEWEST_SALVAGES = 5, 2
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,8 @@ def run(counted: Candidate, counts: Counts, occasion: Occasion, on_speed: bool) 
             yield [track.without(finalist.recipe, rewrites), track.original]
 
     dropped: list[str] = []
-    budget = Budget(seconds=_SALVAGE_SECONDS, fewest_builds=_FEWEST_SALVAGES, peers=peers)
+    left = _SALVAGE_SECONDS - max(peers.gather(occasion.build_seconds))  # a slow compile leaves no time for more
+    budget = Budget(seconds=left, fewest_builds=_FEWEST_SALVAGES * (left > 0), peers=peers)
     winner = search(track, heats, judge, budget)
     chosen = winner if track is bench else _at_full_length(bench, counted, winner is track.original, dropped, peers)
     if judge.fault:

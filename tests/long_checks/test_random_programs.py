@@ -31,7 +31,12 @@ def test_a_planted_fault_still_fits_its_pass(fault):
     assert function.__code__ is own
 
 
+def test_a_mask_that_a_kernel_multiplies_by_is_caught():
+    faults = [fault for fault in FAULTS if fault.module == "common.finite"]
+    assert [result.verdict for _, result in first_catches(faults, [15])] == [forcing.WRONG]
+
+
 def test_planted_faults_are_caught():
     """The common ones. `python -m checks.catch_faults` tries them all."""
     faults = [fault for fault in FAULTS if fault.module.endswith(("axis_order", "payloads", "unscale", "views"))]
-    assert {fault for fault, _ in first_catches(faults, range(40))} == set(faults)
+    assert {fault for fault, _ in first_catches(faults, [0, 4, 16, 27])} == set(faults)

@@ -17,7 +17,7 @@ from hlotool.errors import Declined
 from hlotool.ir import query
 from hlotool.kernels.cpu import machine
 from hlotool.kernels.description import PREFIX
-from hlotool.tune import judges
+from hlotool.tune import timing
 from hlotool.xla import kernel_trial, trial
 from hlotool.xla.executable import Executable
 from hlotool.xla.trial import Trial
@@ -48,15 +48,16 @@ class Device:
 
 @pytest.fixture
 def device(monkeypatch):
-    def seconds(_, executable):
+    def run(trial, executable, real=Trial._run):
         made.timed.add(kind := made.kind(executable.as_text()))
-        return made.times[kind]
+        return made.times[kind] / 100, real(trial, executable)[1]
 
     made = Device()
+    monkeypatch.setenv("HLOTOOL_DEVICE_CHECK", "1")
     monkeypatch.setattr(target, "CPU", replace(target.CPU, is_checked=True))
     monkeypatch.setattr(kernel_trial, "tried", lambda kernel, _: made.tried.append(kernel) or made.finding)
-    monkeypatch.setattr(Trial, "seconds", seconds)
-    monkeypatch.setattr(judges, "_MOST_ROUNDS", 5)
+    monkeypatch.setattr(Trial, "_run", run)
+    monkeypatch.setattr(timing, "_MOST_ROUNDS", 5)
     return made
 
 
@@ -91,7 +92,7 @@ def test_a_wrong_kernel_is_never_used(device, lenient, asked):
 
 
 def test_nothing_runs_without_free_memory(device, monkeypatch):
-    monkeypatch.setattr(memory, "is_free", lambda *_, **__: False)
+    monkeypatch.setattr(memory, "free_on", lambda _: 0)
     assert device.build() == "merged" and not device.tried and not device.timed
     assert "too little free memory" in str(hlotool.jit(by_axis).report(X))
 
@@ -144,12 +145,12 @@ def test_a_trial_needs_finite_results_and_forgives_only_comparisons_of_results()
 
 
 def test_a_plan_stands_if_cufft_has_no_room_for_the_original(device, monkeypatch):
-    def seconds(_, executable):
+    def run(trial, executable, real=Trial._run):
         if device.kind(executable.as_text()) == "original":
             raise jax.errors.JaxRuntimeError("INTERNAL: Failed to create cuFFT batched plan with scratch allocator")
-        return 1
+        return real(trial, executable)
 
-    monkeypatch.setattr(Trial, "seconds", seconds)
+    monkeypatch.setattr(Trial, "_run", run)
     assert device.build() == "kernels"
 
 
@@ -169,9 +170,7 @@ def test_hosts_agree_when_one_finds_its_kernels_slow_or_cannot_compile_them(tmp_
         import dataclasses, os
         from hlotool import target
         from hlotool.xla import kernel_trial
-        from hlotool.xla.trial import Trial
         target.CPU = dataclasses.replace(target.CPU, is_checked=True, autotunes=True)
-        Trial.seconds = lambda self, executable: self._run(executable) and 1.0
         found, wave = [], np.random.default_rng(0).random((240, 180)).astype("F")
         x = jax.make_array_from_callback(wave.shape, rows, lambda index: wave[index])
         for factor, cost in ((2, 0.01), (3, 1e3 if process else 0.01), (4, 0.01)):
@@ -189,4 +188,6 @@ def test_hosts_agree_when_one_finds_its_kernels_slow_or_cannot_compile_them(tmp_
         print(json.dumps(found))
         """,
     )
-    assert processes.job(script, [tmp_path / "a", tmp_path / "b"]) == [[True, False, False]] * 2
+    assert (
+        processes.job(script, [tmp_path / "a", tmp_path / "b"], HLOTOOL_DEVICE_CHECK="1") == [[True, False, False]] * 2
+    )

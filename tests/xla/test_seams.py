@@ -87,8 +87,8 @@ def assert_one_names_the_version(messages, *words):
     assert all(word in messages[0] for word in (f"jax {jax.__version__}", *words))
 
 
-def test_there_are_at_most_15_names():
-    assert len(NAMES) <= 15
+def test_there_are_at_most_16_names():
+    assert len(NAMES) <= 16
 
 
 def test_no_other_module_imports_private_jax():

@@ -48,7 +48,9 @@ def _repeated(graph: Graph, fused: list[Node], stored: set[Node]) -> set[Node]:
     found, ops = set[Node](), dict[Node, frozenset[Node]]()
     for node in fused:
         itself = [node] * (node.kind is Kind.POINTWISE)
-        ops[node] = frozenset(itself).union(*(ops.get(x, ()) for x in node.operands if x not in found and x not in stored))
+        ops[node] = frozenset(itself).union(
+            *(ops.get(x, ()) for x in node.operands if x not in found and x not in stored)
+        )
         parts = all(gathers.get(user, frozenset()) != gathers[node] for user in users[node] if user)
         if parts and len(ops[node]) > _FEW_OPS // 2 and len(ops[node]) * (len(gathers[node]) - 1) > 2 * _FEW_OPS:
             found.add(node)

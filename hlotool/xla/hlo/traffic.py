@@ -14,6 +14,7 @@ _SOURCES = ("after-all", "constant", "parameter", "partition-id", "replica-id")
 _MOVES_NOTHING = frozenset([*_SOURCES, "add-dependency", "bitcast", "get-tuple-element", "opt-barrier", "tuple"])
 _COLLECTIVE = re.compile(r"(ragged-)?all-|collective-|reduce-scatter|send$|recv$")
 _WINDOW_READS = ("slice", "dynamic-slice")
+_ARITHMETIC = frozenset({"add", "subtract", "multiply", "divide", "select", "clamp", "convert", "maximum", "minimum"})
 
 
 class Touch(NamedTuple):
@@ -81,6 +82,13 @@ def count(module: parser.Module, sizes: Any, platform: str) -> Traffic:
     """`sizes` is an executable's `memory_analysis()`."""
     launches = tuple(_launches(module, module.entry, 1, platform))
     return Traffic(launches, sizes.argument_size_in_bytes, sizes.output_size_in_bytes, sizes.temp_size_in_bytes)
+
+
+def fused_arithmetic(module: parser.Module, traffic: Traffic) -> int:
+    """The bytes that ops inside loop fusions compute. XLA repeats a cheap producer in each of its consumers."""
+    fusions = (launch for launch in traffic.launches if launch.op and launch.op.find("kind=(kLoop)"))
+    bodies = ((x.repeats, module.computations[x.op.callees("calls")[0]]) for x in fusions if x.op)
+    return sum(repeats * op.bytes for repeats, body in bodies for op in body.values() if op.opcode in _ARITHMETIC)
 
 
 def moves_nothing(op: Instruction) -> bool:
