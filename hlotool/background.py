@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+_POLL_SECONDS = 0.05
 
 
 class Cancelled(BaseException):
@@ -45,7 +46,9 @@ class Task(threading.Thread, Generic[T]):
             self.join()
 
     def result(self) -> T:
-        self.wait()
+        while self.is_alive():
+            checkpoint()  # the caller may be a task too
+            self.join(_POLL_SECONDS)
         if self._error:
             raise self._error
         return self._results[0]

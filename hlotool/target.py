@@ -49,6 +49,7 @@ class Target:
     longest_short_axis: int | None = None  # None where XLA's loops over a short last axis lose nothing
     smallest_kernel_bytes: int | None = None  # of an FFT worth a generated kernel; None where there are none
     shared_bytes: int | None = None  # that a block of a generated kernel may use; None where kernels have no blocks
+    architecture: str = ""  # of a GPU, as ptxas names it
     shared_pack_peers: int | None = None  # the fewest; None where XLA does not compile a pack kernel for each peer
     scratch_slack: int | None = None  # bytes that a rewrite may add; None where scratch is not scarce
 
@@ -56,6 +57,7 @@ class Target:
     recomputes_broadcasts: bool = False  # XLA evaluates a broadcast's producer for each element, and that shows
     transposes_for_convolutions: bool = False  # XLA copies their arrays so that the features come last
     overlaps_exchanges: bool = False  # they run beside compute
+    copies_between_devices: bool = False  # XLA can exchange without its library of collectives
     scales_inverse_fft: bool = False  # in a pass over memory of its own
     reads_edge_bins: bool = False  # its inverse real FFT may read imaginary parts that NumPy ignores
     exchanges_one_buffer: bool = False  # else one for each peer
@@ -145,10 +147,12 @@ GPU = Target(
     ),
     merged_bytes=512 << 10,
     smallest_respelled_bytes=4 << 20,
-    smallest_kernel_bytes=4 << 20,  # less takes no longer than a launch
+    smallest_kernel_bytes=64 << 10,  # small kernels save launches, and the race tells whether that pays
     shared_bytes=163 << 10,  # an A100's
+    architecture="sm_80",
     scratch_slack=1 << 20,  # for alignment and loop counters
     overlaps_exchanges=True,
+    copies_between_devices=True,
     scales_inverse_fft=True,
     reads_edge_bins=True,
     exchanges_one_buffer=True,
@@ -172,10 +176,11 @@ def _platform(device: Any) -> str:
 
 
 def _for_generation(gpu: Target) -> Target:
-    """Those before the A100 get no kernels. Those for desktops, and any that is not known, have less shared memory."""
+    """Those before the T4 get no kernels. Those for desktops, and any that is not known, have less shared memory."""
     capability = min(float(getattr(device, "compute_capability", 0)) for device in gpu.devices)
+    gpu = replace(gpu, architecture=f"sm_{round(10 * capability)}", copies_between_devices=not gpu.spans_hosts)
     if capability < 8:
-        return replace(gpu, smallest_kernel_bytes=None)
+        return replace(gpu, smallest_kernel_bytes=None) if capability < 7.5 else replace(gpu, shared_bytes=64 << 10)
     return gpu if capability == 8 or 9 <= capability < 12 else replace(gpu, shared_bytes=99 << 10)
 
 

@@ -36,6 +36,7 @@ class Case:
 
     seed: int
     heard: list[Any] = field(default_factory=list)
+    elements: int = 0  # that its arguments should roughly have, if not as few as will do
 
     def __post_init__(self) -> None:
         rng = random.Random(self.seed)
@@ -54,6 +55,14 @@ class Case:
             self._spec = [self.mesh.axis_names]
             self.shape = _distinct_sizes(rng, rng.choices([1, *sizes, prod(sizes), prod(sizes)], k=rank))
             self.shape = self.shape[1:] if prod(self.shape) > _LARGEST // 3 else self.shape
+        growth = self.elements / (prod(self.shape) * (self.mesh.size if self.style == PER_DEVICE else 1))
+        self._largest = max(_LARGEST, 6 * growth * prod(self.shape))
+        while growth >= 2:
+            axis, factor = rng.randrange(len(self.shape)), rng.choice([2, 2, 3, 4, 5])
+            self.shape, growth = (
+                tuple(x * factor if i == axis else x for i, x in enumerate(self.shape)),
+                growth / factor,
+            )
 
     def __str__(self) -> str:
         return f"{self.style}, mesh {self.mesh.devices.shape}, {self.dtype}{list(self.shape)}"
@@ -105,7 +114,7 @@ class Case:
         masks = random.Random(f"masks {self.seed}")
         for _ in range(draw.rng.randint(2, 4 if mesh else 7)):
             result = None
-            while result is None or not (result.ndim and 1 < result.size < _LARGEST):
+            while result is None or not (result.ndim and 1 < result.size < self._largest):
                 result = _weighted(draw.rng, steps)(draw, x)
             draw.seen.append(x := masked(masks, result) if masks.random() < _MASKED else result)
         earlier = draw.rng.choice(draw.seen[2:]) if draw.chance(0.3) else None

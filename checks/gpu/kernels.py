@@ -24,7 +24,7 @@ from hlotool.rewrite.passes import apply_plan
 from hlotool.target import GPU
 
 PLAN = Plan(replace(GPU, smallest_kernel_bytes=1), only=frozenset([fuse_ffts.name]))
-_SHARED_BYTES = {"sm_80": 164 << 10, "sm_90": 228 << 10}  # of a multiprocessor
+_SHARED_BYTES = {"sm_75": 64 << 10, "sm_80": 164 << 10, "sm_90": 228 << 10}  # of a multiprocessor
 _REGISTERS, _THREADS, _BLOCKS, _RESERVED_BYTES = 1 << 16, 2048, 32, 1 << 10
 _NO_RESERVE = 0x4000  # Linux then backs only the pages that are touched
 
@@ -42,8 +42,8 @@ def kernels_of(function: Callable[..., Any], *arguments: Any) -> list[Kernel]:
         return [node.call.kernel for node in apply_plan(graph, PLAN, Log()).walk() if node.kind is Kind.KERNEL]
 
 
-def launch_of(kernel: Kernel) -> Launch:
-    return ptx.compiled(kernel, GPU.shared_bytes)
+def launch_of(kernel: Kernel, architecture: str = "sm_90") -> Launch:
+    return ptx.compiled(kernel, min(GPU.shared_bytes or 0, _SHARED_BYTES[architecture]), architecture)
 
 
 def simulated(kernel: Kernel, launch: Launch | None = None) -> Counts:
@@ -73,20 +73,20 @@ def sampled(kernel: Kernel, blocks: int = 8) -> Counts:
     return simulator.run(launch, [*operands, result], numbers.tolist())
 
 
-def assembled(kernel: Kernel) -> Footprint:
-    """On an H100. Raises if it spills registers, or has no room for a block, on any architecture."""
-    launch, found = launch_of(kernel), {}
-    for name, assembly in assembler.assembled(launch.ptx).items():
-        found[name] = Footprint(assembly.registers, _occupancy(launch, assembly.registers, name))
-        if assembly.spilled_bytes or not found[name].occupancy:
-            raise KernelFault(f"{kernel} on {name}: {assembly}, {found[name]}")
-    return found["sm_90"]
+def assembled(kernel: Kernel, architecture: str = "sm_90") -> Footprint:
+    """Raises if it spills registers, or has no room for a block."""
+    launch = launch_of(kernel, architecture)
+    assembly = assembler.assembled(launch.ptx, architecture)
+    found = Footprint(assembly.registers, _occupancy(launch, assembly.registers, architecture))
+    if assembly.spilled_bytes or not found.occupancy:
+        raise KernelFault(f"{kernel} on {architecture}: {assembly}, {found}")
+    return found
 
 
 def _occupancy(launch: Launch, registers: int, architecture: str) -> float:
     blocks = min(
         _REGISTERS // (-(-registers // 8) * 8 * launch.threads),
-        _SHARED_BYTES[architecture] // (launch.shared_bytes + _RESERVED_BYTES),
+        _SHARED_BYTES[architecture] // (launch.shared_bytes + _RESERVED_BYTES * (architecture != "sm_75") or 1),
         _THREADS // launch.threads,
         _BLOCKS,
     )

@@ -74,6 +74,19 @@ def copying(inputs: Sequence[jax.Array]) -> Compiled:
     return Compiled(lowered.compile(), time.perf_counter() - start, LoweredCompiler(lowered))
 
 
+def exchanging(job: Job, inputs: Sequence[jax.Array]) -> Compiled:
+    """One bare all_to_all of the first argument, among the devices of one mesh axis."""
+    start, axis, spec = time.perf_counter(), job.mesh.axis_names[0], job.arguments[0].spec
+
+    def exchange(block: jax.Array) -> jax.Array:
+        parts = block.reshape(job.mesh.shape[axis], -1)
+        return jax.lax.all_to_all(parts, axis, 0, 0, tiled=True).reshape(block.shape)
+
+    on_blocks = jax.shard_map(exchange, mesh=job.mesh, in_specs=spec, out_specs=spec, check_vma=False)
+    lowered = jax.jit(lambda first, *_: on_blocks(first)).lower(*inputs)
+    return Compiled(lowered.compile(), time.perf_counter() - start, LoweredCompiler(lowered))
+
+
 @contextmanager
 def cold_compiles(device: Any) -> Iterator[None]:
     """Turns JAX's disk cache off, and starts the compiler so that the first contender does not pay for that."""

@@ -8,6 +8,7 @@ from typing import Any
 from jax.sharding import PartitionSpec as P
 
 from hlotool.bench import pencils, programs
+from hlotool.bench.ladder import LADDER
 from hlotool.bench.libraries.catalog import LIBRARIES
 from hlotool.bench.pencils import COLUMNS, ROWS
 from hlotool.bench.sharded import SHARDED
@@ -121,8 +122,14 @@ VARIANTS = (
     _on_one_device("complex_sum", "sum over a complex pointwise chain", programs.complex_sum, "complex64", "float32"),
 )
 
-WORKLOADS = {workload.name: workload for workload in (*CORE, *VARIANTS, *LIBRARIES, *SHARDED)}
-GROUPS: dict[str, Sequence[Workload]] = {"core": CORE, "variants": VARIANTS, "libraries": LIBRARIES, "sharded": SHARDED}
+WORKLOADS = {workload.name: workload for workload in (*CORE, *VARIANTS, *LIBRARIES, *SHARDED, *LADDER)}
+GROUPS: dict[str, Sequence[Workload]] = {
+    "core": CORE,
+    "variants": VARIANTS,
+    "libraries": LIBRARIES,
+    "sharded": SHARDED,
+    "ladder": LADDER,
+}
 DEFAULT_GROUPS = ("core", "variants")
 OVERHEADS = {
     "cost": "time and memory in hlotool's own passes, on a transformer's gradient",

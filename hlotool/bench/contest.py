@@ -16,6 +16,7 @@ from hlotool.bench.results import (
     BASELINE,
     COPY,
     DEFAULT,
+    EXCHANGE,
     NO_KERNELS,
     OK,
     SKIPPED,
@@ -134,6 +135,8 @@ class Contest:
             del expected
         if self.harness.settings.check:
             compiled, contenders[COPY] = {**compiled, COPY: builds.copying(inputs)}, Contender()
+            if not self.as_share and any(each.counted and each.counted.collectives for each in contenders.values()):
+                compiled, contenders[EXCHANGE] = {**compiled, EXCHANGE: builds.exchanging(job, inputs)}, Contender()
         samplers = {name: partial(sample, build) for name, build in compiled.items() if contenders[name].status == OK}
         samples = timing.interleaved(samplers, ROUNDS, self.harness)
         for name, seconds in samples.items():

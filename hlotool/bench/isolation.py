@@ -25,6 +25,7 @@ def in_fresh_process(
     *arguments: Any,
     environment: Mapping[str, str] | None = None,
     timeout: float | None = None,
+    shows_progress: bool = False,
 ) -> Result:
     with tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
         request, reply = Path(folder, "request"), Path(folder, "reply")
@@ -34,7 +35,8 @@ def in_fresh_process(
                 [sys.executable, "-m", __name__, request, reply],
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **(environment or {})},
                 stdin=subprocess.DEVNULL,
-                capture_output=True,
+                stdout=subprocess.DEVNULL,
+                stderr=None if shows_progress else subprocess.DEVNULL,
                 timeout=timeout,
             )
         except subprocess.TimeoutExpired:

@@ -44,8 +44,9 @@ class Machine:
         """Devices to rewrite for. With too few GPUs attached, compile-only ones of the nearest model stand in."""
         if count <= len(self.devices):
             return self.devices[:count]
-        is_hopper_or_later = float(getattr(self.devices[0], "compute_capability", 0)) >= gpus.GPUS["h100"].capability
-        return gpus.compile_only_devices("h100" if is_hopper_or_later else "a100", count)
+        own = float(getattr(self.devices[0], "compute_capability", 0))
+        model = next((name for name, gpu in gpus.GPUS.items() if gpu.capability <= own), "t4")
+        return gpus.compile_only_devices(model, count)
 
     def description(self, with_libraries: bool = False) -> dict[str, Any]:
         installed = _installed(_PACKAGES + _LIBRARIES if with_libraries else _PACKAGES)

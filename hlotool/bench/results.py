@@ -7,7 +7,7 @@ from hlotool.bench.timing import Ratio, Times
 
 SCHEMA_VERSION = 1
 BASELINE, DEFAULT, TUNED, PEER = "jax.jit", "hlotool", "hlotool tuned", "Enzyme-JAX"
-COPY, WITH_KERNELS, NO_KERNELS = "copy", "--kernels", "--no-kernels"
+COPY, EXCHANGE, WITH_KERNELS, NO_KERNELS = "copy", "all_to_all", "--kernels", "--no-kernels"
 OK, WRONG, FAILED, SKIPPED = "ok", "wrong", "failed", "skipped"
 
 

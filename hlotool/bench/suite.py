@@ -23,7 +23,7 @@ _OVERHEADS = {
 
 def run(names: Sequence[str], settings: BenchSettings, output: Path | None = None) -> Results:
     """`output` names the files of a check."""
-    workloads, overheads = catalog.select(names or (["core"] if output else []))
+    workloads, overheads = catalog.select(names or (["ladder", "core"] if output else []))
     machine = machine_for(settings.target)
     _refuse_what_cannot_work(workloads, overheads, machine, settings)
     if output:

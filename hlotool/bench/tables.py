@@ -65,7 +65,7 @@ def means(workloads: Sequence[WorkloadResult], figure: Callable[[WorkloadResult]
 
 def speedup_means(workloads: Sequence[WorkloadResult]) -> dict[str, dict[str, Mean]]:
     """For hlotool, and for each other contender that took part."""
-    optional = (results.WITH_KERNELS, results.NO_KERNELS, results.COPY, TUNED, PEER)
+    optional = (results.WITH_KERNELS, results.NO_KERNELS, results.COPY, results.EXCHANGE, TUNED, PEER)
     others = (name for name in optional if any(name in result.contenders for result in workloads))
     return {name: means(workloads, methodcaller("speedup", name)) for name in (DEFAULT, *others)}
 

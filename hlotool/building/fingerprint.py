@@ -5,23 +5,18 @@ from functools import cached_property
 
 from jaxlib.mlir import ir
 
-from hlotool.building.program import Program, autotune_folder
+from hlotool.building.program import Program, autotune_folder, store_of
 from hlotool.cache import digests
 from hlotool.cache.key import Key, digest_of
 from hlotool.cache.store import Store, log
 from hlotool.driver import partitioning
 from hlotool.driver.verification.inspector import checks_on_device
 from hlotool.errors import Declined, Unstorable
-from hlotool.settings import Settings, is_set
+from hlotool.settings import Settings
 from hlotool.target import Target
 from hlotool.tune.record import Record
 from hlotool.xla import environment
 from hlotool.xla.request import Request
-
-
-def store_of(settings: Settings) -> Store | None:
-    is_wanted = settings.cache and is_set("HLOTOOL_CACHE", default=True)
-    return Store.at(settings.cache_dir) if is_wanted and environment.SEAM.works() else None
 
 
 def choice_parts(settings: Settings, filed: Record | None, target: Target) -> dict[str, str]:

@@ -16,10 +16,12 @@ from jaxlib.mlir import ir
 from hlotool import writing
 from hlotool.cache import digests
 from hlotool.cache.key import digest_of
+from hlotool.cache.store import Store
 from hlotool.driver import partitioning, pipeline
 from hlotool.driver.cost import Candidate, Ranking
 from hlotool.driver.counting import Counts
 from hlotool.driver.outcome import Outcome, Race, concluded
+from hlotool.driver.pipeline import Shortlist
 from hlotool.driver.recipe import KERNELS
 from hlotool.driver.verification.inspector import Inspector, checks_on_device
 from hlotool.driver.workbench import Workbench
@@ -27,7 +29,7 @@ from hlotool.errors import FallbackWarning, HlotoolError, TacticError
 from hlotool.ir import query
 from hlotool.rewrite.common.log import Site, slug
 from hlotool.rewrite.passes import rewrite_names
-from hlotool.settings import LEAVE, PROGRAM, Settings
+from hlotool.settings import LEAVE, PROGRAM, Settings, is_set
 from hlotool.target import Target
 from hlotool.tune.record import Pin, Record
 from hlotool.xla import calls, compiler, environment, generated
@@ -37,6 +39,11 @@ from hlotool.xla.peers import Peers
 
 _PROGRAM_ID_LENGTH = 12  # a part of the tactic file's format
 _MEETING_SECONDS = 300  # after which a program runs as written, as it does on a host without hlotool
+
+
+def store_of(settings: Settings) -> Store | None:
+    is_wanted = settings.cache and is_set("HLOTOOL_CACHE", default=True)
+    return Store.at(settings.cache_dir) if is_wanted and environment.SEAM.works() else None
 
 
 def record_of(outcome: Outcome) -> Record:
@@ -229,29 +236,28 @@ class Program:
                 file.add(self.id, record)
 
     def _chosen(self, call: Call | None, have_met: bool) -> Outcome:
-        settings, inspector, start = self.settings, Inspector.of(self.target, self.peers), time.monotonic()
+        settings, store, start = self.settings, store_of(self.settings), time.monotonic()
+        inspector = Inspector.of(self.target, self.peers, store.folder if store else None)
         bench = Workbench(self.module, self.compiler, settings, self.target.cache_bytes, partitioned=self._partitioned)
         if settings.tune:
             from hlotool.tune import descent
 
             return descent.tune(bench, inspector, self.peers, call)
         found = pipeline.shortlist(bench, inspector, self.peers if have_met else None)
-        counts, on_speed = Counts(bench, inspector), not settings.insists
-        chosen, race = self._raced(found.chosen, counts, call, have_met, start, on_speed)
+        chosen, race = self._raced(found, Counts(bench, inspector), call, have_met, start, not settings.insists)
         return concluded(bench, chosen, found.chosen if found.chosen.log.fired else found.runner_up, race=race)
 
     def _raced(
-        self, counted: Candidate, counts: Counts, call: Call | None, have_met: bool, start: float, on_speed: bool
+        self, found: Shortlist, counts: Counts, call: Call | None, have_met: bool, start: float, on_speed: bool
     ) -> tuple[Candidate, Race | None]:
-        is_wanted = checks_on_device(self.target) and bool(counted.log.fired)
+        has_rivals = bool(found.chosen.log.fired) or (self.target.is_checked and on_speed)
+        is_wanted = has_rivals and checks_on_device(self.target)
         if not (all(self.peers.gather(is_wanted)) if have_met else is_wanted):
-            return counted, None
+            return found.chosen, None
         from hlotool.tune import race
 
-        occasion = race.Occasion(
-            call if call and calls.SEAM.works() else None, self.peers, have_met, time.monotonic() - start
-        )
-        return race.run(counted, counts, occasion, on_speed)
+        call = call if call and calls.SEAM.works() else None
+        return race.run(found, counts, race.Occasion(call, self.peers, have_met, time.monotonic() - start), on_speed)
 
     def _followed(self, record: Record, call: Call | None = None) -> Outcome:
         """Its results are checked on the `call`, if there is one."""
@@ -267,7 +273,9 @@ class Program:
         except TacticError as error:
             raise TacticError(f"{self.settings.tactics}: programs.{self.id}: {error}") from None
         if call and not self.settings.tune:
-            chosen, race = self._raced(pinned, Counts(bench), call, have_met=False, start=start, on_speed=False)
+            chosen, race = self._raced(
+                Shortlist(pinned), Counts(bench), call, have_met=False, start=start, on_speed=False
+            )
         outcome = concluded(bench, chosen, pinned, as_recorded, race)
         if record is self.filed:
             self._check_sites(record, outcome)

@@ -12,7 +12,7 @@ import jax
 import jax.extend
 
 from hlotool import fallback
-from hlotool.building.fingerprint import store_of
+from hlotool.building.program import store_of
 from hlotool.building.warm_start import WarmStart
 from hlotool.cache import sources
 from hlotool.cache.store import log

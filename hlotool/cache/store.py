@@ -24,6 +24,7 @@ log = logging.getLogger("hlotool.cache")
 
 _ENTRY = re.compile(r"[0-9a-f]{64}\.hlotool")
 _DRAFT = re.compile(r"[0-9a-f]{32}\.hlotool-draft")
+_ATTEMPT = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}\.hlotool-attempt")  # to launch a kernel
 _ABANDONED_SECONDS = 3600
 _DEFAULT_CAP = "4G"
 _unwritable: set[Path] = set()
@@ -176,7 +177,7 @@ class Store:
         return [file for file in dropped if self.remove(file.path)]
 
     def clear(self) -> list[File]:
-        return [file for file in (*self.files(), *self.files(_DRAFT)) if self.remove(file.path)]
+        return [file for file in (*self.files(), *self.files(_DRAFT), *self.files(_ATTEMPT)) if self.remove(file.path)]
 
     def remove(self, path: Path) -> bool:
         try:

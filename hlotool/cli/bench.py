@@ -44,7 +44,7 @@ def bench(
     ] = None,
     list_only: Annotated[bool, typer.Option("--list", help="Name the workloads and exit.")] = False,
 ) -> None:
-    """Check hlotool's results against jax.jit's, then time both. With h100 or a100, count in place of timing."""
+    """Check hlotool's results against jax.jit's, then time both. With a GPU model, count in place of timing."""
     configure_jax(target)
     check_kernels(kernels, exact)
     if output and not check:

@@ -23,7 +23,7 @@ _PIPED_WIDTH = 160
 TargetOption = Annotated[
     str | None,
     typer.Option(
-        metavar="cpu|gpu|h100|a100",
+        metavar="cpu|gpu|h100|a100|t4",
         help="Attached devices, or a GPU model to compile for with none present. Default: GPUs if attached.",
     ),
 ]

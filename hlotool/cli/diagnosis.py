@@ -91,7 +91,7 @@ def _devices() -> Iterator[Check]:
             yield Check(BROKEN, "an NVIDIA GPU is present, but JAX cannot use it", remedy)
     if not plugin.installed():
         remedy = f"To get them, run: {plugin.install_command(False)}" if platform.system() == "Linux" else ""
-        yield Check(NOTE, "the targets h100 and a100 need JAX's CUDA plugin, which is not installed", remedy)
+        yield Check(NOTE, "the targets h100, a100 and t4 need JAX's CUDA plugin, which is not installed", remedy)
     elif not plugin.mismatch(metadata.version("jaxlib")):
         try:
             place = jax.sharding.make_single_device_sharding(gpus.compile_only_devices("h100", 1)[0])
@@ -100,7 +100,7 @@ def _devices() -> Iterator[Check]:
             remedy = f"Run: {plugin.install_command(runs_on_gpu=False)}"
             yield Check(BROKEN, f"XLA cannot compile for h100: {first_line(error)}", remedy)
         else:
-            yield Check(FINE, "XLA compiles for the targets h100 and a100")
+            yield Check(FINE, "XLA compiles for the targets h100, a100 and t4")
 
 
 def _seams() -> Iterator[Check]:

@@ -31,7 +31,7 @@ def tune(
 ) -> None:
     """Time the tactics of each site, and record the best.
 
-    With --target h100 or a100 it counts in place of timing.
+    With --target h100, a100 or t4 it counts in place of timing.
     """
     common.configure_jax(target)
     from hlotool import writing

@@ -9,6 +9,7 @@ from jaxlib.mlir import ir
 from hlotool.driver.recipe import Recipe
 from hlotool.kernels import calls
 from hlotool.kernels.costs import kernel_cost
+from hlotool.rewrite.collectives.local_copies import exchange_by_copies
 from hlotool.rewrite.collectives.overlap import overlap_exchanges
 from hlotool.rewrite.common.log import Log, Site
 from hlotool.rewrite.fft.unscale import unscale_inverse_ffts
@@ -19,6 +20,7 @@ from hlotool.xla.hlo.traffic import Traffic
 
 NO_GAIN = "it costs the same as the original"
 TIE = 0.02  # a smaller share is below what the model can tell
+ONLY_IF_ASKED = (overlap_exchanges.name, exchange_by_copies.name)
 
 
 @dataclass
@@ -105,8 +107,8 @@ def why_it_loses(candidate: Candidate, best: Candidate, original: Candidate, com
     """None if the candidate should replace the best one so far."""
     if reason := why_unsafe(candidate, original, compiler):
         return reason
-    if not best.runs or (candidate.log.has(overlap_exchanges.name) and best is original):
-        return None  # the user asked for overlap, whose gain no count shows
+    if not best.runs or (best is original and any(map(candidate.log.has, ONLY_IF_ASKED))):
+        return None  # no count shows the gain of what the user asked for
     if needs_more_scratch(candidate, original, best):
         return "it needs more scratch memory"
     if candidate.log.has(unscale_inverse_ffts.name) and candidate.traffic.kernels > best.traffic.kernels:

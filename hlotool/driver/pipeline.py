@@ -35,6 +35,7 @@ _SIMPLER_UNLESS = 0.8  # of the simpler plan's stored bytes
 class Shortlist:
     chosen: Candidate
     tried: list[Candidate] = field(default_factory=list)  # one for each program that was built and admitted
+    has_kernels: bool = False  # whether they can be generated, and nothing speaks against them
 
     @property
     def runner_up(self) -> Candidate | None:
@@ -92,6 +93,7 @@ def shortlist(
 
     if bench.plans and bench.sources.as_written():
         found.chosen = search(bench, heats, Counts(bench, inspector), _budget(bench))
+    found.has_kernels = any(candidate.log.has(fuse_ffts.name) for candidate in found.tried)
     return found
 
 

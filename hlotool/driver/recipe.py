@@ -38,6 +38,11 @@ class Recipe:
         plan = replace(self.plan, idle=self.plan.idle.union(rewrites))
         return replace(self, plan=plan).pinning(local | left)
 
+    def taking(self, rewrite: str) -> "Recipe":
+        """With the default tactics of a rewrite that it left idle."""
+        pinned = frozenset(pin for pin in self.pinned if not pin[0].startswith(slug(rewrite)))
+        return replace(self, plan=replace(self.plan, idle=self.plan.idle - {rewrite}), pinned=pinned)
+
     @property
     def whole_array_pins(self) -> frozenset[tuple[str, str]]:
         """Those that turn a rewrite off. No other pin changes the source."""

@@ -6,7 +6,7 @@ import tempfile
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from math import inf, prod
+from math import prod
 from pathlib import Path
 
 from jaxlib.mlir import ir
@@ -76,16 +76,14 @@ def _without_large_constants(module: ir.Module) -> ir.Module:
     module = query.copy_of(module)
     for constant in list(filter(query.is_constant, query.nested(module.operation))):
         shaped = constant.results[0].type
-        if isinstance(shaped, ir.RankedTensorType) and prod(shaped.shape) > _largest_kept(constant):
+        if isinstance(shaped, ir.RankedTensorType) and prod(shaped.shape) > _largest_kept(shaped):
             query.replace_by_zeros(constant)
     return module
 
 
-def _largest_kept(constant: ir.OpView) -> float:
-    """Rewrites depend on splats and on tables of indices."""
-    if getattr(constant.attributes["value"], "is_splat", False):
-        return inf
-    return _LARGEST_INDICES if isinstance(constant.results[0].type.element_type, ir.IntegerType) else _LARGEST_CONSTANT
+def _largest_kept(shaped: ir.RankedTensorType) -> int:
+    """Rewrites depend on tables of indices."""
+    return _LARGEST_INDICES if isinstance(shaped.element_type, ir.IntegerType) else _LARGEST_CONSTANT
 
 
 def _description(fault: Fault, target: Target, settings: Settings) -> str:

@@ -17,9 +17,9 @@ from hlotool.ir.lift import lift
 from hlotool.rewrite.common.context import Plan
 from hlotool.rewrite.fft.fast_lengths import may_change_lengths
 from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts, why_no_kernel
-from hlotool.rewrite.passes import apply_plan, plans_for
+from hlotool.rewrite.passes import apply_plan, plans_for, xla_options
 from hlotool.settings import LEAVE, Settings
-from hlotool.xla import generated
+from hlotool.xla import generated, module_options
 from hlotool.xla.compiler import Compiler
 
 NOTHING_BUILT = "no rewrite could be applied"
@@ -91,6 +91,7 @@ class Workbench:
             in_case = self.notes.guarding("a rewrite", module=rewriting.start.module, pins=recipe.pins)
             with self.original.module.context, in_case, collector_paused():
                 module = rewriting.start.emit(rewriting.graph)
+                module_options.declare(module, xla_options(rewriting.log))
                 adjustments = Adjustments(rewriting.extra_flops, rewriting.spared_stalls)
                 executable = self.compiler.compile(module)
                 self._compiled[identity] = replace(

@@ -13,6 +13,7 @@ from hlotool.rewrite.arithmetic.moduli import square_moduli
 from hlotool.rewrite.collectives.compose_exchanges import compose_exchanges
 from hlotool.rewrite.collectives.flat_payloads import flatten_payloads
 from hlotool.rewrite.collectives.keep_padding import keep_padding
+from hlotool.rewrite.collectives.local_copies import exchange_by_copies
 from hlotool.rewrite.collectives.merge_exchanges import merge_exchanges
 from hlotool.rewrite.collectives.move_exchanges import move_exchanges
 from hlotool.rewrite.collectives.overlap import overlap_exchanges
@@ -159,6 +160,7 @@ PER_DEVICE: tuple[_Step, ...] = (
     _collapse,
     merge_exchanges,
     overlap_exchanges,
+    exchange_by_copies,
     tile,
     choose_axis_orders,
     reuse_buffers,
@@ -189,6 +191,10 @@ def registered() -> list[Pass]:
 def purposes() -> dict[str, str]:
     """By each name that a report can show."""
     return {name: text for step in registered() if not step.is_helper for name, text in step.purposes.items()}
+
+
+def xla_options(log: Log) -> list[str]:
+    return [step.xla_option for step in registered() if step.xla_option and log.has(step.name)]
 
 
 def rewrite_names() -> frozenset[str]:
@@ -234,6 +240,7 @@ def restricted(settings: Settings, spellings: Iterable[str], target: Target) -> 
 def plans_for(target: Target, settings: Settings) -> list[Plan]:
     """Simplest first. All have the same sites."""
     asked = {overlap_exchanges.name: settings.overlap, fuse_ffts.name: settings.kernels}
+    asked[exchange_by_copies.name] = exchange_by_copies.name in (settings.only or ())
     idle = frozenset(name for name, is_asked in asked.items() if not is_asked)
     if settings.kernels is False:
         target = replace(target, smallest_kernel_bytes=None)

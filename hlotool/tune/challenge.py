@@ -1,6 +1,6 @@
-"""The judge of a race: a rewrite must give the original's results, and stays unless the original is clearly faster."""
+"""The judge of a race: results must be the original's, and the counted choice stays unless it clearly loses."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,7 +15,7 @@ from hlotool.driver.rewriting import Rewriting
 from hlotool.driver.search import Verdict
 from hlotool.driver.verification import memory
 from hlotool.driver.verification.agreement import Reference
-from hlotool.driver.workbench import Workbench
+from hlotool.driver.workbench import identity_of
 from hlotool.errors import Declined, first_line
 from hlotool.ir import query
 from hlotool.tune import timing
@@ -24,94 +24,114 @@ from hlotool.xla.trial import Results, Trial
 
 RACE_SECONDS = 2.0  # beyond one run of each
 _HEAT_SECONDS, _FEWEST_ROUNDS, _MOST_ROUNDS = 0.1, 3, 15
-_WIN, _LONE_WIN, _ROUT = 1.05, 1.15, 1.5  # ratios of times: over several rounds, in one, and beyond any noise
-
-
-class OutOfMemory(Exception):
-    """On some host. The original may need more than was counted, as for cuFFT's work area."""
+_WIN, _LONE_WIN, _ROUT = 1.05, 1.15, 1.5  # ratios of times: over several rounds, in fewer, and beyond any noise
 
 
 @dataclass
 class Challenge:
-    """A judge of one rewrite and the original, in that order. The rewrite stays unless the original wins twice."""
+    """Of two rivals, the first stays unless the second wins twice."""
 
-    bench: Workbench
     counts: Counts
     trial: Trial
     peers: Peers
     on_speed: bool
     fault: str = ""
-    seconds: list[tuple[float, float]] = field(default_factory=list)  # of the original and each rewrite
-    _first_runs: list[float] = field(default_factory=list)
+    faulty_pins: Mapping[str, str] = field(default_factory=dict)
+    _reference: Reference | None = None
+    _first_runs: dict[object, float] = field(default_factory=dict)  # by a candidate's identity
+    _seconds: dict[object, tuple[float, float]] = field(default_factory=dict)  # of the original, and of that
     _spent: float = 0
 
     def why_not_compile(self, rewriting: Rewriting) -> str | None:
         return None
 
     def admits(self, recipe: Recipe, built: Candidate | None) -> bool:
-        original = self.bench.original
-        is_sound = self.counts.admits(recipe, built) and built is not None and bool(built.log.fired)
-        is_sound = is_sound and not cost.why_it_loses(built, original, original, self.bench.compiler)  # type: ignore[arg-type]
-        if not all(self.peers.gather(is_sound)) or built is None:
-            return False
-        with suppress(OutOfMemory, Declined):
-            return self.admits_finalist(built)
+        is_sound = self.counts.admits(recipe, built) and built is not None and self._may_run(built)
+        if all(self.peers.gather(is_sound)) and built:
+            with suppress(Declined):
+                return self.gives_same_results(built)
         return False
 
-    def admits_finalist(self, rival: Candidate) -> bool:
-        """The rewrite runs first, so that a cold machine counts against it."""
-        original = self.bench.original
-        (seconds, results), fault = self._ran(rival)
-        (reference_seconds, expected), original_fault = self._ran(original)
-        if original_fault:
-            raise Declined(f"the original failed to run: {original_fault}")
-        self._first_runs = np.max(self.peers.gather([seconds, reference_seconds]), 0).tolist()
-        if not (fault or self.bench.settings.verify):  # that compares by itself, and raises
-            fault = str(Reference(original, self.trial, self.peers, expected).mismatch(results) or "")
+    def gives_same_results(self, rival: Candidate) -> bool:
+        """Raises `Declined` if that cannot be told. The rewrite runs first, so a cold machine counts against it."""
+        original = self.counts.bench.original
+        results, fault = self._first_run(rival)
+        if self._reference is None:
+            expected, own_fault = self._first_run(original)
+            if own_fault:
+                raise Declined(f"the original failed to run: {own_fault}")
+            self._reference = Reference(original, self.trial, self.peers, expected)
+        if not (fault or self.counts.bench.settings.verify):  # that compares by itself, and raises
+            fault = str(self._reference.mismatch(results) or "")
         if fault:
             self.fault = f"{query.module_name(original.module)} gave other results under {rival.name}: {fault}"
+            self.faulty_pins = rival.log.chosen
         return not fault
 
     def race(self, rivals: Sequence[Candidate]) -> Verdict:
-        first = np.array([self._first_runs])
-        is_plain = first[0, 1] >= _ROUT * first[0, 0] and first.sum() > _HEAT_SECONDS
-        heats = [first if (heat := None if is_plain else self._heat(rivals)) is None else heat]
+        first_runs = np.array([[self._first_runs[identity_of(rival)] for rival in rivals]])
+        # The original's first run also plans its FFTs, which takes long only on a GPU.
+        is_plain = first_runs[0, 1] >= _ROUT * first_runs[0, 0] > _HEAT_SECONDS / 2 and not rivals[0].target.is_checked
+        heats = [first_runs if is_plain or (heat := self._heat(rivals, first_runs.sum())) is None else heat]
         has_lost = self.on_speed and _is_won_by_second(heats[0])
-        if has_lost and (heat := self._heat(rivals)) is not None:
+        if has_lost and (heat := self._heat(rivals, np.median(heats[0].sum(1)))) is not None:
             heats.append(heat)
             has_lost = _is_won_by_second(heat)
         costs = np.median(np.concatenate(heats), 0).tolist()
-        if (
-            has_lost and len(heats) == 1 and not self.seconds
-        ):  # no time is left, and only the finalist has counts for it
+        is_salvage = bool(self._seconds) and not rivals[1].log.fired
+        if has_lost and len(heats) == 1 and not is_salvage:  # no time is left for a second heat
             has_lost = costs[0] >= _ROUT * costs[1]
-        self.seconds.append((costs[1], costs[0]))
-        if has_lost:
-            self.bench.notes.lose(rivals[0].name, f"it was timed at {costs[0] / costs[1]:.2f} times the original")
+        self._note(rivals, costs, int(has_lost))
         return Verdict(costs, int(has_lost))
 
-    def _heat(self, rivals: Sequence[Candidate]) -> np.ndarray | None:
-        """None if not one round fits."""
-        one_round, left = sum(self._first_runs), RACE_SECONDS - self._spent
-        if one_round > left:
+    def seconds_of(self, candidate: Candidate) -> tuple[float, float] | None:
+        """The original's, and its own."""
+        return self._seconds.get(identity_of(candidate)) if candidate.log.fired else None
+
+    def _may_run(self, rival: Candidate) -> bool:
+        bench, traffic = self.counts.bench, rival.traffic
+        if identity_of(rival) in self._first_runs or not rival.log.fired:
+            return False
+        if cost.why_unsafe(rival, bench.original, bench.compiler):
+            return False
+        is_asked = any(map(rival.log.has, cost.ONLY_IF_ASKED))  # chunks in flight need more scratch
+        fits = memory.has_room(rival.target, traffic.outputs + traffic.scratch + traffic.fft_scratch)
+        return fits and (is_asked or not cost.needs_more_scratch(rival, bench.original))
+
+    def _first_run(self, candidate: Candidate) -> tuple[Results, str]:
+        """Its results, or else how it failed on some host."""
+        results: Results = []
+        seconds, fault, is_full = 0.0, "", False
+        try:
+            seconds, results = self.trial.run(candidate.executable)
+        except jax.errors.JaxRuntimeError as error:
+            fault, is_full = first_line(error), memory.ran_out(error)
+        times, faults, are_full = zip(*self.peers.gather([seconds, fault, is_full]), strict=True)
+        if any(are_full):  # cuFFT's work area is only estimated
+            raise Declined("it ran out of memory")
+        self._first_runs[identity_of(candidate)] = max(times)
+        return results, next(filter(None, faults), "")
+
+    def _heat(self, rivals: Sequence[Candidate], one_round: float) -> np.ndarray | None:
+        """None if not one round fits. A first run may be far slower than later ones, so the first round tells."""
+        if one_round > (left := RACE_SECONDS - self._spent):
             return None
-        wanted = np.clip(_HEAT_SECONDS // one_round, _FEWEST_ROUNDS, _MOST_ROUNDS)
-        seconds = timing.rounds(self.trial, rivals, int(np.clip(left / 2 // one_round, 1, wanted)), self.peers)
+        seconds = timing.rounds(self.trial, rivals, 1, self.peers)
+        wanted = np.clip(_HEAT_SECONDS // seconds.sum(), _FEWEST_ROUNDS, _MOST_ROUNDS)
+        if (more := int(min(left / 2 // seconds.sum(), wanted)) - 1) > 0:
+            seconds = np.concatenate([seconds, timing.rounds(self.trial, rivals[::-1], more, self.peers)[:, ::-1]])
         self._spent += seconds.sum()
         return seconds
 
-    def _ran(self, candidate: Candidate) -> tuple[tuple[float, Results], str]:
-        """Its time and results, or else how it failed on some host."""
-        ran: tuple[float, Results] = 0.0, []
-        fault, is_full = "", False
-        try:
-            ran = self.trial.run(candidate.executable)
-        except jax.errors.JaxRuntimeError as error:
-            fault, is_full = first_line(error), memory.ran_out(error)
-        hosts = self.peers.gather([fault, is_full])
-        if any(is_full for _, is_full in hosts):
-            raise OutOfMemory
-        return ran, next((fault for fault, _ in hosts if fault), "")
+    def _note(self, rivals: Sequence[Candidate], costs: list[float], winner: int) -> None:
+        timed = dict(zip(map(identity_of, rivals), costs, strict=True))
+        # Between two rewrites, the original's time follows from the first one's earlier heat.
+        before, after = self._seconds.get(identity_of(rivals[0]), (1, 1))
+        reference = timed.get((), costs[0] * before / after)
+        self._seconds |= {identity: (reference, seconds) for identity, seconds in timed.items()}
+        if (loser := rivals[1 - winner]).log.fired:
+            ratio, other = costs[1 - winner] / costs[winner], rivals[winner].name
+            self.counts.bench.notes.lose(loser.name, f"it was timed at {ratio:.2f} times {other}")
 
 
 def _is_won_by_second(seconds: np.ndarray) -> bool:

@@ -50,9 +50,9 @@ def tune(bench: Workbench, inspector: Inspector | None, peers: Peers, call: Call
     tuned: list[Candidate] = []
 
     def open_sites(best: Candidate) -> Iterator[Site]:
-        """No count shows what overlap gains, so without timings it stays as the user set it."""
+        """No count shows what overlap and local copies gain, so without timings they stay as they are."""
         sites = (site for key, site in best.log.sites.items() if key not in costs)
-        return (site for site in sites if trial or site.rewrite != overlap_exchanges.name)
+        return (site for site in sites if trial or site.rewrite not in cost.ONLY_IF_ASKED)
 
     def heats(standing: Standing) -> Iterator[Heat]:
         if not (usable := list(filter(judge.is_usable, found.tried))):

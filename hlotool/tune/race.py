@@ -11,14 +11,16 @@ from hlotool.driver import cost, estimates
 from hlotool.driver.cost import Candidate
 from hlotool.driver.counting import Counts
 from hlotool.driver.outcome import Race
+from hlotool.driver.pipeline import Shortlist
+from hlotool.driver.recipe import Recipe
 from hlotool.driver.search import Budget, Heat, Standing, search
 from hlotool.driver.verification import memory, repeating
 from hlotool.driver.workbench import Workbench
 from hlotool.errors import Declined
 from hlotool.ir import query, trip_limits
-from hlotool.rewrite.passes import by_suspicion
-from hlotool.tune import timing
-from hlotool.tune.challenge import RACE_SECONDS, Challenge, OutOfMemory
+from hlotool.tune import moves, timing
+from hlotool.tune.challenge import RACE_SECONDS, Challenge
+from hlotool.tune.moves import Move
 from hlotool.xla.calls import Call
 from hlotool.xla.peers import Peers
 from hlotool.xla.trial import Trial
@@ -37,42 +39,48 @@ class Occasion:
     build_seconds: float  # that the original and the counted choice took
 
 
-def run(counted: Candidate, counts: Counts, occasion: Occasion, on_speed: bool) -> tuple[Candidate, Race]:
+def run(found: Shortlist, counts: Counts, occasion: Occasion, on_speed: bool) -> tuple[Candidate, Race | None]:
     """Gives what is to run. Without `on_speed`, only other results overrule the counted choice."""
-    bench, original, peers = counts.bench, counts.bench.original, occasion.peers
+    bench, original, counted, peers = counts.bench, counts.bench.original, found.chosen, occasion.peers
+    ventures = moves.ventures(counted, found.has_kernels) if on_speed else []
+    if counted is original and not (ventures and bench.sources.as_written()):
+        return original, None
     if skip := _obstacle(original, counted, occasion):
         return counted, skip
     try:
         track, finalist = _short_enough(bench, counted, occasion)
-        trial = _agreed_trial(bench.original, occasion)
-        judge = Challenge(track, replace(counts, bench=track), trial, peers, on_speed)
-        if not judge.admits_finalist(finalist):
-            bench.notes.fail(judge.fault, pins=counted.log.chosen)
-            return original, Race(how="its results differed")
+        judge = Challenge(replace(counts, bench=track), _agreed_trial(original, occasion), peers, on_speed)
+        is_right = finalist is track.original or judge.gives_same_results(finalist)
     except Declined as declined:
         return counted, Race(how=str(declined))
-    except OutOfMemory:
-        return counted, Race(how="it ran out of memory")
+    left = _SALVAGE_SECONDS - max(peers.gather(occasion.build_seconds))  # a slow compile leaves no time for more
+    budget = Budget(seconds=left, fewest_builds=_FEWEST_SALVAGES * (left > 0) + len(ventures), peers=peers)
+    path: list[Move | None] = []  # from the counted choice to the best so far. None goes back to the original
 
     def heats(standing: Standing) -> Iterator[Heat]:
-        yield [finalist, track.original]
-        assert finalist.recipe is not None
-        for rewrites in _suspects(finalist):
-            if standing.best is not track.original or judge.fault:
-                return
-            dropped[:] = rewrites
-            yield [track.without(finalist.recipe, rewrites), track.original]
+        if finalist is not track.original:
+            yield [finalist, track.original]
+            for move in moves.salvages(finalist):
+                if standing.best is not track.original or judge.fault:
+                    break
+                path[:] = [move]
+                yield [move.applied(finalist.recipe, track), track.original]
+        if standing.best is track.original:
+            path[:] = [None]
+        for move in ventures:
+            if not judge.fault and (move.added or standing.best.log.has(*move.dropped)):
+                yield [best := standing.best, move.applied(best.recipe, track)]
+                path.extend([move] * (standing.best is not best))
 
-    dropped: list[str] = []
-    left = _SALVAGE_SECONDS - max(peers.gather(occasion.build_seconds))  # a slow compile leaves no time for more
-    budget = Budget(seconds=left, fewest_builds=_FEWEST_SALVAGES * (left > 0), peers=peers)
-    winner = search(track, heats, judge, budget)
-    chosen = winner if track is bench else _at_full_length(bench, counted, winner is track.original, dropped, peers)
-    if judge.fault:
-        bench.notes.fail(judge.fault, pins=counted.log.chosen)
+    winner = search(track, heats, judge, budget) if is_right else track.original
     for name, reason in track.notes.lost:
         bench.notes.lose(name, reason)
-    seconds = judge.seconds[-1 if chosen is not original else 0]
+    if judge.fault:
+        bench.notes.fail(judge.fault, pins=judge.faulty_pins)
+        return original, Race(how="its results differed")
+    chosen = winner if track is bench else _at_full_length(bench, counted, path, peers)
+    if not (seconds := judge.seconds_of(finalist if winner is track.original else winner)):
+        return chosen, None
     if occasion.call is None:
         return chosen, Race(seconds, "on random inputs", _needed_bytes(original, counted))
     return chosen, Race(seconds, "" if track is bench else "on the first trips of its loops")
@@ -109,8 +117,8 @@ def _needed_bytes(original: Candidate, counted: Candidate) -> int:
 def _short_enough(bench: Workbench, counted: Candidate, occasion: Occasion) -> tuple[Workbench, Candidate]:
     """The program itself, or else one with fewer trips. XLA cannot cancel a run."""
     original, peers, costs = bench.original, occasion.peers, bench.original.target.costs
-    source = counted.recipe and bench.sources.of(counted.recipe)
-    assert counted.recipe and source
+    source = bench.sources.of(counted.recipe or Recipe(bench.plans[0]))
+    assert source is not None
     seconds = max(peers.gather((original.cost + costs.flop * estimates.flops(source.graph)) / costs.bytes_per_second))
     build_seconds = max(peers.gather(occasion.build_seconds))
     is_open_ended = original.traffic.guesses_trips
@@ -124,29 +132,37 @@ def _short_enough(bench: Workbench, counted: Candidate, occasion: Occasion) -> t
         if is_open_ended or seconds > _LONGEST_SECONDS:
             raise Declined("one run might take too long")
         return bench, counted
-    track, finalist = Workbench(module, bench.compiler, bench.settings, bench.cache_bytes, bench.unknown), None
+    track = Workbench(module, bench.compiler, bench.settings, bench.cache_bytes, bench.unknown)
+    finalist = None
     with track.notes.guarding("shortening"):
-        recipe = replace(counted.recipe, is_binding=False).pinning(counted.log.chosen)
-        if rewriting := track.compile_original().rewrite(recipe):
-            finalist = track.build(track.without(recipe, set(rewriting.log.rewrites) - set(counted.log.rewrites)))
-    is_built = isinstance(finalist, Candidate) and not cost.why_unsafe(finalist, track.original, bench.compiler)
-    is_short = is_built and track.original.cost / costs.bytes_per_second <= _LONGEST_SECONDS
-    if not all(peers.gather(is_short and finalist.log.rewrites != [])):  # type: ignore[union-attr]
+        finalist = _like(counted, track.compile_original())
+    if not all(peers.gather(finalist is not None)) or finalist is None:
         raise Declined("its loops are too long, and could not be cut short")
-    assert isinstance(finalist, Candidate)
     return track, finalist
 
 
-def _at_full_length(
-    bench: Workbench, counted: Candidate, has_lost: bool, dropped: list[str], peers: Peers
-) -> Candidate:
-    if has_lost or not dropped:
-        return bench.original if has_lost else counted
-    assert counted.recipe is not None
-    built = bench.build(bench.without(counted.recipe, dropped))
-    is_sound = isinstance(built, Candidate) and not cost.why_it_loses(
-        built, bench.original, bench.original, bench.compiler
-    )
+def _like(counted: Candidate, track: Workbench) -> Candidate | None:
+    """With the same tactics, and no rewrite that only the shorter loops allow."""
+    original = track.original
+    if original.cost / original.target.costs.bytes_per_second > _LONGEST_SECONDS:
+        return None
+    if counted.recipe is None:
+        return original
+    recipe = replace(counted.recipe, is_binding=False).pinning(counted.log.chosen)
+    others = set(rewriting.log.rewrites) - set(counted.log.rewrites) if (rewriting := track.rewrite(recipe)) else set()
+    built = track.build(track.without(recipe, others))
+    is_sound = isinstance(built, Candidate) and built.log.fired and not cost.why_unsafe(built, original, track.compiler)
+    return built if is_sound and isinstance(built, Candidate) else None
+
+
+def _at_full_length(bench: Workbench, counted: Candidate, path: list[Move | None], peers: Peers) -> Candidate:
+    recipe = counted.recipe
+    for move in path:
+        recipe = move.applied(recipe, bench) if move else None
+    if not path or recipe is None:
+        return bench.original if path else counted
+    built = bench.build(recipe)
+    is_sound = isinstance(built, Candidate) and not cost.why_unsafe(built, bench.original, bench.compiler)
     return built if all(peers.gather(is_sound)) and isinstance(built, Candidate) else bench.original
 
 
@@ -159,12 +175,3 @@ def _agreed_trial(original: Candidate, occasion: Occasion) -> Trial:
         with suppress(Exception):  # its own reader will hear of that
             array.block_until_ready()
     return trial
-
-
-def _suspects(finalist: Candidate) -> Iterator[list[str]]:
-    """Each rewrite alone, the likeliest to do harm first. Then all those that trade one cost for another."""
-    trading, removing = by_suspicion(finalist.log.rewrites)
-    singles = [[name] for name in (*trading, *removing)] if len(finalist.log.rewrites) > 1 else []
-    yield from singles
-    if len(trading) > 1 and removing:
-        yield trading

@@ -10,7 +10,7 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
 from hlotool.target import Target
-from hlotool.xla import generated, private
+from hlotool.xla import generated, module_options, private
 from hlotool.xla.executable import Executable, shardings_of
 from hlotool.xla.seams import Seam
 
@@ -60,7 +60,11 @@ class ModuleCompiler:
         backend = devices[0].client
         ids = np.reshape([device.id for device in devices], (self.replicas, -1))
         options = jax.extend.backend.get_compile_options(
-            *ids.shape, ids, dict(self.options), detailed_logging=False, backend=backend
+            *ids.shape,
+            ids,
+            module_options.added_to(self.options, module, self.target),
+            detailed_logging=False,
+            backend=backend,
         )
         # As under jax.jit, an argument or result without a sharding takes the one that reaches it.
         options.executable_build_options.allow_spmd_sharding_propagation_to_parameters = [True]

@@ -61,7 +61,7 @@ def prepared(module: ir.Module, target: Target) -> Iterator[ir.Module]:
     if error := fault(target):
         raise HlotoolError(f"this module calls generated kernels, which cannot be built: {first_line(error)}")
     if target.shared_bytes:
-        ptx_calls.lower(module := query.copy_of(module), kernels, target.shared_bytes)
+        ptx_calls.lower(module := query.copy_of(module), kernels, target)
         yield module
         return
     for kernel in kernels:

@@ -13,7 +13,7 @@ from hlotool.xla import plugin
 @dataclass(frozen=True)
 class Gpu:
     product: str
-    capability: int
+    capability: float
     cores: int
     fpus_per_core: int
     shared_memory_kib: int
@@ -21,20 +21,22 @@ class Gpu:
     clock_ghz: float
     bytes_per_second: int
     memory_gib: int
+    threads_per_core: int = 2048
+    reserved_kib: int = 1  # of shared memory, for each block
 
     def description(self) -> str:
         """XLA's GpuTargetConfigProto, as text."""
         limits = {
             "threads_per_warp": 32,
             "threads_per_block_limit": 1024,
-            "threads_per_core_limit": 2048,
+            "threads_per_core_limit": self.threads_per_core,
             "registers_per_block_limit": 1 << 16,
             "registers_per_core_limit": 1 << 16,
             "block_dim_limit_x": (1 << 31) - 1,
             "block_dim_limit_y": (1 << 16) - 1,
             "block_dim_limit_z": (1 << 16) - 1,
             "shared_memory_per_block": 48 << 10,
-            "shared_memory_per_block_optin": (self.shared_memory_kib - 1) << 10,
+            "shared_memory_per_block_optin": (self.shared_memory_kib - self.reserved_kib) << 10,
             "shared_memory_per_core": self.shared_memory_kib << 10,
             "core_count": self.cores,
             "fpus_per_core": self.fpus_per_core,
@@ -42,7 +44,7 @@ class Gpu:
             "l2_cache_size": self.l2_mib << 20,
             "memory_bandwidth": self.bytes_per_second,
             "device_memory_size": self.memory_gib << 30,
-            "cuda_compute_capability": f"{{major: {self.capability}}}",
+            "cuda_compute_capability": "{{major: {} minor: {}}}".format(*divmod(round(10 * self.capability), 10)),
         }
         device = " ".join(f"{name}: {value}" for name, value in limits.items())
         return (
@@ -54,6 +56,7 @@ class Gpu:
 GPUS = {
     "h100": Gpu("NVIDIA H100 80GB HBM3", 9, 132, 128, 228, 50, 1.98, 3_352_320_000_000, 79),
     "a100": Gpu("NVIDIA A100-SXM4-80GB", 8, 108, 64, 164, 40, 1.41, 2_039_040_000_000, 79),
+    "t4": Gpu("Tesla T4", 7.5, 40, 64, 64, 4, 1.59, 320_064_000_000, 14, 1024, 0),
 }
 
 

@@ -3,8 +3,9 @@
 The kernel is the very one that the program calls, on buffers of full size. Only a sample of its rows comes to the host.
 """
 
-import time
+import timeit
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from math import prod
@@ -17,17 +18,19 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
-from hlotool.errors import Declined
+from hlotool.errors import Declined, HlotoolError
 from hlotool.kernels import calls, reference
 from hlotool.kernels.description import Access, Fourier, Kernel, Sweep
 from hlotool.target import Target
+from hlotool.xla import profiler
 from hlotool.xla.compiler import ModuleCompiler, new_context
 from hlotool.xla.executable import Executable
+from hlotool.xla.hlo import parser
 
 TIMED_BYTES = 256 << 20  # of XLA's FFT at most, and of a burst of calls. It is more than any cache holds
 
 _SAMPLED_POINTS = 1 << 20
-_LONGEST_BURST, _ROUNDS = 20, 4
+_SHORTEST_BURST, _LONGEST_BURST = 3, 20
 _TOLERANCES = {"f32": 1e-4, "f64": 1e-11}  # of a row, in the 2-norm
 _COMPARISONS = frozenset({"EQ", "NE", "LT", "LE", "GT", "GE"})
 _FLIPPED_ROWS = 0.01  # rounding can flip a comparison
@@ -93,7 +96,7 @@ class _Trial:
         compares = any(map(_compares_results, kernel.sweeps))
         is_right = np.mean(errors > _TOLERANCES[min(kernel.precision, store.element)]) <= _FLIPPED_ROWS * compares
         moved = sum(map(kernel.touched_bytes, kernel.accesses))
-        seconds = _seconds(call, moved)
+        seconds = _seconds(call, executable, moved)
         return Finding(bool(is_right), float(errors.max()), seconds, library_speed * seconds / moved)
 
     def _sampled_rows(self) -> np.ndarray:
@@ -111,7 +114,7 @@ class _Trial:
         dtype = dtype if "R" in kind else np.result_type(dtype, np.complex64)
         rows = self._noise((min(self._rows, TIMED_BYTES // (length * dtype.itemsize)), length), dtype, 0)
         transform = self._compiled(_transform(kind.removeprefix("I"), length), rows)
-        return 2 * rows.nbytes / _seconds(partial(transform, rows), 2 * rows.nbytes)
+        return 2 * rows.nbytes / _seconds(partial(transform, rows), transform, 2 * rows.nbytes)
 
     def _fft(self, fourier: Fourier, rows: np.ndarray) -> np.ndarray:
         kind, length = fourier
@@ -196,13 +199,17 @@ def _row_errors(wanted: np.ndarray, found: np.ndarray) -> np.ndarray:
         return np.nan_to_num(errors / np.maximum(sizes, np.median(sizes) or 1e-300), nan=np.inf, posinf=np.inf)
 
 
-def _seconds(call: Callable[[], object], moved_bytes: int) -> float:
-    """Of one call at best. Short ones run in bursts, which hides the wait for each."""
-    burst, times = int(np.clip(TIMED_BYTES // moved_bytes, 1, _LONGEST_BURST)), []
-    for _ in range(_ROUNDS):
-        start = time.perf_counter()
+def _seconds(call: Callable[[], object], executable: Executable, moved_bytes: int) -> float:
+    """Of one call, by the device's own clock. The host's would add the same dispatch to short and long calls."""
+    burst = int(np.clip(TIMED_BYTES // moved_bytes, _SHORTEST_BURST, _LONGEST_BURST))
+
+    def run() -> None:
         for _ in range(burst - 1):
             call()
         jax.block_until_ready(call())
-        times.append(time.perf_counter() - start)
-    return min(times) / burst
+
+    jax.block_until_ready(call())
+    with suppress(HlotoolError):  # the user's own trace is running
+        if spent := sum(profiler.seconds_by_instruction(run, parser.parse(executable.as_text())).values()):
+            return spent / burst
+    return timeit.timeit(run, number=1) / burst

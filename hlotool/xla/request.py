@@ -50,13 +50,14 @@ class Request:
         return self._compile(*self._bound.args, **self._bound.kwargs)
 
     def compile(self, module: "ir.Module") -> Executable:
-        from hlotool.xla import generated  # it is slow to import, and most programs are compiled as written
+        from hlotool.xla import generated, module_options  # slow to import, and most programs are compiled as written
 
+        options = self._own_options(module_options.added_to(self.options, module, self.target))
         with generated.prepared(module, self.target) as module:  # around JAX's cache, which may load a kernel's caller
             if self._uses_jax_cache:
-                return Executable(self._with(computation=module, compile_options=self._own_options()).as_written())
+                return Executable(self._with(computation=module, compile_options=options).as_written())
             shared = {name: self._bound.arguments[name] for name in ("backend", "executable_devices", "host_callbacks")}
-            return Executable(private.COMPILE_UNCACHED.get()(module=module, options=self._own_options(), **shared))
+            return Executable(private.COMPILE_UNCACHED.get()(module=module, options=options, **shared))
 
     def past_jax_cache(self) -> "Request":
         return replace(self, _uses_jax_cache=False)

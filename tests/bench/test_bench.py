@@ -4,6 +4,7 @@ import json
 import statistics
 from dataclasses import replace
 
+import dying_check
 import jax
 import jax.numpy as jnp
 import pytest
@@ -189,7 +190,21 @@ def test_small_programs(monkeypatch, hlotool_cli):
     assert {row["counted"]["programs"] for row in rows} == {2}
 
 
-def test_a_check_writes_one_json_and_one_page_whatever_fails(hlotool_cli, monkeypatch, tmp_path):
+@pytest.fixture
+def in_this_process(monkeypatch):
+    monkeypatch.setattr(check, "in_fresh_process", lambda function, *args, **_: function(*args))
+
+
+def test_a_check_survives_a_crash_and_times_an_exchange_beside_a_bare_one(hlotool_cli, monkeypatch):
+    monkeypatch.setattr(cases, "CASES", (cases.CASES[0],))
+    monkeypatch.setattr(check, "_work", dying_check.work)
+    ran = hlotool_cli("bench", "--check", "--target", "cpu", "round_trip", *TINY, "--format", "json")
+    found = json.loads(ran.out)
+    assert ran.code == 1 and "crashed the process" in found["cases"][0]["result"]["reason"]
+    assert found["workloads"][0]["contenders"]["all_to_all"]["timed"]
+
+
+def test_a_check_writes_one_json_and_one_page_whatever_fails(hlotool_cli, in_this_process, monkeypatch, tmp_path):
     plain = cases.Case("no <fft>", jnp.sin, (4, 4))
     monkeypatch.setattr(cases, "CASES", (cases.CASES[1], plain, cases.CASES[-1]))
     ran = hlotool_cli("bench", "--check", "--target", "cpu", "round_trip", "--share", *TINY, "-o", "mine.json")
@@ -202,7 +217,7 @@ def test_a_check_writes_one_json_and_one_page_whatever_fails(hlotool_cli, monkey
     assert "Wrong or failed: no &lt;fft&gt;." in (tmp_path / "mine.html").read_text()
 
 
-def test_a_check_halves_what_does_not_fit_and_stops_in_time(hlotool_cli, monkeypatch):
+def test_a_check_halves_what_does_not_fit_and_stops_in_time(hlotool_cli, in_this_process, monkeypatch):
     monkeypatch.setattr(cases, "CASES", ())
     small = replace(catalog.WORKLOADS["newton_loop"], cpu_size=32)
     monkeypatch.setitem(catalog.WORKLOADS, "newton_loop", small)

@@ -26,7 +26,7 @@ def kernel_of(function, shape, dtype="complex64"):
 
 
 def check(kernel):
-    if assembler.ptxas():
+    if assembler.ptxas("sm_90"):
         assembled(kernel)
     return simulated(kernel)
 
@@ -55,7 +55,7 @@ def test_any_axis_uses_whole_sectors_and_spares_the_banks(function, shape, dtype
 
 def test_a_smaller_shared_memory_gets_a_narrower_tile():
     kernel = kernel_of(partial(fft.fft, axis=0), (4096, 6))
-    launch = ptx.compiled(kernel, 99 << 10)
+    launch = ptx.compiled(kernel, 99 << 10, "sm_86")
     assert launch.shared_bytes <= 99 << 10 < launch_of(kernel).shared_bytes
     simulated(kernel, launch)
 
@@ -126,32 +126,32 @@ def test_sectors_and_conflicts_are_counted_as_in_a_textbook(words, useful, confl
 
 
 def test_the_assembler_refuses_garbage_and_shows_spills():
-    if not assembler.ptxas():
+    if not assembler.ptxas("sm_90"):
         pytest.skip("needs ptxas")
     text = launch_of(kernel_of(fft.fft, (4, 512))).ptx
     with pytest.raises(ValueError, match="error"):
-        assembler.assembled(text.replace("bar.sync", "bar.sink"))
-    assert assembler.assembled(re.sub(r"\.minnctapersm \d+", ".maxnreg 24", text))["sm_80"].spilled_bytes
+        assembler.assembled(text.replace("bar.sync", "bar.sink"), "sm_90")
+    assert assembler.assembled(re.sub(r"\.minnctapersm \d+", ".maxnreg 24", text), "sm_80").spilled_bytes
 
 
 def test_a_block_that_does_not_fit_an_a100_is_a_fault(monkeypatch):
-    if not assembler.ptxas():
+    if not assembler.ptxas("sm_90"):
         pytest.skip("needs ptxas")
     launch = launch_of(kernel := kernel_of(fft.fft, (4, 512)))
     monkeypatch.setattr(ptx, "compiled", lambda *_: replace(launch, shared_bytes=164 << 10))
     with pytest.raises(KernelFault, match="sm_80"):
-        assembled(kernel)
+        assembled(kernel, "sm_80")
 
 
 def test_a_kernel_that_spills_or_crashes_ptxas_gets_more_registers_and_then_a_narrower_tile(monkeypatch):
-    def spilling(text):
+    def spilling(text, _):
         asked.append([int(re.search(rf"\.{name} (\d+)", text)[1]) for name in ("reqntid", "minnctapersm")])
         if len(asked) == 1:
             raise ChildProcessError
-        return {"sm_80": assembler.Assembly(64, spilled_bytes=8 * (len(asked) < 3))}
+        return assembler.Assembly(64, spilled_bytes=8 * (len(asked) < 3))
 
     asked, kernel = [], kernel_of(partial(fft.fft, axis=0), (2048, 12))
-    monkeypatch.setattr(assembler, "ptxas", lambda: "ptxas")
+    monkeypatch.setattr(assembler, "ptxas", lambda _: "ptxas")
     monkeypatch.setattr(assembler, "assembled", spilling)
-    simulated(kernel, ptx.compiled.__wrapped__(kernel, 163 << 10))
+    simulated(kernel, ptx.compiled.__wrapped__(kernel, 163 << 10, "sm_90"))
     assert asked == [[512, 2], [512, 1], [256, 4]]

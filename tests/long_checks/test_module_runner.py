@@ -11,7 +11,7 @@ from cli_support import NEGATE, function_text, round_trip_lowered
 from checks.modules import __main__ as runner, judging, worker
 from checks.modules.comparisons import mismatch
 from checks.modules.verdict import PLAIN, Status
-from hlotool.driver import rewriting
+from hlotool.driver import workbench
 from hlotool.ir import writers
 from hlotool.ir.graph import Kind
 
@@ -94,7 +94,7 @@ def test_a_wrong_module_fails_the_run(tmp_path, forgetful_emitter, monkeypatch, 
 
 
 def test_a_fallback_is_a_failure(judged, monkeypatch):
-    monkeypatch.setattr(rewriting, "apply_plan", lambda *_: 1 / 0)
+    monkeypatch.setattr(workbench, "apply_plan", lambda *_: 1 / 0)
     verdict = judged(round_trip_lowered().as_text())
     assert verdict.status is Status.FAILED and "division by zero" in verdict.detail
 

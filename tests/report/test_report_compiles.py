@@ -7,7 +7,7 @@ import pytest
 from jit_support import QUICKLY, X, work
 
 import hlotool
-from hlotool.driver import cost, pipeline, rewriting
+from hlotool.driver import cost, pipeline, workbench
 from hlotool.ir import Kind
 from hlotool.xla.request import Request
 
@@ -23,13 +23,13 @@ def once(x):
 
 @pytest.fixture(autouse=True)
 def a_pass_that_declines(monkeypatch):
-    real = rewriting.apply_plan
+    real = workbench.apply_plan
 
     def apply_plan(graph, plan, log):
         log.decline("prune", "a reason", next(node for node in graph.walk() if node.kind is Kind.FFT))
         return real(graph, plan, log)
 
-    monkeypatch.setattr(rewriting, "apply_plan", apply_plan)
+    monkeypatch.setattr(workbench, "apply_plan", apply_plan)
 
 
 @pytest.fixture

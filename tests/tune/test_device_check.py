@@ -7,18 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 import processes
 import pytest
-from support import assert_close, grid, noise, shaped
+from support import assert_close, exchange, grid, noise, placed, shaped, sharded
 
 import hlotool
 from checks.gpu.kernels import kernels_of
 from hlotool import target
 from hlotool.driver.verification import memory
+from hlotool.driver.workbench import Workbench
 from hlotool.errors import Declined
 from hlotool.ir import query
 from hlotool.kernels.cpu import machine
 from hlotool.kernels.description import PREFIX
-from hlotool.tune import timing
-from hlotool.xla import kernel_trial, trial
+from hlotool.tune import race, timing
+from hlotool.xla import kernel_trial, profiler, trial
 from hlotool.xla.executable import Executable
 from hlotool.xla.trial import Trial
 
@@ -64,17 +65,54 @@ def device(monkeypatch):
 def test_what_wins_on_the_device_is_used_and_paid_for_once(device, monkeypatch, tmp_path):
     monkeypatch.setenv("HLOTOOL_CACHE", "1")
     assert device.build(cache_dir=tmp_path) == "kernels"
-    assert len(device.tried) == 2 and device.timed == {"kernels", "original"}
+    assert len(device.tried) == 2 and device.timed == {"kernels", "merged", "original"}
     device.tried, device.timed = [], set()
     assert device.build(cache_dir=tmp_path) == "kernels"
     report = hlotool.jit(by_axis, cache_dir=tmp_path).report(X)
     assert not device.tried and not device.timed and "timed" in str(report)
 
 
-def test_slow_kernels_give_way_to_xlas_fft(device):
-    device.finding = replace(device.finding, cost=5)
-    assert device.build() == "merged" and "kernels" not in device.timed
+@pytest.mark.parametrize(("alone", "whole", "chosen"), [(5, 2.5, "merged"), (5, 1, "kernels"), (0.3, 2.5, "merged")])
+def test_whole_programs_decide_between_kernels_and_xlas_fft(device, alone, whole, chosen):
+    device.finding, device.times["kernels"] = replace(device.finding, cost=alone), whole
+    assert device.build() == chosen
     assert device.build(kernels=True) == "kernels"
+
+
+def test_without_a_race_the_kernels_own_times_decide(device):
+    device.finding = replace(device.finding, cost=5)
+    assert device.build(lambda x: (jax.debug.callback(lambda: None), by_axis(x))[1]) == "merged"
+
+
+def test_a_kernel_is_timed_by_the_devices_clock(monkeypatch):
+    (kernel,) = kernels_of(lambda x: jnp.fft.fft(x * 3, axis=0), noise((28, 50)))
+    monkeypatch.setattr(profiler, "seconds_by_instruction", lambda run, hlo: {"its only op": 20 * 7.0})
+    assert kernel_trial.tried(kernel, jax.devices("cpu")[0]).seconds == 7
+
+
+@pytest.mark.parametrize(("faster", "chosen"), [("", []), ("overlap", ["overlap"]), ("local copies", ["local copies"])])
+def test_other_ways_to_exchange_are_raced(monkeypatch, faster, chosen):
+    def build(bench, recipe, *rest, real=Workbench.build):
+        if not isinstance(built := real(bench, recipe, *rest), str):
+            ways[id(built.executable)] = [name for name in ("overlap", "local copies") if built.log.has(name)]
+        return built
+
+    def run(trial, executable, real=Trial._run):
+        return 0.01 * np.prod([0.5 if x == faster else 2 for x in ways.get(id(executable), [])]), real(
+            trial, executable
+        )[1]
+
+    ways, traits = {}, {"is_checked": True, "overlaps_exchanges": True, "copies_between_devices": True}
+    monkeypatch.setenv("HLOTOOL_DEVICE_CHECK", "1")
+    monkeypatch.setattr(target, "CPU", replace(target.CPU, **traits))
+    monkeypatch.setattr(Workbench, "build", build)
+    monkeypatch.setattr(Trial, "_run", run)
+    monkeypatch.setattr(race, "_SALVAGE_SECONDS", 1e3)
+    body = sharded(lambda x: jnp.fft.fft(exchange(jnp.fft.fft(x), "z", 2, 0)), mesh := grid(2, 1))
+    function, x = hlotool.jit(body, kernels=False), placed(noise((6, 8, 22)), mesh)
+    assert_close(function(x), jax.jit(body)(x))
+    fired = {remark.subject for remark in function.report(x)._findings.fired}
+    assert [name for name in ("overlap", "local copies") if name in fired] == chosen
 
 
 @pytest.mark.parametrize(("merged", "chosen"), [(2, "merged"), (3.01, "merged"), (4, "original")])

@@ -267,7 +267,8 @@ HOSTS = """
     def first_call(factor, is_ahead=False):
         runs.clear()
         function = hlotool.jit(lambda x: by_axis(x * factor), out_shardings=rows)
-        text = function.lower(x).compile().as_text() if is_ahead else None
+        lowered = function.lower(x)  # JAX 0.12.1 itself hangs unless all hosts lower it on the same line
+        text = lowered.compile().as_text() if is_ahead else None
         for shard in function(x).addressable_shards:
             np.testing.assert_allclose(shard.data, np.fft.fft2(wave * factor)[shard.index], atol=0.1)
         text = text or function.lower(x).compile().as_text()

@@ -1,10 +1,15 @@
 """Admits generated kernels only once they have given XLA's results on the device, and gives their timed costs."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import hlotool
+from hlotool import fallback
 from hlotool.driver.verification import memory
+from hlotool.driver.verification.attempts import MOST_FAULTS, Attempts
 from hlotool.errors import Declined, HlotoolError, first_line
 from hlotool.kernels.description import Kernel
 from hlotool.settings import is_set
@@ -27,10 +32,15 @@ class Inspector:
 
     device: Any
     peers: Peers
+    folder: Path | None = None  # in which attempts are recorded
 
     @staticmethod
-    def of(target: Target, peers: Peers) -> "Inspector | None":
-        return Inspector(target.local_devices[0], peers) if target.is_checked and checks_on_device(target) else None
+    def of(target: Target, peers: Peers, folder: Path | None = None) -> "Inspector | None":
+        return (
+            Inspector(target.local_devices[0], peers, folder)
+            if target.is_checked and checks_on_device(target)
+            else None
+        )
 
     def costs(self, kernels: Sequence[Kernel] | None) -> dict[str, float]:
         """For each byte, by the kernel's name. A host whose build has failed passes None.
@@ -61,7 +71,19 @@ class Inspector:
             buffers + 3 * kernel_trial.TIMED_BYTES
         ):
             raise Declined(_NO_MEMORY)
-        finding = kernel_trial.tried(kernel, self.device)
+        with self._attempt(kernel):
+            finding = kernel_trial.tried(kernel, self.device)
         if not finding.is_right:
             raise HlotoolError(f"the kernel for {kernel} differs from XLA's FFT by {finding.error:.1e} on the device")
         return finding.cost
+
+    def _attempt(self, kernel: Kernel) -> AbstractContextManager[None]:
+        if self.folder is None:
+            return nullcontext()
+        makers = f"{self.device.device_kind} {self.device.client.platform_version} {hlotool.__version__}"
+        attempts = Attempts(self.folder, f"{kernel.name} {makers}")
+        if attempts.faults() >= MOST_FAULTS:
+            reason = f"the kernel for {kernel} has crashed {MOST_FAULTS} processes on this kind of device"
+            fallback.warn(reason, "Its program runs without kernels. To try again, run: hlotool cache clear")
+            raise Declined(reason)
+        return attempts.recorded()

@@ -1,18 +1,19 @@
 """Assembles PTX with NVIDIA's `ptxas`, for what only that can tell: whether it is valid, and its registers."""
 
+import os
 import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from hlotool import background
-
-ARCHITECTURES = ("sm_80", "sm_90")
-_PACKAGES = ("nvidia-cuda-nvcc-cu12", "nvidia-cuda-nvcc")  # that JAX's CUDA extras install
+_PACKAGES = ("nvidia-cuda-nvcc", "nvidia-cuda-nvcc-cu12")  # that JAX's CUDA extras install
+_EMPTY = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry empty() { ret; }\n"
 
 
 @dataclass(frozen=True)
@@ -22,29 +23,37 @@ class Assembly:
 
 
 @cache
-def ptxas() -> str | None:
+def ptxas(architecture: str) -> str | None:
+    """The first that can assemble for it."""
+    for path in _installed():
+        with suppress(OSError, ValueError):
+            _assembled(path, _EMPTY, architecture)
+            return path
+    return None
+
+
+def assembled(ptx: str, architecture: str) -> Assembly:
+    """Raises `ValueError` if it is not valid, and `ChildProcessError` if ptxas crashes."""
+    return _assembled(str(ptxas(architecture)), ptx, architecture)
+
+
+def _installed() -> Iterator[str]:
+    """In the order in which JAX and XLA look."""
+    if root := os.environ.get("CUDA_ROOT"):
+        yield str(Path(root, "bin", "ptxas"))
     files = (file for name in _PACKAGES for x in metadata.distributions(name=name) for file in x.files or ())
-    return next((str(file.locate()) for file in files if file.name == "ptxas"), None) or shutil.which("ptxas")
+    yield from (str(file.locate()) for file in files if file.name == "ptxas")
+    yield from filter(None, [shutil.which("ptxas"), "/usr/local/cuda/bin/ptxas"])
 
 
-def assembled(ptx: str) -> dict[str, Assembly]:
-    """For each architecture. Raises `ValueError` if it is not valid, and `ChildProcessError` if ptxas crashes."""
+def _assembled(path: str, ptx: str, architecture: str) -> Assembly:
     with tempfile.TemporaryDirectory(prefix="hlotool-") as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
-        tasks = {name: background.Task(partial(_assembled, folder, name)) for name in ARCHITECTURES}
-        for task in tasks.values():
-            task.wait()
-        return {name: task.result() for name, task in tasks.items()}
-
-
-def _assembled(folder: str, architecture: str) -> Assembly:
-    command = [str(ptxas()), "-v", f"-arch={architecture}", "kernel.ptx", "-o", f"{architecture}.cubin"]
-    ran = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        command = [os.path.abspath(path), "-v", f"-arch={architecture}", "kernel.ptx", "-o", "kernel.cubin"]
+        ran = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if ran.returncode < 0:
         raise ChildProcessError(f"ptxas crashed for {architecture}")
-    log = ran.stderr
-    if not (used := re.search(r"Used (\d+) registers", log)):
-        raise ValueError(log)
-    return Assembly(
-        int(used[1]), max(map(int, re.findall(r"(\d+) bytes (?:spill stores|stack frame)", log)), default=0)
-    )
+    if not (used := re.search(r"Used (\d+) registers", ran.stderr)):
+        raise ValueError(ran.stderr)
+    spills = re.findall(r"(\d+) bytes (?:spill stores|stack frame)", ran.stderr)
+    return Assembly(int(used[1]), max(map(int, spills), default=0))

@@ -1,4 +1,7 @@
-"""Cuts an exchange and the compute around it into chunks, so that one chunk computes while another is sent."""
+"""Cuts an exchange and the compute around it into chunks, so that one chunk computes while another is sent.
+
+XLA overlaps them only under its latency-hiding scheduler, which is off by default before the H100.
+"""
 
 from functools import partial
 
@@ -12,7 +15,15 @@ from hlotool.settings import LEAVE
 _CHUNKS = 4
 
 
-@rewrite("overlap", ["chunks-N"], exact=True, needs=[Kind.EXCHANGE], suits="overlaps_exchanges", adds_views=True)
+@rewrite(
+    "overlap",
+    ["chunks-N"],
+    exact=True,
+    needs=[Kind.EXCHANGE],
+    suits="overlaps_exchanges",
+    adds_views=True,
+    xla_option="xla_gpu_enable_latency_hiding_scheduler",
+)
 def overlap_exchanges(graph: Graph, context: Context) -> Graph:
     """Cuts an exchange into chunks, so that one is sent while another computes."""
     finder, replacements = RunFinder(graph, through_sums=not context.exact), []

@@ -39,6 +39,7 @@ class Pass:
     required: bool = False  # `--only` keeps it, since other passes or the result's correctness depend on it
     whole: bool = False  # `rewrite` takes the whole graph, and visits regions itself
     adds_views: bool = False  # they are collapsed afterwards
+    xla_option: str = ""  # that a program in which it fired is compiled with
 
     @property
     def purposes(self) -> dict[str, str]:

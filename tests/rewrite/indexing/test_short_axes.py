@@ -18,7 +18,7 @@ def indexed(rewritten, name):
 
 
 def test_the_work_before_a_short_sum_runs_by_column():
-    rewritten = split(lambda x: (jnp.sin(x) * np.float32([1, 2, 5])).sum(-1), (10, 3))
+    rewritten = split(lambda x: (x * x * np.float32([1, 2, 5])).sum(-1), (10, 3))
     assert rewritten.fired(NAME) and not rewritten.count(Kind.REDUCE)
     assert max(node.type.size for node in rewritten.nodes(Kind.POINTWISE)) == 10
 
