@@ -39,6 +39,7 @@ def test_every_example_is_of_a_kind_that_is_run():
 
 
 @examples(".py")
+@pytest.mark.slow
 def test_example_agrees_with_jax(example, tmp_path):
     if "import jaxdecomp" in example.read_text():
         pytest.importorskip("jaxdecomp")

@@ -1,6 +1,7 @@
 """Two processes of one job, whose caches and data differ."""
 
 import processes
+import pytest
 
 HOST = """
     from hlotool.xla import peers
@@ -26,6 +27,7 @@ HOST = """
 """
 
 
+@pytest.mark.slow
 def test_all_load_or_all_compile_and_a_missing_host_is_named(tmp_path):
     script = processes.write_host_script(tmp_path / "host.py", HOST)
     for caches in ("ab", "ac"):

@@ -106,6 +106,7 @@ def test_files_are_plain_unless_asked_and_an_edited_call_is_refused(hlotool_cli,
         assert_refused(hlotool_cli("verify", "model.mlir", "edited.mlir"), "generated kernels")
 
 
+@pytest.mark.slow
 def test_a_new_process_loads_object_code_and_generates_what_is_gone(tmp_path):
     script = processes.write_script(
         tmp_path / "script.py",

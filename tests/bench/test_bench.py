@@ -166,6 +166,7 @@ def test_nan_or_another_shape_or_type_is_never_close(actual):
     assert arrays.relative_error(jnp.array(actual), jnp.array([1.0, 2.0])) == float("inf")
 
 
+@pytest.mark.slow
 def test_cost_tells_hlotool_from_xla(monkeypatch):
     monkeypatch.setattr(cost, "GROWTH", 2)
     plain, exchanging = bench_json("cost", "--layers", "1")["overheads"]["cost"]
@@ -175,6 +176,7 @@ def test_cost_tells_hlotool_from_xla(monkeypatch):
         assert row["timed"]["own_seconds"] + row["timed"]["xla_seconds"] < row["timed"]["hlotool_cold_seconds"]
 
 
+@pytest.mark.slow
 def test_calls_and_warm_starts():
     text = bench("calls", "warm_start", "--layers", "1", "--runs", "1", "--format", "markdown").stdout
     rows = {line.split(" | ")[0].removeprefix("| "): line for line in text.splitlines() if line.startswith("|")}
@@ -183,6 +185,7 @@ def test_calls_and_warm_starts():
         assert rows[start].endswith("| 0 |")  # a warm start compiles nothing
 
 
+@pytest.mark.slow
 def test_small_programs(monkeypatch, hlotool_cli):
     monkeypatch.setattr(small_script, "PROGRAMS", 2)
     rows = hlotool_cli("bench", "small_programs", "--runs", 1, "--format", "json").json["overheads"]["small_programs"]

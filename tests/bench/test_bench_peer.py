@@ -23,6 +23,7 @@ def run_with_peer(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_a_working_peer_is_timed(run_with_peer):
     result, text = run_with_peer("f(x)")
     assert len(result.contenders[PEER].timed.run.samples) == 2
@@ -37,6 +38,7 @@ def test_a_working_peer_is_timed(run_with_peer):
         ("os.kill(os.getpid(), 9)", "cannot run", "it crashed the process"),
     ],
 )
+@pytest.mark.slow
 def test_a_failing_peer_is_shown_and_fails_nothing(run_with_peer, decorated, cell, reason):
     result, text = run_with_peer(decorated)
     assert f"| {cell} |" in text and reason in text

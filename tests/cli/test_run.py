@@ -92,6 +92,7 @@ SOLVER = """
 """
 
 
+@pytest.mark.slow
 def test_a_script_sets_its_flags_first_and_a_killed_one_and_its_child_leave_reports(tmp_path):
     write(tmp_path / "solver.py", SOLVER)
     code, _, errors = python(*RUN, "--report", "out.json", "solver.py", "parent", folder=tmp_path)
@@ -117,6 +118,7 @@ HOST = """
 """
 
 
+@pytest.mark.slow
 def test_two_hosts_use_one_plan(tmp_path):
     script = processes.write_host_script(tmp_path / "host.py", HOST)
     launcher = [*RUN, "--report", str(tmp_path / "report.html")]

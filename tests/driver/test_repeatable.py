@@ -62,6 +62,7 @@ def test_a_second_round_changes_neither_the_answer_nor_the_cost(name, target, hl
         assert_close(second.executable(*arguments), first.executable(*arguments))
 
 
+@pytest.mark.slow
 def test_another_process_writes_the_same_bytes(hlotool_cli, tmp_path):
     paths = [write(name, "cpu", None) for name in ("pencils", "local")]
     script = processes.write_script(

@@ -371,6 +371,7 @@ HOST = """
 """
 
 
+@pytest.mark.slow
 def test_two_hosts_use_one_plan_and_start_warm(tmp_path):
     script = processes.write_host_script(tmp_path / "host.py", HOST)
 
