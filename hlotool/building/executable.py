@@ -17,7 +17,7 @@ from hlotool.errors import Unstorable, first_line
 from hlotool.kernels.calls import declared_in
 from hlotool.target import Target
 from hlotool.tune.record import Record
-from hlotool.xla import compiler, serialization, targets
+from hlotool.xla import calls, compiler, serialization, targets
 from hlotool.xla.calls import Call
 from hlotool.xla.executable import Executable
 from hlotool.xla.request import Request
@@ -88,7 +88,8 @@ def build(program: Program, call: Call | None = None, afresh: bool = False) -> B
 def _awaits_race(plan: StoredPlan, target: Target, call: Call | None) -> bool:
     """Whether it was built without one that this call can run."""
     needed = plan.race.awaits_bytes if plan.race else None
-    return bool(call and needed is not None and repeating.may_launch(target) and memory.has_room(target, needed))
+    has_arrays = call is not None and calls.SEAM.fault is None
+    return has_arrays and needed is not None and repeating.may_launch(target) and memory.has_room(target, needed)
 
 
 def _slot(fingerprint: Fingerprint, request: Request) -> str:

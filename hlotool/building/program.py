@@ -38,6 +38,7 @@ from hlotool.xla.compiler import Compiler
 from hlotool.xla.peers import Peers
 
 _PROGRAM_ID_LENGTH = 12  # a part of the tactic file's format
+_ONE_OFF = "one off"  # marks a decision that was forced on a job, and that no host may cache
 _MEETING_SECONDS = 300  # after which a program runs as written, as it does on a host without hlotool
 
 
@@ -99,7 +100,7 @@ class Program:
     module: ir.Module
     plain_compiler: Compiler
     settings: Settings
-    _is_one_off: bool = False  # it has stray pins, or a host never came
+    _has_stray_pins: bool = False
     _partitioned: ir.Module | None = None
 
     @property
@@ -159,7 +160,8 @@ class Program:
 
     def may_stay_as_written(self) -> bool:
         """Proposes to the other hosts to leave the program alone. False if one has already rewritten it."""
-        return self.agreed(Record(self.name, 0, {PROGRAM: Pin(LEAVE)})).pins[PROGRAM] == LEAVE
+        proposal = {**Record(self.name, 0, {PROGRAM: Pin(LEAVE)}).to_json(), _ONE_OFF: True}
+        return Record.from_json(self.peers.propose(proposal)).pins[PROGRAM] == LEAVE
 
     def settle(self, stored: Record | None = None, call: Call | None = None) -> Outcome:
         """`stored` is what an earlier build with the same settings chose."""
@@ -211,7 +213,6 @@ class Program:
         if not self.peers.are_several or call is None:
             return not self.peers.are_several
         if not (have_met := self.peers.meet(_MEETING_SECONDS)) and not self.peers.decision():
-            self._is_one_off = True
             self.may_stay_as_written()
         return have_met
 
@@ -225,7 +226,8 @@ class Program:
         """Whether to cache it. A hit would hide the warning that this build gave."""
         lacks_entry = self.settings.tactics and not self.settings.tune and self.filed is None
         lacks_seam = (compiler.SEAM.is_lost and len(self.target.devices) > 1) or generated.is_lost(self.target)
-        return not (outcome.failure or lacks_entry or lacks_seam or self._is_one_off)
+        was_forced = _ONE_OFF in (self.peers.decision() or ())
+        return not (outcome.failure or lacks_entry or lacks_seam or was_forced or self._has_stray_pins)
 
     def file(self, record: Record) -> None:
         """After tuning, adds the program to the tactic file."""
@@ -289,6 +291,6 @@ class Program:
             raise TacticError(f"{where} does not pin: {', '.join(unpinned)}")
         absent = [key for key, tactic in record.pins.items() if key not in present and (unpinned or tactic != LEAVE)]
         if absent and (outcome.is_rewritten or (KERNELS in absent and record.pins.get(PROGRAM) != LEAVE)):
-            self._is_one_off = True
+            self._has_stray_pins = True
             message = f"{where} pins {', '.join(absent)}, which this build lacks. Its sites are: {', '.join(present)}"
             warnings.warn(f"hlotool: {message}", FallbackWarning, 2)

@@ -7,7 +7,7 @@ import jax
 from hlotool.building.outcome import runnable
 from hlotool.driver.cost import Candidate
 from hlotool.driver.outcome import Outcome
-from hlotool.errors import HlotoolError, first_line
+from hlotool.errors import Declined, HlotoolError, first_line
 from hlotool.report.counting import CountedHlo
 from hlotool.report.model import Profile, TimedLine
 from hlotool.report.wording import caller_and_library
@@ -40,7 +40,7 @@ def measure(outcome: Outcome, compiler: Compiler, call: Call | None = None) -> P
     try:
         times = [_times(trial, rival) for rival in rivals]
         verdict = timing.race(trial, rivals, _SECONDS, ALONE)
-    except jax.errors.JaxRuntimeError as error:
+    except (jax.errors.JaxRuntimeError, Declined) as error:
         raise HlotoolError(f"cannot profile this program: it failed to run: {first_line(error)}") from None
     before, after = verdict.costs[0], verdict.costs[-1]
     return Profile(before, after, lines_of(times[0], times[-1]), "arguments" if call else "random")

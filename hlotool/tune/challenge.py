@@ -27,6 +27,10 @@ _HEAT_SECONDS, _FEWEST_ROUNDS, _MOST_ROUNDS = 0.1, 3, 15
 _WIN, _LONE_WIN, _ROUT = 1.05, 1.15, 1.5  # ratios of times: over several rounds, in fewer, and beyond any noise
 
 
+class Unproved(Declined):
+    """The rewrite is not known to be safe, though no fault was shown either."""
+
+
 @dataclass
 class Challenge:
     """Of two rivals, the first stays unless the second wins twice."""
@@ -62,7 +66,9 @@ class Challenge:
                 raise Declined(f"the original failed to run: {own_fault}")
             self._reference = Reference(original, self.trial, self.peers, expected)
         if not (fault or self.counts.bench.settings.verify):  # that compares by itself, and raises
-            fault = str(self._reference.mismatch(results) or "")
+            if (mismatch := self._reference.mismatch(results)) and not mismatch.is_proved:
+                raise Unproved(f"its result {mismatch.index} differs, and no input could be moved to tell why")
+            fault = str(mismatch or "")
         if fault:
             self.fault = f"{query.module_name(original.module)} gave other results under {rival.name}: {fault}"
             self.faulty_pins = rival.log.chosen
@@ -108,7 +114,9 @@ class Challenge:
             fault, is_full = first_line(error), memory.ran_out(error)
         times, faults, are_full = zip(*self.peers.gather([seconds, fault, is_full]), strict=True)
         if any(are_full):  # cuFFT's work area is only estimated
-            raise Declined("it ran out of memory")
+            raise (
+                Unproved("it ran out of memory") if candidate.log.fired else Declined("the original ran out of memory")
+            )
         self._first_runs[identity_of(candidate)] = max(times)
         return results, next(filter(None, faults), "")
 

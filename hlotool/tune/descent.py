@@ -128,7 +128,7 @@ class _Tuning:
                 raise
             self.say(f"Passing over {candidate.name}, which runs out of memory")
             return False
-        if mismatch:
+        if mismatch and mismatch.is_proved:
             bench.notes.fail(f"tuning found other results under {candidate.name}", pins=candidate.log.chosen)
         return not mismatch
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
+from jaxlib.mlir import ir
 
 from hlotool.driver import cost, estimates
 from hlotool.driver.cost import Candidate
@@ -19,7 +20,7 @@ from hlotool.driver.workbench import Workbench
 from hlotool.errors import Declined
 from hlotool.ir import query, trip_limits
 from hlotool.tune import moves, timing
-from hlotool.tune.challenge import RACE_SECONDS, Challenge
+from hlotool.tune.challenge import RACE_SECONDS, Challenge, Unproved
 from hlotool.tune.moves import Move
 from hlotool.xla.calls import Call
 from hlotool.xla.peers import Peers
@@ -51,6 +52,9 @@ def run(found: Shortlist, counts: Counts, occasion: Occasion, on_speed: bool) ->
         track, finalist = _short_enough(bench, counted, occasion)
         judge = Challenge(replace(counts, bench=track), _agreed_trial(original, occasion), peers, on_speed)
         is_right = finalist is track.original or judge.gives_same_results(finalist)
+    except Unproved as doubt:
+        bench.notes.lose(counted.name, str(doubt))
+        return original, Race(how=str(doubt))
     except Declined as declined:
         return counted, Race(how=str(declined))
     left = _SALVAGE_SECONDS - max(peers.gather(occasion.build_seconds))  # a slow compile leaves no time for more
@@ -72,7 +76,10 @@ def run(found: Shortlist, counts: Counts, occasion: Occasion, on_speed: bool) ->
                 yield [best := standing.best, move.applied(best.recipe, track)]
                 path.extend([move] * (standing.best is not best))
 
-    winner = search(track, heats, judge, budget) if is_right else track.original
+    try:
+        winner = search(track, heats, judge, budget) if is_right else track.original
+    except Declined as declined:
+        return original if path else counted, Race(how=str(declined))
     for name, reason in track.notes.lost:
         bench.notes.lose(name, reason)
     if judge.fault:
@@ -124,11 +131,11 @@ def _short_enough(bench: Workbench, counted: Candidate, occasion: Occasion) -> t
     is_open_ended = original.traffic.guesses_trips
     if is_open_ended and build_seconds > RACE_SECONDS + 2 * seconds:
         raise Declined("it has a loop of unknown length, and a copy with fewer trips would take too long to compile")
-    module = None
+    modules: list[ir.Module | None] = [None]
     if is_open_ended or (seconds > _LONG_SECONDS and 2 * seconds > build_seconds):
         share = _SHORTENED_SECONDS / max(seconds, 1e-9)
-        module = trip_limits.limited(original.module, share, int(np.clip(share**0.5, 4, 64)))
-    if module is None:
+        peers.each(lambda: modules.append(trip_limits.limited(original.module, share, int(np.clip(share**0.5, 4, 64)))))
+    if (module := modules[-1]) is None:
         if is_open_ended or seconds > _LONGEST_SECONDS:
             raise Declined("one run might take too long")
         return bench, counted

@@ -20,11 +20,15 @@ _SMALLEST_WIN = 0.03
 
 def rounds(trial: Trial, rivals: Sequence[Candidate], count: int, peers: Peers) -> np.ndarray:
     """Seconds by [round, rival], on the slowest host. Each round starts with another rival."""
-    seconds = np.zeros((count, len(rivals)))
-    for turn, row in enumerate(seconds):
-        for index in np.roll(range(len(rivals)), turn):
-            row[index] = trial.run(rivals[index].executable)[0]
-    return np.max(peers.gather(seconds.tolist()), 0)
+
+    def timed() -> list[list[float]]:
+        seconds = np.zeros((count, len(rivals)))
+        for turn, row in enumerate(seconds):
+            for index in np.roll(range(len(rivals)), turn):
+                row[index] = trial.run(rivals[index].executable)[0]
+        return seconds.tolist()
+
+    return np.max(peers.each(timed), 0)
 
 
 def race(trial: Trial, rivals: Sequence[Candidate], seconds: float, peers: Peers) -> Verdict:

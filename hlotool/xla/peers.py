@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from hlotool.errors import CacheWarning, HlotoolError
+from hlotool.errors import CacheWarning, Declined, HlotoolError, first_line
 from hlotool.target import Target
 from hlotool.xla import private, targets
 from hlotool.xla.seams import Seam
@@ -108,6 +108,17 @@ class Peers:
         if missing := self._wait(step, _PATIENCE_SECONDS):
             raise HlotoolError(f"{missing}. Every process of the job must build it, with the same arguments.")
         return [self._read(f"{step}/{process}")[0] for process in self.processes]
+
+    def each(self, step: Callable[[], Any]) -> list[Any]:
+        """Gathers what a step gives. If it fails on any process, all raise `Declined`, so none is left waiting."""
+        try:
+            own = [step(), None]
+        except Exception as error:
+            own = [None, f"{type(error).__name__}: {first_line(error)}"]
+        found = self.gather(own)
+        if failure := next((failure for _, failure in found if failure), None):
+            raise Declined(f"a step failed with {failure}")
+        return [value for value, _ in found]
 
     def _wait(self, step: str, seconds: float, unless: Callable[[], object] = lambda: None) -> str | None:
         """Until every process has written the step. Says who has not, if the time runs out."""

@@ -1,5 +1,6 @@
 """What hlotool.jit does beyond jax.jit: falling back, verifying, reporting and being turned off."""
 
+import json
 from dataclasses import replace
 
 import jax
@@ -41,3 +42,13 @@ def test_a_report_from_the_cache_equals_the_first(tmp_path, monkeypatch, rewrite
 def test_it_can_be_disabled(monkeypatch):
     monkeypatch.setenv("HLOTOOL_DISABLE", "1")
     assert type(hlotool.jit(work, exact=True, version="1")) is type(jax.jit(work))
+
+
+def test_a_cached_report_keeps_the_cost_of_the_stalls_that_were_spared(tmp_path, monkeypatch):
+    monkeypatch.setenv("HLOTOOL_CACHE", "1")
+    shape, costs = jax.ShapeDtypeStruct((40_000, 3), "float32"), []
+    for _ in range(2):
+        report = hlotool.jit(lambda x: (x * x).sum(1), cache_dir=tmp_path).report(shape)
+        figure = json.loads(report.to_json())["figures"]["cost"]
+        costs.append(figure["after"])
+    assert costs[0] == costs[1] < figure["before"]

@@ -103,6 +103,21 @@ def test_a_number_that_was_no_boolean_is_no_mask():
     assert np.isnan(hlotool.jit(function, kernels=True)(SPOILED, weights)).all()
 
 
+@pytest.mark.parametrize(
+    "joined",
+    [
+        lambda m, w: jnp.concatenate([m[:, :9], w[:, 9:]], 1),
+        lambda m, w: jnp.pad(m[:, 4:], [(0, 0), (4, 0)], constant_values=0.5),
+    ],
+    ids=["concatenated", "padded"],
+)
+def test_a_mask_beside_other_numbers_is_no_mask(joined):
+    def function(x, m, w):
+        return jnp.einsum("ij,ij->i", fft.fft(x).real, joined(m.astype("float32"), w))
+
+    assert check(function, X, GOOD, X * 3, using=with_kernels()).count(Kind.KERNEL)
+
+
 def test_a_value_that_the_mask_keeps_still_shows():
     spoiled = np.where(np.arange(24)[:, None] == 7, np.nan, X).astype("float32")
     result = hlotool.jit(lambda x, m: fft.fft(x * m), kernels=True)(spoiled, GOOD)

@@ -164,6 +164,33 @@ def test_a_result_that_rounding_changes_is_no_fault(clock, x64, name, on_host, m
     assert str(function.report(x)).startswith("Rewritten for 1 × cpu: timed")
 
 
+def blurred(image):
+    return jnp.fft.irfft2(jnp.fft.rfft2(image.astype("float32")) * jnp.linspace(1, 0.5, 65))
+
+
+@pytest.mark.parametrize(
+    ("program", "start"),
+    [(lambda x: blurred(x).astype("int32"), "Rewritten"), (lambda x: blurred(x) - blurred(x * 3) / 3, "Left")],
+    ids=["a few flips", "all rounding"],
+)
+def test_a_program_of_integers_raises_no_false_alarm(clock, program, start):
+    function, image = hlotool.jit(program, kernels=True), abs(noise((256, 128), "int32"))
+    assert np.abs(function(image) - jax.jit(program)(image)).max() <= 1
+    assert str(function.report(image)).startswith(start)
+
+
+@pytest.mark.parametrize(("failing", "start"), [(1, "Left"), (2, "Rewritten"), (5, "Rewritten")])
+def test_running_out_of_memory_ends_the_race_and_keeps_what_fits(clock, failing, start):
+    def seconds(_):
+        if len(clock.runs) == failing:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return 0.01
+
+    clock.seconds = seconds
+    report = called(by_axis, X)
+    assert report.startswith(start) and "ut of memory" in report
+
+
 def test_a_donated_argument_is_consumed_once_and_a_reference_changes_once(clock):
     x = jnp.asarray(X)
     assert_close(hlotool.jit(by_axis, donate_argnums=0)(x), by_axis(X))
@@ -314,4 +341,5 @@ def test_a_host_without_hlotool_is_named_and_the_job_goes_on_as_written(tmp_path
     (ours, (message,)), (theirs, _) = processes.job(
         processes.write_host_script(tmp_path / "host.py", body), [tmp_path] * 2
     )
+    assert not list(tmp_path.glob("*.hlotool"))  # the next start tries again
     assert ours == theirs == 256 * 192 and "for process 1" in message and "hlotool run" in message

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import processes
 import pytest
+import tomlkit
 from jax.experimental import io_callback
 from mutation import SEEDS, mutated
 from programs import pencils
@@ -383,3 +384,19 @@ def test_two_hosts_use_one_plan_and_start_warm(tmp_path):
     assert job("a", "b") == [True, True]
     assert job("a", "b") == [False, False]
     assert job("empty", "b") == [True, True]  # all load, or all compile
+
+
+def test_a_rewrite_that_the_files_writer_did_not_know_stays_off(path):
+    def program(z):
+        return abs(by_axis(z)) ** 2
+
+    x = noise((330, 260))
+    assert "squared-modulus" in record_into(path, program, x).pins
+    fields = tomlkit.parse(path.read_text())
+    (entry,) = fields["programs"].values()
+    del entry["sites"]["squared-modulus"]
+    for knows, fires in ((list(entry["knows"]), True), (["merge-ffts"], False), (None, False)):
+        entry.pop("knows") if knows is None else entry.update(knows=knows)
+        path.write_text(tomlkit.dumps(fields))
+        outcome = program_of(program, x, tactics=path).settle()
+        assert outcome.chosen.log.has("merge FFTs") and outcome.chosen.log.has("squared modulus") == fires

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hlotool.driver.cost import Candidate
+from hlotool.errors import Declined
 from hlotool.xla.peers import Peers
 from hlotool.xla.trial import Results, Trial
 
@@ -23,6 +24,7 @@ _LARGEST_ON_HOST = 1 << 18  # elements. Fewer take less time than compiling for 
 # Each in ulps, with how many times its spread is allowed. Larger ones also find flips that the first is too rare to.
 _NUDGES = ((1, 64), (16, 8), (64, 4), (64, 4))
 _NUDGING_SECONDS = 1.0
+_FEW_FLIPS = 0.01  # of an integer result, that pass for rounding where no input can be moved
 
 
 class Gap(NamedTuple):
@@ -32,12 +34,14 @@ class Gap(NamedTuple):
     total: float
     scale: float  # the largest expected magnitude
     lost: float  # how many elements are finite only as expected
+    size: float
 
 
 @dataclass(frozen=True)
 class Mismatch:
     index: int
     gap: Gap
+    is_proved: bool = True  # else there was no spread to hold it against
 
     def __str__(self) -> str:
         if self.gap.lost:
@@ -55,7 +59,7 @@ class Reference:
     results: Results
 
     def mismatch(self, results: Results) -> Mismatch | None:
-        """Empties `results`, to make room for further runs."""
+        """Empties `results`, to make room for further runs. Raises `Declined` if they cannot be compared."""
         gaps = self._gaps(results)
         results.clear()
         tolerances = (self._resolution(blocks[0].dtype) ** 0.5 for blocks in self.results)
@@ -64,24 +68,42 @@ class Reference:
             for index, (gap, tolerance) in enumerate(zip(gaps, tolerances, strict=True))
             if gap.lost or gap.largest > tolerance * gap.scale
         }
+        if doubts and not any(self._resolution(array.dtype) for array in self.trial.inputs):
+            unlike = ((index, gap) for index, gap in doubts.items() if not self._is_few_flips(index, gap))
+            return next((Mismatch(index, gap, is_proved=bool(gap.lost)) for index, gap in unlike), None)
         spent = 0.0
         for seed, (ulps, margin) in enumerate(_NUDGES):
             if not doubts or spent > _NUDGING_SECONDS:
                 break
-            seconds, results = self._nudged(ulps, seed).run(self.original.executable)
-            spreads, spent = self._gaps(results), spent + max(self.peers.gather(seconds))
-            results.clear()
+            try:
+                seconds, spreads = self._spreads(ulps, seed)
+            except Declined:
+                return Mismatch(*next(iter(doubts.items())), is_proved=False)
+            spent += seconds
             doubts = {index: gap for index, gap in doubts.items() if not _explains(spreads[index], gap, margin)}
         return next((Mismatch(*doubt) for doubt in doubts.items()), None)
 
+    def _is_few_flips(self, index: int, gap: Gap) -> bool:
+        return not self._resolution(self.results[index][0].dtype) and gap.total <= _FEW_FLIPS * gap.size
+
+    def _spreads(self, ulps: int, seed: int) -> tuple[float, list[Gap]]:
+        """With the seconds of the run. No host launches unless all have their inputs."""
+        trials, runs = list[Trial](), list[tuple[float, Results]]()
+        self.peers.each(lambda: trials.append(self._nudged(ulps, seed)))
+        self.peers.each(lambda: runs.append(trials.pop().run(self.original.executable)))
+        return max(self.peers.gather(runs[0][0])), self._gaps(runs[0][1])
+
     def _gaps(self, results: Results) -> list[Gap]:
         """The blocks of one result share a scale, on all hosts, since one may hold nothing but rounding errors."""
-        with _plain_jax():
-            pairs = (zip(*pair, strict=True) for pair in zip(self.results, results, strict=True))
-            started = [[_computed(_gap, *blocks) for blocks in result] for result in pairs]
-            own = [np.array(jax.device_get(result), float).tolist() for result in started]
-        found = (np.concatenate(hosts) for hosts in zip(*self.peers.gather(own), strict=True))
-        return [Gap(x[:, 0].max(), x[:, 1].sum(), x[:, 2].max(), x[:, 3].sum()) for x in found]
+
+        def own() -> list[list[list[float]]]:
+            with _plain_jax():
+                pairs = (zip(*pair, strict=True) for pair in zip(self.results, results, strict=True))
+                started = [[(*_computed(_gap, *blocks), blocks[0].size) for blocks in result] for result in pairs]
+                return [np.array(jax.device_get(result), float).tolist() for result in started]
+
+        found = (np.concatenate(hosts) for hosts in zip(*self.peers.each(own), strict=True))
+        return [Gap(x[:, 0].max(), x[:, 1].sum(), x[:, 2].max(), x[:, 3].sum(), x[:, 4].sum()) for x in found]
 
     def _resolution(self, dtype: np.dtype) -> float:
         """An ulp of 1. Doubles that pass through single precision have only its digits."""
@@ -130,7 +152,8 @@ def _nudge(xp: Any, x: Any, step: Any, salt: Any) -> Any:
     for _ in range(2):
         bits = (bits ^ bits >> np.uint32(15)) * np.uint32(0x9E3779B1)
     steps = xp.where(bits >> np.uint32(31), step, -step).reshape(x.shape)
-    return xp.where(xp.isfinite(x), x + x * steps, x).astype(x.dtype)
+    wide = x.astype(np.float32) if x.dtype.itemsize < 4 else x
+    return xp.where(xp.isfinite(wide), wide + wide * steps, wide).astype(x.dtype)
 
 
 def _computed(function: Callable[..., Any], *operands: Any) -> Any:

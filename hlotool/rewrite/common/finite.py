@@ -15,7 +15,7 @@ from hlotool.ir.table import entry_of
 from hlotool.ir.walks import map_regions, reachable
 from hlotool.kernels.description import DTYPES
 from hlotool.rewrite.common.context import Context
-from hlotool.rewrite.common.ops import is_op, is_wide, number_of
+from hlotool.rewrite.common.ops import is_op, is_wide, is_zero, number_of
 from hlotool.rewrite.common.overflow import QUOTIENT, is_passed
 from hlotool.rewrite.common.pass_type import helper
 from hlotool.rewrite.common.scaling import MODERATE, Product, join_scalings, products
@@ -74,13 +74,17 @@ def _masks(graph: Graph, given: Set[Node]) -> set[Node]:
     """Numbers that were booleans, however they have been copied or converted since."""
     found = set(given)
     for node in graph.nodes:
-        if node.name == "stablehlo.convert" and node.operands[0].type.element == "i1" != node.type.element:
+        if (node.name == "stablehlo.convert" and node.operands[0].type.element == "i1" != node.type.element) or (
+            not found.isdisjoint(node.operands) and _copies_masks(node, found)
+        ):
             found.add(node)
-        elif node.operands and node.operands[0] in found:
-            is_copy = entry_of(node).copies or node.kind is Kind.READ_WINDOW or node.name in _CARRYING_MASKS
-            if is_copy or is_op(node, "real"):
-                found.add(node)
     return found
+
+
+def _copies_masks(node: Node, masks: Set[Node]) -> bool:
+    if node.kind is Kind.READ_WINDOW or node.name in _CARRYING_MASKS or is_op(node, "real"):
+        return node.operands[0] in masks
+    return entry_of(node).copies and all(x in masks or number_of(x) in (0, 1) or is_zero(x) for x in node.operands)
 
 
 def _is_inner_product(node: Node) -> bool:
