@@ -172,7 +172,8 @@ def _platform(device: Any) -> str:
     if device.platform not in ("gpu", "cuda"):
         return device.platform
     maker = f"{device.platform} {device.client.platform_version} {device.device_kind}".lower()
-    return "rocm" if "rocm" in maker else "gpu" if "cuda" in maker or "nvidia" in maker else "another GPU"
+    is_nvidia = any(word in maker for word in ("cuda", "nvidia", "tesla"))
+    return "rocm" if "rocm" in maker else "gpu" if is_nvidia else "another GPU"
 
 
 def _for_generation(gpu: Target) -> Target:

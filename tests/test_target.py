@@ -35,7 +35,7 @@ def test_cpus_on_several_hosts_are_not_tiled():
 @pytest.mark.parametrize("platform", ["gpu", "cuda"])
 def test_cuda_is_the_gpu(platform):
     found = Target.of(two := devices(platform, "NVIDIA H100"))
-    assert found == replace(GPU, devices=two) and found.description == "2 × NVIDIA H100"
+    assert found == replace(GPU, devices=two, architecture="sm_90") and found.description == "2 × NVIDIA H100"
     assert plans_for(found, Settings())
 
 

@@ -158,9 +158,8 @@ def test_a_1d_transform_that_the_user_wrote_stays_as_it_is():
     ],
 )
 def test_only_cuda_gets_the_gpus_plans(version, kind, is_rewritten):
-    target = Target.of(
-        (SimpleNamespace(platform="gpu", device_kind=kind, client=SimpleNamespace(platform_version=version)),)
-    )
+    client = SimpleNamespace(platform_version=version)
+    target = Target.of([SimpleNamespace(platform="gpu", device_kind=kind, client=client, process_index=0)])
     assert bool(plans_for(target, Settings())) == is_rewritten
 
 

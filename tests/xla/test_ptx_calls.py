@@ -78,8 +78,12 @@ def test_kernels_with_a_buffer_for_each_peer_are_refused(h100s, hlotool_cli, tmp
     assert_refused(hlotool_cli("optimize", "cpu.mlir", "--target", "h100"), "made for a CPU")
 
 
-@pytest.mark.parametrize(("capability", "kib"), [("7.5", None), ("8.0", 163), ("8.9", 99), ("10.0", 163), ("12.0", 99)])
+@pytest.mark.parametrize(
+    ("capability", "kib"), [("7.0", None), ("7.5", 64), ("8.0", 163), ("8.9", 99), ("10.0", 163), ("12.0", 99)]
+)
 def test_each_generation_has_its_shared_memory(capability, kib):
     client = SimpleNamespace(platform_version="cuda")
-    target = Target.of([SimpleNamespace(platform="gpu", client=client, device_kind="", compute_capability=capability)])
+    device = SimpleNamespace(platform="gpu", client=client, device_kind="", process_index=0)
+    device.compute_capability = capability
+    target = Target.of([device])
     assert (target.smallest_kernel_bytes and target.shared_bytes >> 10) == kib
