@@ -1,1 +1,1 @@
-"""Keys, the store, and the plans, executables and reports that are built through it."""
+"""Keys, the store, and the entries for generated kernels."""

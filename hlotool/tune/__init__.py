@@ -1,1 +1,1 @@
-"""Times or counts tactics, and keeps the choices in a tactic file."""
+"""Choosing by the clock: the race, tuning, and the tactic file that keeps the choices."""
