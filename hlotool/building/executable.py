@@ -87,9 +87,9 @@ def build(program: Program, call: Call | None = None, afresh: bool = False) -> B
 
 def _awaits_race(plan: StoredPlan, target: Target, call: Call | None) -> bool:
     """Whether it was built without one that this call can run."""
-    needed = plan.race.awaits_bytes if plan.race else None
-    has_arrays = call is not None and calls.SEAM.fault is None
-    return has_arrays and needed is not None and repeating.may_launch(target) and memory.has_room(target, needed)
+    if call is None or plan.race is None or (needed := plan.race.awaits_bytes) is None:
+        return False
+    return repeating.may_launch(target) and memory.has_room(target, needed) and calls.SEAM.fault is None
 
 
 def _slot(fingerprint: Fingerprint, request: Request) -> str:
