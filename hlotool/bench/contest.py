@@ -78,7 +78,7 @@ class Contest:
             result.contenders[TUNED] = Contender(SKIPPED, "tuning needs all the devices")
         outcome = compiled[DEFAULT].outcome
         assert outcome is not None
-        result.rewrites = list(dict.fromkeys(event.rewrite for event in outcome.chosen.log.fired))
+        result.rewrites = outcome.chosen.log.rewrites
         result.fallback = outcome.failure
         return result
 

@@ -35,7 +35,7 @@ _SIMPLER_UNLESS = 0.8  # of the simpler plan's stored bytes
 class Shortlist:
     chosen: Candidate
     tried: list[Candidate] = field(default_factory=list)  # one for each program that was built and admitted
-    has_kernels: bool = False  # whether they can be generated, and nothing speaks against them
+    has_kernels: bool = False  # whether some candidate with kernels was admitted
 
     @property
     def runner_up(self) -> Candidate | None:
