@@ -1,4 +1,4 @@
-"""A GPU's global and shared memory, which check every access and count what it would cost."""
+"""A GPU's global, shared and local memory, which check every access and count what it would cost."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,20 +32,24 @@ class Counts:
 
 
 class _Accesses:
-    """Finds a word that one party writes and another touches."""
+    """Finds a word that one party writes and another touches, or a part of one if any access is shorter."""
 
     def __init__(self) -> None:
-        self._logs: dict[bool, list[np.ndarray]] = {True: [], False: []}
+        self._logs: dict[bool, list[tuple[np.ndarray, np.ndarray, int]]] = {True: [], False: []}
 
     def add(self, places: np.ndarray, parties: np.ndarray, is_write: bool) -> None:
-        words = places[:, ::_WORD_BYTES] // _WORD_BYTES
-        self._logs[is_write].append(np.stack([words.ravel(), parties.repeat(words.shape[1])]))
+        self._logs[is_write].append((places[:, 0].copy(), parties, places.shape[1]))
 
     def settle(self, message: str) -> None:
         writes, reads, self._logs = self._logs[True], self._logs[False], {True: [], False: []}
         if not writes:
             return
-        written, (words, parties) = np.concatenate(writes, 1), np.concatenate([*writes, *reads], 1)
+        unit = min(_WORD_BYTES, *(size for *_, size in writes + reads))
+        touched = [
+            np.stack([(starts[:, None] // unit + np.arange(size // unit)).ravel(), parties.repeat(size // unit)])
+            for starts, parties, size in writes + reads
+        ]
+        written, (words, parties) = np.concatenate(touched[: len(writes)], 1), np.concatenate(touched, 1)
         known, first = np.unique(written[0], return_index=True)
         match = np.searchsorted(known, words).clip(max=len(known) - 1)
         if ((known[match] == words) & (written[1, first[match]] != parties)).any():
@@ -55,12 +59,19 @@ class _Accesses:
 class Memory:
     """Threads are numbered through the blocks that run together."""
 
-    def __init__(self, arrays: Sequence[np.ndarray], tables: Sequence[bytes], threads: int, shared_bytes: int) -> None:
+    def __init__(
+        self,
+        arrays: Sequence[np.ndarray],
+        tables: Sequence[bytes],
+        threads: int,
+        shared_bytes: int,
+        local_bytes: int = 0,
+    ) -> None:
         """The last array is the result. An operand that it overwrites must be the same object."""
         self._arrays, self._threads, self._shared_bytes = arrays, threads, shared_bytes
         self._buffers = [*(x.reshape(-1).view(np.uint8) for x in arrays), *(np.frombuffer(x, np.uint8) for x in tables)]
         self._in_tile, self._in_block, self._in_grid = _Accesses(), _Accesses(), _Accesses()
-        self.counts = Counts()
+        self._local_bytes, self.counts = local_bytes, Counts()
 
     def address(self, buffer: int) -> int:
         return (buffer + 1) << _BUFFER_BITS
@@ -69,6 +80,8 @@ class Memory:
         self.barrier()
         self._blocks, self._shared = blocks, np.zeros(len(blocks) * self._shared_bytes, np.uint8)
         self._is_written = np.zeros(len(self._shared), bool)
+        self._local = np.zeros(len(blocks) * self._threads * self._local_bytes, np.uint8)
+        self._is_local_written = np.zeros(len(self._local), bool)
 
     def barrier(self) -> None:
         self._in_tile.settle("a race: threads share a word of shared memory, with no barrier between")
@@ -85,13 +98,24 @@ class Memory:
         if (addresses % size).any():
             raise KernelFault(f"a misaligned access of {size} bytes")
         found, numbers = np.zeros((len(threads), size), np.uint8), addresses >> _BUFFER_BITS
-        locate = self._in_shared if space == "shared" else self._in_global
+        locate = {"shared": self._in_shared, "local": self._in_local}.get(space, self._in_global)
         for own in (numbers == number for number in np.unique(numbers)):  # threads may pick different buffers
             buffer, places = locate(space, threads[own], addresses[own], size, data is not None)
             if data is not None:
                 buffer[places] = data[own]
             found[own] = buffer[places]
         return found
+
+    def _in_local(
+        self, _: str, threads: np.ndarray, addresses: np.ndarray, size: int, is_write: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if addresses.min() < 0 or addresses.max() + size > self._local_bytes:
+            raise KernelFault("an access out of the range of local memory")
+        places = (threads * self._local_bytes + addresses)[:, None] + np.arange(size)
+        self._is_local_written[places] |= is_write
+        if not self._is_local_written[places].all():
+            raise KernelFault("a read of local memory that nothing has written")
+        return self._local, places
 
     def _in_shared(
         self, _: str, threads: np.ndarray, addresses: np.ndarray, size: int, is_write: bool
@@ -104,6 +128,7 @@ class Memory:
             raise KernelFault("a read of shared memory that nothing has written")
         self._in_tile.add(places, threads, is_write)
         # Wide accesses are served in halves or quarters of a warp. Threads that want one word share a cycle.
+        size = max(size, _WORD_BYTES)
         slots = _BANKS * _WORD_BYTES // size
         turns, wanted = np.divmod(np.unique(threads // slots << 32 | addresses // size), 1 << 32)
         load = np.bincount(turns * slots + wanted % slots, minlength=(turns[-1] + 1) * slots).reshape(-1, slots).max(1)

@@ -11,6 +11,7 @@ from hlotool.kernels.gpu.ptx import Launch
 
 _THREADS_AT_ONCE = 4096
 _ENDED = 1 << 30
+_CARRY = "%carry"
 
 
 def run(launch: Launch, arrays: Sequence[np.ndarray], blocks: Sequence[int] | None = None) -> Counts:
@@ -18,7 +19,9 @@ def run(launch: Launch, arrays: Sequence[np.ndarray], blocks: Sequence[int] | No
     program = instructions.parsed(launch.ptx)
     if (program.threads, len(program.parameters)) != (launch.threads, len(arrays)):
         raise KernelFault("the launch does not fit the kernel")
-    memory = Memory(arrays, list(program.tables.values()), launch.threads, launch.shared_bytes)
+    memory = Memory(
+        arrays, list(program.tables.values()), launch.threads, launch.shared_bytes, sum(program.local.values())
+    )
     numbers, at_once = np.array(range(launch.blocks) if blocks is None else blocks), _THREADS_AT_ONCE // launch.threads
     with np.errstate(all="ignore"):
         for start in range(0, len(numbers), at_once):
@@ -36,7 +39,7 @@ class _Blocks:
         block, thread = np.divmod(np.arange(self._count), program.threads)
         self._registers = {"%tid.x": thread.astype("u4"), "%ctaid.x": blocks[block].astype("u4")}
         self._symbols = {name: memory.address(i) for i, name in enumerate([*program.parameters, *program.tables])}
-        self._symbols |= dict.fromkeys(program.shared, 0)
+        self._symbols |= dict.fromkeys([*program.shared, *program.local], 0)
 
     def run(self) -> None:
         places, waiting = np.zeros(self._count, int), np.zeros(self._count, bool)
@@ -61,16 +64,25 @@ class _Blocks:
 
     def _execute(self, instruction: Instruction, active: np.ndarray) -> None:
         words, operands = instruction.words, instruction.operands
+
+        def source(number: int, dtype: np.dtype) -> np.ndarray:
+            return self._get(operands[number], dtype)
+
         if words[:2] == ("ld", "param"):
             self._set(operands[0], self._get(operands[1].strip("[]"), np.dtype("u8")), active)
         elif words[0] in ("ld", "st"):
             self._move(instruction, active)
-        elif operands[0].startswith("{"):
-            halves = self._get(operands[1], np.dtype("u8")).view("u4").reshape(-1, 2)
-            for name, half in zip(_members(operands[0]), halves.T, strict=True):
-                self._set(name, half.copy(), active)
+        elif words[0] == "mov" and operands[0].startswith("{"):
+            whole, names = self._get(operands[1], dtype_of(words[-1])), _members(operands[0])
+            parts = whole.view(f"u{whole.itemsize // len(names)}").reshape(-1, len(names))
+            for name, part in zip(names, parts.T, strict=True):
+                self._set(name, part.copy(), active)
+        elif "cc" in words or words[0] in ("addc", "subc", "madc"):
+            result, carry = instructions.carried(words, source, self._get(_CARRY, np.dtype(bool)))
+            self._set(operands[0], result, active)
+            self._set(_CARRY, carry, active & ("cc" in words))
         else:
-            self._set(operands[0], instructions.computed(words, lambda i, dtype: self._get(operands[i], dtype)), active)
+            self._set(operands[0], instructions.computed(words, source), active)
 
     def _move(self, instruction: Instruction, active: np.ndarray) -> None:
         words, is_store = instruction.words, instruction.words[0] == "st"
@@ -88,8 +100,9 @@ class _Blocks:
 
     def _get(self, name: str, dtype: np.dtype) -> np.ndarray:
         if name.startswith("{"):
-            return np.stack([self._get(half, np.dtype("u4")) for half in _members(name)], 1).view(dtype).ravel()
-        if name.startswith("%"):
+            part = np.dtype(f"u{dtype.itemsize // len(_members(name))}")
+            return np.stack([self._get(member, part) for member in _members(name)], 1).view(dtype).ravel()
+        if name.startswith("%") or name in self._registers:
             bits = self._registers.get(name, np.zeros(self._count, "u8"))  # LLVM may copy a value that it never set
         else:
             is_float = name[:2] in ("0f", "0d")

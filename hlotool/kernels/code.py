@@ -8,7 +8,15 @@ from typing import Any
 from llvmlite import ir
 
 POINTER, BYTE, I32, I64 = ir.PointerType(), ir.IntType(8), ir.IntType(32), ir.IntType(64)
-TYPES = {"i1": ir.IntType(1), "i32": I32, "i64": I64, "f32": ir.FloatType(), "f64": ir.DoubleType()}
+TYPES = {
+    "i1": ir.IntType(1),
+    **dict.fromkeys(("i8", "ui8"), BYTE),
+    **dict.fromkeys(("i16", "ui16", "f16", "bf16"), ir.IntType(16)),  # short floats are held as their bits
+    "i32": I32,
+    "i64": I64,
+    "f32": ir.FloatType(),
+    "f64": ir.DoubleType(),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,18 +58,28 @@ class Value:
     def __lt__(self, other: "Value | int") -> "Value":
         return self.code.op("icmp_signed", "<", self, self._like(other))
 
+    def __and__(self, other: "Value | int") -> "Value":
+        return self.code.op("and_", self, self._like(other))
+
+    def __or__(self, other: "Value | int") -> "Value":
+        return self.code.op("or_", self, self._like(other))
+
+    def __invert__(self) -> "Value":
+        return self.code.op("not_", self)
+
     def at_most(self, other: "Value | int") -> "Value":
         return self.code.op("select", self < other, self, self._like(other))
 
 
 class Code:
-    """One function that returns nothing."""
+    """One function, which by default returns nothing."""
 
     index_type = I64
+    half_type: Any = None  # LLVM's type for f16, where the target is sure to have instructions that convert it
 
-    def __init__(self, module: ir.Module, name: str, parameters: Sequence[Any]) -> None:
+    def __init__(self, module: ir.Module, name: str, parameters: Sequence[Any], result_type: Any = None) -> None:
         self.module = module
-        self.function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), name)
+        self.function = ir.Function(module, ir.FunctionType(result_type or ir.VoidType(), parameters), name)
         self.function.attributes.add("nounwind")
         self.builder = ir.IRBuilder(self.function.append_basic_block())
         self.parameters = [Value(self, parameter) for parameter in self.function.args]
@@ -74,6 +92,23 @@ class Code:
         arguments = list(map(_unwrapped, operands))
         signature = ir.FunctionType(result_type, [argument.type for argument in arguments])
         return self.op("call", self.module.globals.get(name) or ir.Function(self.module, signature, name), arguments)
+
+    def library(self, name: str, element: str, *operands: Value) -> Value:
+        """exp, log, sin, cos, tanh, pow, atan2, log1p or expm1, of f32 or f64."""
+        raise NotImplementedError
+
+    def converted(self, value: Value, source_element: str, result_element: str) -> Value:
+        """As XLA converts. Raises `ValueError` from i32, i64 or f64 to a short float, which would round twice."""
+        from hlotool.kernels import conversions  # it is written with this module
+
+        return conversions.converted(value, source_element, result_element)
+
+    def compare(self, test: str, first: Value, second: Value | float) -> Value:
+        """Of floats. No test holds for a NaN, except "uno"."""
+        return self.op("fcmp_ordered", test, first, first._like(second))
+
+    def choose(self, condition: Value, if_true: Value | float, otherwise: Value) -> Value:
+        return self.op("select", condition, otherwise._like(if_true), otherwise)
 
     def index(self, number: Value | int) -> Value:
         return number if isinstance(number, Value) else Value(self, self.index_type(int(number)))

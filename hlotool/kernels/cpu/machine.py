@@ -12,6 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from hlotool.kernels import compiling
+from hlotool.kernels.cpu import libmvec
 from hlotool.kernels.description import Kernel
 
 _BYTES_PER_THREAD = 128 << 10  # less takes no longer than waking a thread
@@ -27,13 +28,15 @@ class Machine:
     processor: str
     features: str
     vector_bytes: int
+    vector_functions: tuple[str, ...] = ()  # that its code takes from libmvec. The rest come from libm
 
 
 @cache
 def host() -> Machine:
     features = llvm.get_host_cpu_features()
     vector_bytes = 64 if features.get("avx512f") else 32 if features.get("avx") else 16
-    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), vector_bytes)
+    functions = tuple(sorted(libmvec.functions()))
+    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), vector_bytes, functions)
 
 
 def object_code(kernel: Kernel, machine: Machine) -> bytes:
@@ -69,15 +72,18 @@ def _handler(machine: Machine) -> bytes:
 
 
 def _compiled(text: str, machine: Machine) -> bytes:
+    from hlotool.kernels.cpu import functions  # a warm start only links
+
+    library = functions.definitions(text, machine.vector_functions, machine.features)
     with compiling.lock:
         target = compiling.target(machine.triple, machine.processor, machine.features)
-        return target.emit_object(compiling.tidied(target, text))
+        return target.emit_object(compiling.tidied(target, text, library))
 
 
 def linked(code: bytes) -> Any:
     """A library that has `run_tiles` and `sizes`. Its code stays for as long as it does."""
     own, _, *callees = objects_in(code)
-    return _linked([own, *callees], ["run_tiles", "sizes"], {})
+    return _linked([own, *callees], ["run_tiles", "sizes"], libmvec.addresses_for(code))
 
 
 def linked_handler(host_facts: ctypes.Structure, kernel: ctypes.Array[ctypes.c_void_p], code: bytes | None) -> Any:

@@ -10,6 +10,7 @@ from llvmlite import ir
 from numpy.typing import ArrayLike
 
 from hlotool.kernels.code import BYTE, I32, I64, POINTER, Code, Value
+from hlotool.kernels.cpu import libmvec
 from hlotool.kernels.description import DTYPES
 
 _SHUFFLE_BYTES = 16  # x86 shuffles cheaply within these, and NEON's vectors are no longer
@@ -18,8 +19,10 @@ _SHUFFLE_BYTES = 16  # x86 shuffles cheaply within these, and NEON's vectors are
 class VectorCode(Code):
     """Its numbers are vectors of `lanes` elements."""
 
-    def __init__(self, module: ir.Module, name: str, parameters: Sequence[Any], lanes: int) -> None:
-        super().__init__(module, name, parameters)
+    def __init__(
+        self, module: ir.Module, name: str, parameters: Sequence[Any], lanes: int, result_type: Any = None
+    ) -> None:
+        super().__init__(module, name, parameters, result_type)
         self.lanes = lanes
         self.function.attributes.add("noinline")
         self.function.attributes.alignstack = 64  # else spilled vectors straddle cache lines
@@ -29,6 +32,10 @@ class VectorCode(Code):
 
     def spelled(self, element: str) -> str:
         return f"v{self.lanes}{element}"
+
+    def library(self, name: str, element: str, *operands: Value) -> Value:
+        """What it calls is defined when the machine is known, by `functions.py`."""
+        return self.call(f"{libmvec.PREFIX}{name}.{self.spelled(element)}", self.type_of(element), *operands)
 
     def prefetch(self, address: Value) -> None:
         """Into the second cache. It never faults."""

@@ -12,7 +12,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-_PACKAGES = ("nvidia-cuda-nvcc", "nvidia-cuda-nvcc-cu12")  # that JAX's CUDA extras install
+_PACKAGES = ("nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-nvcc-cu12")  # that JAX's CUDA extras install
 _EMPTY = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry empty() { ret; }\n"
 
 
@@ -25,7 +25,7 @@ class Assembly:
 @cache
 def ptxas(architecture: str) -> str | None:
     """The first that can assemble for it."""
-    for path in _installed():
+    for path in installed("bin/ptxas"):
         with suppress(OSError, ValueError):
             _assembled(path, _EMPTY, architecture)
             return path
@@ -37,13 +37,15 @@ def assembled(ptx: str, architecture: str) -> Assembly:
     return _assembled(str(ptxas(architecture)), ptx, architecture)
 
 
-def _installed() -> Iterator[str]:
-    """In the order in which JAX and XLA look."""
+def installed(place: str) -> Iterator[str]:
+    """Where a file with that place in CUDA's toolkit may be, in the order in which JAX and XLA look."""
     if root := os.environ.get("CUDA_ROOT"):
-        yield str(Path(root, "bin", "ptxas"))
+        yield str(Path(root, place))
     files = (file for name in _PACKAGES for x in metadata.distributions(name=name) for file in x.files or ())
-    yield from (str(file.locate()) for file in files if file.name == "ptxas")
-    yield from filter(None, [shutil.which("ptxas"), "/usr/local/cuda/bin/ptxas"])
+    yield from (str(file.locate()) for file in files if file.name == Path(place).name)
+    if on_path := shutil.which("ptxas"):
+        yield on_path if place == "bin/ptxas" else str(Path(on_path).resolve().parent.parent / place)
+    yield str(Path("/usr/local/cuda", place))
 
 
 def _assembled(path: str, ptx: str, architecture: str) -> Assembly:
@@ -55,5 +57,12 @@ def _assembled(path: str, ptx: str, architecture: str) -> Assembly:
         raise ChildProcessError(f"ptxas crashed for {architecture}")
     if not (used := re.search(r"Used (\d+) registers", ran.stderr)):
         raise ValueError(ran.stderr)
-    spills = re.findall(r"(\d+) bytes (?:spill stores|stack frame)", ran.stderr)
-    return Assembly(int(used[1]), max(map(int, spills), default=0))
+    spills = map(int, re.findall(r"(\d+) bytes spill stores", ran.stderr))
+    frames = (int(size) - _reduction_bytes(ptx) for size in re.findall(r"(\d+) bytes stack frame", ran.stderr))
+    return Assembly(int(used[1]), max([0, *spills, *frames]))
+
+
+def _reduction_bytes(ptx: str) -> int:
+    """Of the stack on which libdevice reduces a huge angle. Other arguments never touch it."""
+    declared = re.search(r"__local_depot\d+\[(\d+)\]", ptx)
+    return -(-int(declared[1]) // 16) * 16 if declared and "__cudart_i2opi" in ptx else 0

@@ -8,7 +8,8 @@ import numpy as np
 from llvmlite import ir
 
 from hlotool.kernels.code import BYTE, I32, I64, TYPES, Code, Value
-from hlotool.kernels.description import DTYPES, ELEMENT_BYTES
+from hlotool.kernels.description import DTYPES
+from hlotool.kernels.gpu import libdevice
 
 _GLOBAL, _SHARED = 1, 3  # address spaces
 _MOST_PIECES = 4
@@ -18,6 +19,7 @@ class ThreadCode(Code):
     """A kernel whose parameters are addresses. Indices have 32 bits unless they are widened."""
 
     index_type = I32
+    half_type = ir.HalfType()
 
     def __init__(self, name: str, buffers: int, threads: int) -> None:
         super().__init__(ir.Module(), name, [ir.PointerType(addrspace=_GLOBAL)] * buffers)
@@ -29,6 +31,14 @@ class ThreadCode(Code):
         self.thread.llvm.set_metadata("range", self.module.add_metadata([I32(0), I32(threads)]))
         self.block = self.call("llvm.nvvm.read.ptx.sreg.ctaid.x", I32)
 
+    def library(self, name: str, element: str, *operands: Value) -> Value:
+        """The module must then go through `libdevice.linked`."""
+        result = self.call(libdevice.symbol(name, element), TYPES[element], *operands)
+        # An empty use. LLVM would else sink a polynomial past later calls, and keep its coefficients in registers.
+        signature = ir.FunctionType(ir.VoidType(), [TYPES[element]])
+        self.builder.asm(signature, "", "f" if element == "f32" else "d", [result.llvm], side_effect=True)
+        return result
+
     def barrier(self) -> None:
         self.call("llvm.nvvm.barrier0", ir.VoidType())
 
@@ -39,7 +49,7 @@ class ThreadCode(Code):
     def read(self, address: Value, element: str, parts: int = 1, is_constant: bool = False) -> list[Value]:
         """With one instruction. What `is_constant` goes through the cache for read-only data."""
         stored = BYTE if element == "i1" else TYPES[element]
-        value = self.load(address, ir.VectorType(stored, 2) if parts == 2 else stored, parts * ELEMENT_BYTES[element])
+        value = self.load(address, ir.VectorType(stored, 2) if parts == 2 else stored, parts * _bytes(element))
         if is_constant:
             value.llvm.set_metadata("invariant.load", self.module.add_metadata([]))
         if element == "i1":
@@ -52,7 +62,7 @@ class ThreadCode(Code):
             value = Value(self, ir.Constant(ir.VectorType(TYPES[element], 2), None))
             for number, part in enumerate(parts):
                 value = self.op("insert_element", value, part, I32(number))
-        self.store(value, address, len(parts) * ELEMENT_BYTES[element])
+        self.store(value, address, len(parts) * _bytes(element))
 
     def table(self, numbers: np.ndarray, element: str) -> Value:
         content = np.asarray(numbers, DTYPES[element]).tobytes()
@@ -75,7 +85,7 @@ class ThreadCode(Code):
                 low = self.look_up(np.arange(period) * pieces[0][1], index % period, element)
                 return low + self.look_up(numbers[::period], index // period, element)
         if len(pieces) > _MOST_PIECES:
-            address = self.table(numbers, element) + index * ELEMENT_BYTES[element]
+            address = self.table(numbers, element) + index * _bytes(element)
             return self.read(address, element)[0]
         value, *later = (own * step + int(numbers[start] - start * step) for start, step in pieces)
         for (start, _), piece in zip(pieces[1:], later, strict=True):
@@ -86,6 +96,10 @@ class ThreadCode(Code):
         array: Any = ir.GlobalVariable(self.module, ir.ArrayType(BYTE, size), name, space)
         array.align, array.type = 16, ir.PointerType(addrspace=space)
         return Value(self, array)
+
+
+def _bytes(element: str) -> int:
+    return max(int(element.lstrip("biuf")) // 8, 1)
 
 
 def _pieces(numbers: np.ndarray) -> list[tuple[int, int]]:
