@@ -89,7 +89,9 @@ def random_plan(rng: random.Random, with_kernels: bool) -> Plan:
         reads_edge_bins=is_gpu,
         shared_pack_peers=None if is_gpu else 4,
         smallest_kernel_bytes=1 if with_kernels else None,
-        shared_bytes=GPU.shared_bytes if is_gpu else None,  # its kernels then run through the CPU's back end
+        shared_bytes=GPU.shared_bytes,
+        weighs_later_orders=is_gpu,
+        platform="gpu" if is_gpu else "",  # its kernels then run through the CPU's back end
         exchanges_one_buffer=is_gpu,
         smallest_loop_bytes=256,
         line_bytes=16,

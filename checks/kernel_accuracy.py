@@ -8,10 +8,11 @@ import numpy as np
 from jax import lax
 
 import hlotool
-from hlotool.kernels import description
+from hlotool.kernels import lengths
+from hlotool.kernels.description import PREFIX
 
 KINDS = ("FFT", "IFFT", "RFFT", "IRFFT")
-LENGTHS = tuple(filter(description.supports, range(description.LONGEST + 1)))
+LENGTHS = tuple(filter(lengths.supports, range(lengths.LONGEST + 1)))
 MOST = 2.0
 _POINTS = 1 << 14  # enough for an error to be a steady mean
 
@@ -28,7 +29,7 @@ def error_ratios(length: int, precision: type) -> dict[str, float]:
 
     with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
         generated = hlotool.jit(transforms, kernels=True, cache=False).lower(inputs).compile()
-        assert generated.as_text().count(f'custom_call_target="{description.PREFIX}') == len(KINDS)
+        assert generated.as_text().count(f'custom_call_target="{PREFIX}') == len(KINDS)
         ours, theirs = generated(inputs), jax.jit(transforms)(inputs)
     ratios = {}
     for kind, x in inputs.items():

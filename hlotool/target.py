@@ -48,7 +48,7 @@ class Target:
     product_speedup: float | None = None  # FLOPs of a matrix product in the time of one of XLA's FFT
     longest_short_axis: int | None = None  # None where XLA's loops over a short last axis lose nothing
     smallest_kernel_bytes: int | None = None  # of an FFT worth a generated kernel; None where there are none
-    shared_bytes: int | None = None  # that a block of a generated kernel may use; None where kernels have no blocks
+    shared_bytes: int = 0  # that a block of a generated kernel may use
     architecture: str = ""  # of a GPU, as ptxas names it
     shared_pack_peers: int | None = None  # the fewest; None where XLA does not compile a pack kernel for each peer
     scratch_slack: int | None = None  # bytes that a rewrite may add; None where scratch is not scarce
@@ -58,6 +58,7 @@ class Target:
     transposes_for_convolutions: bool = False  # XLA copies their arrays so that the features come last
     overlaps_exchanges: bool = False  # they run beside compute
     copies_between_devices: bool = False  # XLA can exchange without its library of collectives
+    weighs_later_orders: bool = False  # a kernel's cost depends on the order that it loads, even if it stores in that
     scales_inverse_fft: bool = False  # in a pass over memory of its own
     reads_edge_bins: bool = False  # its inverse real FFT may read imaginary parts that NumPy ignores
     exchanges_one_buffer: bool = False  # else one for each peer
@@ -153,6 +154,7 @@ GPU = Target(
     scratch_slack=1 << 20,  # for alignment and loop counters
     overlaps_exchanges=True,
     copies_between_devices=True,
+    weighs_later_orders=True,
     scales_inverse_fft=True,
     reads_edge_bins=True,
     exchanges_one_buffer=True,

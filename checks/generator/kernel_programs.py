@@ -1,10 +1,11 @@
-"""Random programs of the kind that one kernel takes in: copies and pointwise ops on both sides of a transform."""
+"""Random programs of the kind that one kernel takes in: copies, pointwise ops and reductions around transforms."""
 
 import random
 from collections.abc import Callable
 from math import prod
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -30,10 +31,63 @@ class KernelProgram:
         self._axis = self._rng.randrange(x.ndim)
         for transform in range(self._rng.randint(1, 3), -1, -1):
             for _ in range(self._rng.randint(0, 3)):
-                x = self._rng.choice([self._copied, self._computed])(x)
-                kept += [x] * (self._rng.random() < 0.1)
-            x = self._transformed(x) if transform else x
-        return [x, *kept]
+                x = self._rng.choice([self._copied, self._computed, self._copied, self._computed, self._mixed])(x)
+                kept += [self._kept(x)] if self._rng.random() < 0.25 else []
+            x = self._rng.choice([self._transformed] * 4 + [self._paired, self._looped])(x) if transform else x
+        return [self._kept(x) if self._rng.random() < 0.3 else x, *kept]
+
+    def _kept(self, x: Array) -> Array:
+        """A value that is returned. No sum may cancel, and no index may hang on rounding."""
+        axis, size = self._some_axis(x), jnp.abs(x) + self._other(x, 1)
+        steps: list[Callable[[], Array]] = [
+            lambda: x,
+            lambda: x * self._other(x, 0.6),
+            lambda: size.sum(),
+            lambda: (x + 3 * size).sum(self._rng.sample(range(x.ndim), self._rng.randint(1, x.ndim))),
+            lambda: size.max(axis),
+            lambda: -size.min(),
+            lambda: jnp.vdot(x, x),
+            lambda: jnp.take_along_axis(size, size.argmin(axis, keepdims=True), axis),
+        ]
+        return self._rng.choice(steps)()
+
+    def _paired(self, x: Array) -> Array:
+        """The product of two transforms of the same rows."""
+        state, axis = self._rng.getstate(), self._axis
+        first = self._transformed(x)
+        self._rng.setstate(state)
+        self._axis = axis
+        return first * self._transformed(x.conj() * self._spare[3] + 1) / first.size**0.5
+
+    def _looped(self, x: Array) -> Array:
+        axes = self._rng.sample(range(x.ndim), self._rng.randint(1, min(x.ndim, 2)))
+        if any(x.shape[axis] not in _LENGTHS for axis in axes):
+            return self._transformed(x)
+        factor, is_normalized = jnp.exp(1j * self._other(x, 0.6)), self._rng.random() < 0.3
+
+        def trip(z: Array, _: None) -> tuple[Array, Array]:
+            z = jnp.fft.ifftn(jnp.fft.fftn(z * factor, axes=axes) * factor, axes=axes) + 0.1
+            return z / jnp.abs(z).max() if is_normalized else z, jnp.abs(z).sum()
+
+        z, sizes = lax.scan(trip, x + 0j, length=self._rng.randint(3, 4))
+        return z * (sizes[0] / sizes[-1])
+
+    def _mixed(self, x: Array) -> Array:
+        """Ops that relate rows: channels, patches, frames and mirror images."""
+        axis, rng = self._rng.randrange(x.ndim), self._rng
+        size = x.shape[axis]
+        picked = [lax.index_in_dim(x, rng.randrange(size), axis, keepdims=False) for _ in range(3)]
+        starts, width = (self._spare[:5] * size - size).astype(np.int32), rng.randint(1, size)
+        frames = np.arange(0, size - width + 1, max(width // 2, 1))[:6, None] + np.arange(width)
+        steps: list[Callable[[], Array]] = [
+            lambda: jnp.stack([picked[0] * 0.5 + picked[1], picked[1] - 2 * picked[2], picked[0]], axis),
+            lambda: jnp.stack([x, x * self._other(x, 0.6)], axis),
+            lambda: jax.vmap(lambda start: lax.dynamic_slice_in_dim(x, start, width, axis))(starts),
+            lambda: jnp.take(x, frames, axis),
+            lambda: x * jnp.roll(jnp.flip(jnp.resize(self._spare, x.shape), axis), 1, axis),
+            lambda: jnp.fft.fftshift(x),
+        ]
+        return rng.choice(steps)() if x.size < 1 << 15 and x.ndim < 4 else x
 
     def _some_axis(self, x: Array) -> int:
         """Often the one before, which a kernel can follow furthest."""
@@ -85,6 +139,10 @@ class KernelProgram:
             lambda: jnp.maximum(jnp.abs(x.real), other),
             lambda: x + jnp.square(x) / (jnp.abs(x).max() + 1),
             lambda: x * jnp.exp(1j * other),
+            lambda: x * jnp.exp((0.1 - 1j) * jnp.tanh(jnp.abs(x) / x.size)),
+            lambda: x * jnp.log(2 + jnp.abs(x)) + jnp.sin(other) * jnp.cos(x.real / x.size),
+            lambda: x * lax.rsqrt(other + jnp.abs(x)) + (other + jax.nn.sigmoid(x.real / x.size)) ** other,
+            lambda: x + jnp.arctan2(x.real / x.size, other) + jnp.log1p(other) * jnp.expm1(-jnp.abs(x) / x.size),
             lambda: x + jnp.roll(jnp.sin(jnp.resize(self._spare, x.shape).astype(x.dtype)), 1, self._axis),
         ]
         return self._rng.choice(steps)()

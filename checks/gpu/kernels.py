@@ -13,17 +13,19 @@ from checks.gpu import simulator
 from checks.gpu.memory import Counts, KernelFault
 from hlotool.ir import Kind
 from hlotool.ir.lift import lift
-from hlotool.kernels import reference
-from hlotool.kernels.description import Access, Kernel
-from hlotool.kernels.gpu import assembler, ptx
+from hlotool.kernels import calls, reference
+from hlotool.kernels.description import Array, Kernel
+from hlotool.kernels.gpu import assembler
+from hlotool.kernels.gpu.backend import GpuBackend
 from hlotool.kernels.gpu.ptx import Launch
 from hlotool.rewrite.common.context import Plan
 from hlotool.rewrite.common.log import Log
 from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
+from hlotool.rewrite.kernels.rotation import rotate_loops
 from hlotool.rewrite.passes import apply_plan
 from hlotool.target import GPU
 
-PLAN = Plan(replace(GPU, smallest_kernel_bytes=1), only=frozenset([fuse_ffts.name]))
+PLAN = Plan(replace(GPU, smallest_kernel_bytes=1), only=frozenset([fuse_ffts.name, rotate_loops.name]))
 _SHARED_BYTES = {"sm_75": 64 << 10, "sm_80": 164 << 10, "sm_90": 228 << 10}  # of a multiprocessor
 _REGISTERS, _THREADS, _BLOCKS, _RESERVED_BYTES = 1 << 16, 2048, 32, 1 << 10
 _NO_RESERVE = 0x4000  # Linux then backs only the pages that are touched
@@ -43,34 +45,36 @@ def kernels_of(function: Callable[..., Any], *arguments: Any) -> list[Kernel]:
 
 
 def launch_of(kernel: Kernel, architecture: str = "sm_90") -> Launch:
-    return ptx.compiled(kernel, min(GPU.shared_bytes or 0, _SHARED_BYTES[architecture]), architecture)
+    backend = GpuBackend(min(GPU.shared_bytes, _SHARED_BYTES[architecture]), architecture)
+    return backend.emit(kernel, backend.chosen(kernel))
 
 
-def simulated(kernel: Kernel, launch: Launch | None = None) -> Counts:
-    """Runs every block, and raises unless the whole result is right."""
-    counts = []
+def simulated(kernel: Kernel, launch: Launch | None = None, operands: list[np.ndarray] | None = None) -> Counts:
+    """Runs every block, and raises unless all results are right."""
+    counts, taken = [], {old: new for new, old in calls.aliased_buffers(kernel).items()}
 
-    def run(operands: list[np.ndarray], result: np.ndarray) -> np.ndarray:
-        arrays = [result if number == kernel.overwritten else x for number, x in enumerate(operands)]
-        counts.append(simulator.run(launch or launch_of(kernel), [*arrays, result]))
-        return result
+    def run(operands: list[np.ndarray], results: list[np.ndarray]) -> list[np.ndarray]:
+        arrays = [results[taken[number]] if number in taken else x for number, x in enumerate(operands)]
+        counts.append(simulator.run(launch or launch_of(kernel), [*arrays, *results], results=len(results)))
+        return results
 
-    kernels_alone.check(kernel, run)
+    kernels_alone.check(kernel, run, operands)
     return counts[0]
 
 
-def untouched(access: Access) -> np.ndarray:
+def untouched(array: Array) -> np.ndarray:
     """Zeros, of any size."""
-    memory = mmap.mmap(-1, access.bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
-    return np.frombuffer(memory, reference.dtype_of(access))
+    memory = mmap.mmap(-1, array.bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+    return np.frombuffer(memory, reference.dtype_of(array))
 
 
 def sampled(kernel: Kernel, blocks: int = 8) -> Counts:
     """Runs a few blocks on zeros, which is enough to count. The arrays may be larger than this machine's memory."""
-    launch, operands = launch_of(kernel), list(map(untouched, kernel.loads))
-    result = untouched(kernel.store) if kernel.overwritten is None else operands[kernel.overwritten]
+    launch, arrays = launch_of(kernel), list(map(untouched, kernel.arrays))
+    for new, old in kernel.binding.aliases:
+        arrays[new] = arrays[old]
     numbers = np.random.default_rng(0).choice(launch.blocks, min(blocks, launch.blocks), replace=False)
-    return simulator.run(launch, [*operands, result], numbers.tolist())
+    return simulator.run(launch, arrays, numbers.tolist(), len(kernel.results))
 
 
 def assembled(kernel: Kernel, architecture: str = "sm_90") -> Footprint:

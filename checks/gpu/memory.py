@@ -62,12 +62,14 @@ class Memory:
     def __init__(
         self,
         arrays: Sequence[np.ndarray],
+        results: int,
         tables: Sequence[bytes],
         threads: int,
         shared_bytes: int,
         local_bytes: int = 0,
     ) -> None:
-        """The last array is the result. An operand that it overwrites must be the same object."""
+        """The last arrays are the results. An operand that one overwrites must be the same object."""
+        self._results = [id(array) for array in arrays[-results:]]
         self._arrays, self._threads, self._shared_bytes = arrays, threads, shared_bytes
         self._buffers = [*(x.reshape(-1).view(np.uint8) for x in arrays), *(np.frombuffer(x, np.uint8) for x in tables)]
         self._in_tile, self._in_block, self._in_grid = _Accesses(), _Accesses(), _Accesses()
@@ -144,11 +146,12 @@ class Memory:
         if not 0 <= number < len(self._buffers) or offsets.max() + size > len(self._buffers[number]):
             raise KernelFault("an access out of the range of its buffer")
         places, is_array = offsets[:, None] + np.arange(size), number < len(self._arrays)
-        if is_array and self._arrays[number] is self._arrays[-1]:
+        if is_array and id(self._arrays[number]) in self._results:
             if space == "nc":
-                raise KernelFault("the result is read through the read-only cache")
-            self._in_block.add(places, threads, is_write)
-            self._in_grid.add(places, self._blocks[threads // self._threads], is_write)
+                raise KernelFault("a result is read through the read-only cache")
+            marks = places + (self._results.index(id(self._arrays[number])) << _BUFFER_BITS)
+            self._in_block.add(marks, threads, is_write)
+            self._in_grid.add(marks, self._blocks[threads // self._threads], is_write)
         elif is_write:
             raise KernelFault("a write to an operand")
         if is_array and self._arrays[number].nbytes * _LARGE_SHARE > max(array.nbytes for array in self._arrays):

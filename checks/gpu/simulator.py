@@ -14,13 +14,13 @@ _ENDED = 1 << 30
 _CARRY = "%carry"
 
 
-def run(launch: Launch, arrays: Sequence[np.ndarray], blocks: Sequence[int] | None = None) -> Counts:
-    """`arrays` are the operands and then the result. By default all blocks run. Raises `KernelFault`."""
+def run(launch: Launch, arrays: Sequence[np.ndarray], blocks: Sequence[int] | None = None, results: int = 1) -> Counts:
+    """`arrays` are the operands and then the results. By default all blocks run. Raises `KernelFault`."""
     program = instructions.parsed(launch.ptx)
     if (program.threads, len(program.parameters)) != (launch.threads, len(arrays)):
         raise KernelFault("the launch does not fit the kernel")
     memory = Memory(
-        arrays, list(program.tables.values()), launch.threads, launch.shared_bytes, sum(program.local.values())
+        arrays, results, list(program.tables.values()), launch.threads, launch.shared_bytes, sum(program.local.values())
     )
     numbers, at_once = np.array(range(launch.blocks) if blocks is None else blocks), _THREADS_AT_ONCE // launch.threads
     with np.errstate(all="ignore"):

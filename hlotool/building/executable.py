@@ -14,10 +14,9 @@ from hlotool.driver.cost import Candidate
 from hlotool.driver.outcome import Outcome
 from hlotool.driver.verification import memory, repeating
 from hlotool.errors import Unstorable, first_line
-from hlotool.kernels.calls import declared_in
 from hlotool.target import Target
 from hlotool.tune.record import Record
-from hlotool.xla import calls, compiler, serialization, targets
+from hlotool.xla import calls, compiler, generated, serialization, targets
 from hlotool.xla.calls import Call
 from hlotool.xla.executable import Executable
 from hlotool.xla.request import Request
@@ -111,9 +110,7 @@ def _store_executable(store: Store, fingerprint: Fingerprint, chosen: Candidate,
     try:
         key, content = fingerprint.executable(chosen.module), serialization.dump_executable(chosen.executable)
         # PTX is a part of the executable.
-        payload = object_code.stored_with(
-            store, [] if chosen.target.shared_bytes else declared_in(chosen.module), content
-        )
+        payload = object_code.stored_with(store, generated.outside_executable(chosen.module, chosen.target), content)
         return key.digest if store.put(key, name, payload) else ""
     except Unstorable as reason:
         log.info("the executable of %s is not cached: %s", name, reason)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hlotool.cache.key import Key, digest_of
 from hlotool.cache.store import Store
-from hlotool.kernels import description
+from hlotool.kernels import description, formats
 from hlotool.kernels.description import Kernel
 from hlotool.xla import ffi
 
@@ -28,7 +28,7 @@ def registered_from(store: Store, payload: bytes) -> bytes:
     if not payload.startswith(_LISTED):
         return payload
     _, listed, executable = payload.split(b"\n", 2)
-    for kernel in map(Kernel.parsed, json.loads(listed)):
+    for kernel in map(formats.parsed, json.loads(listed)):
         _register(store, kernel)
     return executable
 
@@ -38,7 +38,7 @@ def register_named(store: Store, names: set[str]) -> set[str]:
     missing = {name for name in names if not ffi.is_registered(name)}
     for file in store.files():
         if missing and store.begins_with(file, _LISTED) and (payload := store.get(file.digest)):
-            for kernel in map(Kernel.parsed, json.loads(payload.split(b"\n", 2)[1])):
+            for kernel in map(formats.parsed, json.loads(payload.split(b"\n", 2)[1])):
                 if kernel.name in missing:
                     _register(store, kernel)
                     missing.remove(kernel.name)

@@ -8,7 +8,7 @@ from jaxlib.mlir import ir
 
 from hlotool.driver.recipe import Recipe
 from hlotool.kernels import calls
-from hlotool.kernels.costs import kernel_cost
+from hlotool.kernels.backends import backend_of
 from hlotool.rewrite.collectives.local_copies import exchange_by_copies
 from hlotool.rewrite.collectives.overlap import overlap_exchanges
 from hlotool.rewrite.common.log import Log, Site
@@ -68,9 +68,11 @@ class Candidate:
 
     @property
     def _kernel_costs(self) -> dict[str, float]:
-        """For each byte, by the kernel's name. Every transform after its first costs half a pass more."""
-        each, kernels = self.target.costs.generated_byte, calls.declared_in(self.module)
-        counted = {x.name: each * kernel_cost(x, self.target) * max(1 + len(x.transforms), 2) / 2 for x in kernels}
+        """For each byte, by the kernel's name. Every transform of a row after its first costs half a pass more."""
+        each, backend, counted = self.target.costs.generated_byte, backend_of(self.target), {}
+        for kernel in calls.declared_in(self.module):
+            passes = max(1 + len(kernel.transforms) * kernel.transformed_share, 2) / 2 if kernel.ops else 0
+            counted[kernel.name] = each * backend.cost(kernel, backend.chosen(kernel)) * passes if passes else 0
         return counted | self.adjustments.timed_kernels
 
     @property

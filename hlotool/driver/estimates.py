@@ -50,8 +50,9 @@ def stored(graph: Graph, target: Target) -> float:
     total = 0.0
     for node, repeats in each_run(graph):
         if node.kind is Kind.KERNEL:
-            store = node.call.kernel.store
-            total += repeats * node.call.kernel.touched_bytes(store) * target.cost_of_byte(store.bytes)
+            kernel = node.call.kernel
+            stored = (x for x in kernel.touches() if x[0] >= len(kernel.operands))
+            total += repeats * sum(size * target.cost_of_byte(kernel.arrays[array].bytes) for array, size in stored)
         elif node.kind in _STORED:
             size = (node.operands[1] if node.kind is Kind.WRITE_WINDOW else node).type.bytes
             total += repeats * size * target.cost_of_byte(max(x.type.bytes for x in (node, node.operands[0])))

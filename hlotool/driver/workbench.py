@@ -16,7 +16,8 @@ from hlotool.ir.emit import emit
 from hlotool.ir.lift import lift
 from hlotool.rewrite.common.context import Plan
 from hlotool.rewrite.fft.fast_lengths import may_change_lengths
-from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts, why_no_kernel
+from hlotool.rewrite.kernels.eligibility import why_no_kernel
+from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
 from hlotool.rewrite.passes import apply_plan, plans_for, xla_options
 from hlotool.settings import LEAVE, Settings
 from hlotool.xla import generated, module_options

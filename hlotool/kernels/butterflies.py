@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hlotool.kernels.description import PRIMES
+from hlotool.kernels.lengths import PRIMES
 
 _PI = 4 * np.arctan(np.longdouble(1))
 _PASS = 5  # what loading, storing and twiddling a number costs, in real additions

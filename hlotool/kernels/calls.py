@@ -8,7 +8,8 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from hlotool.kernels.description import Kernel
+from hlotool.kernels import formats
+from hlotool.kernels.description import Array, Kernel
 
 _ATTRIBUTE = "hlotool.kernels"
 _TYPED_FFI = 4
@@ -17,10 +18,10 @@ _TYPED_FFI = 4
 def write(kernel: Kernel, devices: int, operands: Sequence[ir.Value], results: Sequence[ir.Type]) -> ir.OpView:
     """Without layouts, XLA could hand over transposed buffers."""
     # The handler reads the first. The second is for whoever counts bytes in the compiled program.
-    touches = " ".join(f"{kernel.touched_bytes(x)}/{x.bytes // len(x.buffers)}" for x in kernel.accesses if x.rows)
+    touches = (f"{touched}/{kernel.arrays[x].bytes // kernel.binding.buffers[x]}" for x, touched in kernel.touches())
     configuration = {
         "devices": ir.IntegerAttr.get(ir.IntegerType.get_signless(64), devices),
-        "touches": ir.StringAttr.get(touches),
+        "touches": ir.StringAttr.get(" ".join(touches)),
     }
     attributes = {
         "call_target_name": ir.StringAttr.get(kernel.name),
@@ -29,11 +30,30 @@ def write(kernel: Kernel, devices: int, operands: Sequence[ir.Value], results: S
         "operand_layouts": ir.ArrayAttr.get([_row_major(operand.type) for operand in operands]),
         "result_layouts": ir.ArrayAttr.get(list(map(_row_major, results))),
     }
-    if kernel.overwritten is not None:
+    if aliases := aliased_buffers(kernel):
         attributes["output_operand_aliases"] = ir.ArrayAttr.get(
-            [stablehlo.OutputOperandAlias.get([0] * (len(results) > 1), kernel.overwritten, [])]
+            [stablehlo.OutputOperandAlias.get([new] * (len(results) > 1), old, []) for new, old in aliases.items()]
         )
     return ir.Operation.create("stablehlo.custom_call", list(results), list(operands), attributes)
+
+
+def aliased_buffers(kernel: Kernel) -> dict[int, int]:
+    """The call's results that take an operand's buffer, with that operand."""
+    return {kernel.buffers_of(new)[0]: kernel.buffers_of(old)[0] for new, old in kernel.binding.aliases}
+
+
+def buffers(kernel: Kernel) -> tuple[list[Array], list[Array]]:
+    """The call's operands, and its results."""
+    parts = [[x._replace(size=x.size // n)] * n for x, n in zip(kernel.arrays, kernel.binding.buffers, strict=True)]
+    operands, results = (
+        [part for array in side for part in array]
+        for side in (parts[: len(kernel.operands)], parts[len(kernel.operands) :])
+    )
+    return operands, results + [Array("ui8", 1, results[0].bytes)] * kernel.binding.spares
+
+
+def element_of(array: Array) -> str:
+    return array.element if array.parts == 1 else f"complex<{array.element}>"
 
 
 def _row_major(tensor: ir.RankedTensorType) -> ir.Attribute:
@@ -55,12 +75,8 @@ def check(call: ir.OpView, declared: Iterable[Kernel]) -> None:
     name = call.attributes["call_target_name"].value
     if (kernel := next((kernel for kernel in declared if kernel.name == name), None)) is None:
         raise ValueError(f"the module does not describe @{name}")
-    accesses, store = (*kernel.loads, kernel.store), kernel.store
-    wanted = [
-        (x.buffer_size, x.element if x.parts == 1 else f"complex<{x.element}>") for x in accesses for _ in x.buffers
-    ]
-    wanted += [(store.buffer_size * store.item_bytes, "ui8")] * kernel.spares
-    found = [(prod(value.type.shape), str(value.type.element_type)) for value in (*call.operands, *call.results)]
+    wanted = [[(x.size, element_of(x)) for x in side] for side in buffers(kernel)]
+    found = [[(prod(x.type.shape), str(x.type.element_type)) for x in side] for side in (call.operands, call.results)]
     configuration = str(call.attributes["backend_config"]) if "backend_config" in call.attributes else ""
     has_devices = re.fullmatch(r"\{devices = [1-9]\d* : i64, touches = .*\}", configuration)
     if not has_devices or found != wanted:
@@ -68,4 +84,4 @@ def check(call: ir.OpView, declared: Iterable[Kernel]) -> None:
 
 
 def declared_in(module: ir.Module) -> list[Kernel]:
-    return [Kernel.parsed(text) for text in texts_in(module)]
+    return [formats.parsed(text) for text in texts_in(module)]

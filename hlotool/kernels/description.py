@@ -1,194 +1,192 @@
-"""What a kernel computes, for any target.
-
-A kernel runs once for each index of its `batch`, on one *row* of numbers. It evaluates a pointwise sweep, transforms
-the row, evaluates the next sweep, and so on. The last sweep's value is stored. All arithmetic is on real numbers.
-"""
+"""What a kernel computes, for any target. It runs its ops once for each index of its `batch`."""
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from functools import cached_property, lru_cache
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-FORMAT = 1
+from hlotool.kernels.ops import Constant, Dft, Index, Load, Map, Op, Reduce, Store, Take
+from hlotool.layout.piecewise import Piecewise
+
+FORMAT = 2
 PREFIX = "hlotool_kernel_"
-LONGEST = 4096
-PRIMES = (2, 3, 5, 7)
-ELEMENT_BYTES = {"i1": 1, "i32": 4, "i64": 8, "f32": 4, "f64": 8}
-DTYPES = {"i1": "uint8", "i32": "int32", "i64": "int64", "f32": "float32", "f64": "float64"}
+DTYPES = {"i1": "uint8", "i8": "int8", "ui8": "uint8", "i16": "int16", "ui16": "uint16", "i32": "int32", "i64": "int64"}
+DTYPES |= {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+ELEMENT_BYTES = {name: max(int(name.lstrip("ubif")) // 8, 1) for name in DTYPES}
+_MOST_NAMED = 3  # transforms
 
 
-def is_smooth(length: int) -> bool:
-    """Whether it is a product of the `PRIMES`."""
-    return pow(prod(PRIMES), length.bit_length(), length) == 0
+class Array(NamedTuple):
+    element: str  # of one part
+    parts: int  # 2 for complex numbers
+    size: int
 
+    @property
+    def item_bytes(self) -> int:
+        return ELEMENT_BYTES[self.element] * self.parts
 
-def supports(length: int) -> bool:
-    return 1 < length <= LONGEST and is_smooth(length)
-
-
-def filled(offsets: Sequence[int | None]) -> np.ndarray:
-    """An absent one repeats its neighbour, so that reading it is safe and costs nothing."""
-    present = np.flatnonzero([offset is not None for offset in offsets])
-    nearest = present[np.searchsorted(present, range(len(offsets))).clip(max=len(present) - 1)]
-    return np.array([offsets[index] for index in nearest])
+    @property
+    def bytes(self) -> int:
+        return self.item_bytes * self.size
 
 
 class Shift(NamedTuple):
-    """An offset that is known only when the kernel runs: a scalar, clamped to lie from 0 to `most`, times `stride`."""
+    """An offset that is read when the kernel runs: an integer, clamped to lie from 0 to `most`, times `stride`."""
 
-    load: int
+    access: int  # that gives one for each row
     stride: int
     most: int
 
 
 @dataclass(frozen=True)
 class Access:
-    """Where a kernel finds each element of an array. Offsets count elements, as if its buffers lay end to end."""
+    """Where each element of a row lies in an array. Offsets count elements."""
 
-    element: str  # of one part
-    parts: int  # 2 for complex numbers
-    buffers: tuple[int, ...]  # the operands or results that hold it, such as one for each peer
-    buffer_size: int
+    array: int | None  # among the operands and then the results. None for an `Index`
     strides: tuple[int, ...]  # for each batch axis
-    rows: tuple[int | None, ...]  # the offset of each index of the row. None is not read, and no store has it
+    row: Piecewise  # offsets where the batch's indices are 0. Nothing is read in its gaps, and no store has any
     shifts: tuple[Shift, ...] = ()
 
-    @property
-    def item_bytes(self) -> int:
-        return ELEMENT_BYTES[self.element] * self.parts
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        return self.row.filled()
 
     @cached_property
-    def filled_rows(self) -> np.ndarray:
-        return filled(self.rows)
-
-    @cached_property
-    def distinct_rows(self) -> int:
-        return len({*self.rows} - {None})
-
-    @property
-    def bytes(self) -> int:
-        return self.item_bytes * self.buffer_size * len(self.buffers)
+    def distinct(self) -> int:
+        return len(np.unique(self.offsets))
 
 
-class Step(NamedTuple):
-    """One op of a sweep. These have a `value`:
+class Binding(NamedTuple):
+    """How a call hands over the arrays. It changes nothing of what the kernel computes."""
 
-    - `load`: a load's number, and the part.
-    - `transformed`: for each index of the row, the one to take from the last transform's result; and the part.
-    - `constant`: the number.
-    - `where`: for each index of the row, whether the result is true.
-    """
-
-    op: str
-    element: str
-    operands: tuple[int, ...] = ()  # earlier steps
-    value: Any = None
+    buffers: tuple[int, ...]  # for each array: the equal parts that it comes in, such as one for each peer
+    aliases: tuple[tuple[int, int], ...] = ()  # a result's array, and the operand whose buffer it takes
+    spares: int = 0  # further results that nothing writes, each as large as a buffer of the first
 
 
-@dataclass(frozen=True)
-class Sweep:
-    length: int
-    steps: tuple[Step, ...]
-    results: tuple[int, ...]  # a step for each part
-
-    @property
-    def loads(self) -> list[int]:
-        return sorted({step.value[0] for step in self.steps if step.op == "load"})
-
-
-class Fourier(NamedTuple):
-    """No direction is scaled. An IRFFT ignores the imaginary parts of its first and middle frequency."""
-
-    type: str  # FFT, IFFT, RFFT or IRFFT
-    length: int
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
-    """One with no transform is a copy. One with no sweep writes nothing, and only gives memory for others to fill."""
+    """One with no transform is a copy. One with no op only gives memory for others to fill."""
 
-    precision: str  # f32 or f64
+    precision: str  # of its transforms: f32 or f64
     batch: tuple[int, ...]
-    loads: tuple[Access, ...]
-    transforms: tuple[Fourier, ...]
-    sweeps: tuple[Sweep, ...]  # one before each transform, and one after the last
-    store: Access
-    overwritten: int | None = None  # the operand whose buffer the result takes
-    spares: int = 0  # further results, of as many bytes as each of the store's buffers. Nothing is written there
+    operands: tuple[Array, ...]
+    results: tuple[Array, ...]
+    accesses: tuple[Access, ...]
+    ops: tuple[Op, ...]
+    binding: Binding
+    stored_text: str = field(default="", repr=False)  # if it was read from one. Its name is a hash of that
 
     @cached_property
     def text(self) -> str:
-        return json.dumps([FORMAT, *_values(self)], separators=(",", ":"), default=_values)
+        return self.stored_text or json.dumps([FORMAT, *_values(self)[:-1]], separators=(",", ":"), default=_values)
 
     @cached_property
     def name(self) -> str:
         """Says what it transforms, for reports and profilers, and ends with a hash of all the rest."""
-        transforms = "".join(f"{kind}_{length}_" for kind, length in self.transforms)
+        transforms = "".join(f"{dft.type}_{dft.length}_" for dft in self.transforms[:_MOST_NAMED])
         return PREFIX + transforms + hashlib.sha256(self.text.encode()).hexdigest()[:24]
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Kernel) and self.name == other.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __str__(self) -> str:
+        transforms = "+".join(f"{dft.type.lower()}{dft.length}" for dft in self.transforms)
+        place = " in place" * bool(self.binding.aliases)
+        return f"{transforms or ('copy' if self.ops else 'blank')} batch={list(self.batch)}{place}"
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return self.operands + self.results
+
     @cached_property
-    def swept(self) -> tuple[Access, ...]:
-        """The loads that sweeps read. The others give shifts, or a buffer to overwrite."""
-        return tuple(self.loads[number] for number in sorted({n for sweep in self.sweeps for n in sweep.loads}))
+    def transforms(self) -> tuple[Dft, ...]:
+        return tuple(op for op in self.ops if isinstance(op, Dft))
 
-    @property
-    def accesses(self) -> tuple[Access, ...]:
-        return (*self.swept, self.store)
+    @cached_property
+    def stores(self) -> tuple[Store, ...]:
+        return tuple(op for op in self.ops if isinstance(op, Store))
 
-    @property
+    @cached_property
+    def moving(self) -> tuple[Access, ...]:
+        """The accesses that load or store. The others give shifts or indices."""
+        numbers = {op.access for op in self.ops if isinstance(op, Load | Store)}
+        return tuple(self.accesses[number] for number in sorted(numbers))
+
+    @cached_property
+    def serial_axes(self) -> tuple[int, ...]:
+        """Those that its stores reduce over. Rows that differ along any other are independent."""
+        reducing = [self.accesses[store.access] for store in self.stores if store.function]
+        return tuple(
+            axis for axis, size in enumerate(self.batch) if size > 1 and any(not x.strides[axis] for x in reducing)
+        )
+
+    @cached_property
+    def elements(self) -> tuple[str, ...]:
+        """The type of each op's value."""
+        found: list[str] = []
+        for op in self.ops:
+            if isinstance(op, Load | Store):
+                found.append(self.array_of(self.accesses[op.access]).element)
+            elif isinstance(op, Take | Dft | Reduce):
+                found.append(found[op.operands[0]])
+            else:
+                found.append(op.element if isinstance(op, Index | Constant | Map) else "i1")
+        return tuple(found)
+
+    @cached_property
     def points(self) -> int:
-        return prod(self.batch) * max((sweep.length for sweep in self.sweeps), default=0)
+        """In all rows of its transforms, or of its stores if those are longer."""
+        stored = sum(self.accesses[store.access].row.length for store in self.stores)
+        return prod(self.batch) * max([stored, *(dft.length for dft in self.transforms)])
+
+    @property
+    def transformed_share(self) -> float:
+        """The bytes that one transform reads and writes, as a share of all that it moves, and at most 1."""
+        rows = (prod(self.batch) * dft.length * (1 if "R" in dft.type else 2) for dft in self.transforms)
+        return min(2 * max(rows, default=0) * ELEMENT_BYTES[self.precision] / sum(x for _, x in self.touches()), 1)
+
+    def array_of(self, access: Access) -> Array:
+        assert access.array is not None
+        return self.arrays[access.array]
+
+    def is_store(self, access: Access) -> bool:
+        return access.array is not None and access.array >= len(self.operands)
+
+    def is_overwritten(self, access: Access) -> bool:
+        return any(operand == access.array for _, operand in self.binding.aliases)
+
+    def buffer_size(self, array: int) -> int:
+        return self.arrays[array].size // self.binding.buffers[array]
+
+    def buffers_of(self, array: int) -> range:
+        """Their places among the call's operands, or among its results."""
+        before = self.binding.buffers[len(self.operands) * (array >= len(self.operands)) : array]
+        return range(sum(before), sum(before) + self.binding.buffers[array])
 
     def touched_bytes(self, access: Access) -> int:
         """In one call."""
-        batch = prod(size for size, stride in zip(self.batch, access.strides, strict=True) if stride)
-        return batch * access.distinct_rows * access.item_bytes
+        moves = [access, *(self.accesses[shift.access] for shift in access.shifts)]
+        rows = prod(size for axis, size in enumerate(self.batch) if any(x.strides[axis] for x in moves))
+        return min(rows * access.distinct, self.array_of(access).size) * self.array_of(access).item_bytes
 
-    def may_overwrite(self, number: int) -> bool:
-        """Whether each row of the result would replace only the same row of that load, once it has been read."""
-        load, store = self.loads[number], self.store
-        if len(load.buffers) > 1 or replace(load, buffers=(0,), rows=()) != replace(store, rows=()):
-            return False
-        if number in self.sweeps[-1].loads:  # that sweep stores one index before it loads the next
-            return load.rows == store.rows
-        return {*load.rows} <= {*store.rows, None}
-
-    def __str__(self) -> str:
-        transforms = "+".join(f"{kind.lower()}{length}" for kind, length in self.transforms)
-        return f"{transforms or ('copy' if self.sweeps else 'blank')} batch={list(self.batch)}" + " in place" * (
-            self.overwritten is not None
-        )
-
-    @staticmethod
-    @lru_cache(256)
-    def parsed(text: str) -> "Kernel":
-        version, precision, batch, loads, transforms, sweeps, store, *options = _tuples(json.loads(text))
-        if version != FORMAT:
-            raise ValueError("a kernel has the format of a newer hlotool")
-        return Kernel(
-            precision,
-            batch,
-            tuple(map(_access, loads)),
-            tuple(Fourier(*transform) for transform in transforms),
-            tuple(Sweep(length, tuple(Step(*step) for step in steps), results) for length, steps, results in sweeps),
-            _access(store),
-            *options,
-        )
+    def touches(self) -> Iterator[tuple[int, int]]:
+        """Each array that it loads or stores, with the bytes that it touches there."""
+        for number, array in enumerate(self.arrays):
+            if touched := sum(self.touched_bytes(access) for access in self.moving if access.array == number):
+                yield number, min(touched, array.bytes)
 
 
 def _values(record: Any) -> list[Any]:
-    return [getattr(record, field.name) for field in fields(record)]
-
-
-def _access(values: tuple[Any, ...]) -> Access:
-    access = Access(*values)
-    return replace(access, shifts=tuple(Shift(*shift) for shift in access.shifts))
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+    if isinstance(record, Piecewise):
+        return list(record.pieces)
+    values = [getattr(record, each.name) for each in fields(record)]
+    return [type(record).__name__, *values] if isinstance(record, Op) else values

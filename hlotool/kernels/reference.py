@@ -1,66 +1,129 @@
-"""What a description means, in NumPy. Generated code is checked against this."""
+"""The interpreter: what a kernel means, in NumPy. Generated code is checked against this."""
 
 from collections.abc import Callable, Sequence
-from itertools import zip_longest
+from math import prod
+from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
-from hlotool.kernels.description import DTYPES, Access, Fourier, Kernel, Sweep
+from hlotool.kernels.description import DTYPES, Access, Array, Kernel
+from hlotool.kernels.ops import Constant, Dft, Index, Load, Map, Op, Reduce, Store, Take, Where
+from hlotool.kernels.scalars import SCALARS
 
 Read = Callable[[int, np.ndarray], np.ndarray]
-"""Gives the elements at these offsets in the load of that number."""
-Transform = Callable[[Fourier, np.ndarray], np.ndarray]
+"""Gives the elements at these offsets in the operand of that number."""
+Transform = Callable[[Dft, np.ndarray], np.ndarray]
 """Of rows, with no scaling."""
 
-_NUMPY_NAMES = {"negate": "negative", "select": "where", "convert": "asarray", "not": "logical_not"}
-_NUMPY_NAMES |= {"and": "logical_and", "or": "logical_or", "EQ": "equal", "NE": "not_equal", "LT": "less"}
-_NUMPY_NAMES |= {"LE": "less_equal", "GT": "greater", "GE": "greater_equal"}
+
+class Written(NamedTuple):
+    """What one store does. Both arrays are [row, index]."""
+
+    array: int
+    offsets: np.ndarray
+    values: np.ndarray
 
 
-def dtype_of(access: Access) -> np.dtype:
-    if access.element == "i1":
-        return np.dtype(bool)
-    return np.dtype(DTYPES[access.element] if access.parts == 1 else f"c{access.item_bytes}")
+def dtype_of(array: Array) -> np.dtype:
+    return _dtype(array.element) if array.parts == 1 else np.dtype(f"c{array.item_bytes}")
 
 
-def numpy_transform(fourier: Fourier, rows: np.ndarray) -> np.ndarray:
-    norm = "forward" if fourier.type.startswith("I") else "backward"
-    return getattr(np.fft, fourier.type.lower())(rows, fourier.length, norm=norm)
+def _dtype(element: str) -> np.dtype:
+    return np.dtype({"i1": bool, "bf16": ml_dtypes.bfloat16}.get(element, DTYPES[element]))
 
 
-def offsets(kernel: Kernel, access: Access, rows: np.ndarray, read: Read) -> np.ndarray:
-    """As [row, index]. Rows are numbered through the batch."""
-    starts = np.array(access.strides) @ np.unravel_index(rows, kernel.batch)
-    for load, stride, most in access.shifts:
-        starts += np.clip(read(load, np.zeros(1, int)).item(), 0, most) * stride
-    return starts[:, None] + access.filled_rows
+def numpy_transform(dft: Dft, rows: np.ndarray) -> np.ndarray:
+    norm = "forward" if dft.type.startswith("I") else "backward"
+    return getattr(np.fft, dft.type.lower())(rows, dft.length, norm=norm)
 
 
-def stored(kernel: Kernel, rows: np.ndarray, read: Read, transform: Transform = numpy_transform) -> np.ndarray:
-    """What the kernel stores for these rows, as [row, index]."""
-    values = np.zeros((len(rows), 0))
-    with np.errstate(all="ignore"):
-        for sweep, fourier in zip_longest(kernel.sweeps, kernel.transforms):
-            loaded = {n: read(n, offsets(kernel, kernel.loads[n], rows, read)) for n in sweep.loads}
-            values = _joined(_swept(sweep, loaded, values))
-            values = transform(fourier, values) if fourier else values
-    return values
+def independent_rows(kernel: Kernel) -> int:
+    return prod(size for axis, size in enumerate(kernel.batch) if axis not in kernel.serial_axes)
 
 
-def _swept(sweep: Sweep, loaded: dict[int, np.ndarray], transformed: np.ndarray) -> list[np.ndarray]:
-    values: list[np.ndarray] = []
-    for step in sweep.steps:
-        if step.op in ("load", "transformed"):
-            origin, part = step.value
-            value = loaded[origin] if step.op == "load" else transformed[:, [index or 0 for index in origin]]
-            value = value.imag if part else value.real
-        elif step.op in ("constant", "where"):
-            value = np.array(step.value)
-        else:
-            value = getattr(np, _NUMPY_NAMES.get(step.op, step.op))(*(values[i] for i in step.operands))
-        values.append(np.broadcast_to(value, (len(transformed), sweep.length)).astype(DTYPES[step.element]))
-    return [values[result] for result in sweep.results]
+def written(kernel: Kernel, rows: np.ndarray, read: Read, transform: Transform = numpy_transform) -> list[Written]:
+    """`rows` are numbers below `independent_rows`. Each stands for all of the serial axes."""
+    return _Interpreter(kernel, rows, read, transform).run()
 
 
-def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
-    return parts[0] if len(parts) == 1 else np.stack(parts, -1).view(f"c{2 * parts[0].itemsize}")[..., 0]
+class _Interpreter:
+    def __init__(self, kernel: Kernel, rows: np.ndarray, read: Read, transform: Transform) -> None:
+        self._kernel, self._read, self._transform = kernel, read, transform
+        self._serial = prod(kernel.batch[axis] for axis in kernel.serial_axes)
+        order = sorted(range(len(kernel.batch)), key=lambda axis: axis in kernel.serial_axes)
+        numbers = (rows[:, None] * self._serial + np.arange(self._serial)).ravel()
+        self._batch = np.array(np.unravel_index(numbers, [kernel.batch[axis] for axis in order]))[np.argsort(order)]
+        self._loaded: dict[int, np.ndarray] = {}
+
+    def run(self) -> list[Written]:
+        values, found = list[np.ndarray](), []
+        with np.errstate(all="ignore"):
+            for op, element in zip(self._kernel.ops, self._kernel.elements, strict=True):
+                value = self._value(op, [values[operand] for operand in op.operands])
+                values.append(value if isinstance(op, Dft | Store) else _converted(value, element))
+                found += [self._written(op, value)] if isinstance(op, Store) else []
+        return found
+
+    def _value(self, op: Op, operands: list[np.ndarray]) -> np.ndarray:
+        match op:
+            case Load(number, part):
+                if number not in self._loaded:
+                    self._loaded[number] = self._elements(self._kernel.accesses[number])
+                return _part(self._loaded[number], part)
+            case Index(number):
+                return self._offsets(self._kernel.accesses[number])
+            case Constant(_, number):
+                return np.array(number)
+            case Where(row):
+                return row.table() >= 0
+            case Take(row, part):
+                return _part(operands[0][:, row.filled()], part)
+            case Dft():
+                return self._transform(op, self._joined(operands, op.input_length))
+            case Reduce(function, length):
+                return _reduced(function, self._joined(operands, length), 1)[:, None]
+            case Store(number):
+                return self._joined(operands, self._kernel.accesses[number].row.length)
+        assert isinstance(op, Map)
+        return SCALARS[op.function].meaning(*operands)
+
+    def _written(self, store: Store, values: np.ndarray) -> Written:
+        access = self._kernel.accesses[store.access]
+        assert access.array is not None
+        if not store.function:
+            return Written(access.array, self._offsets(access), values)
+        values = _reduced(store.function, values.reshape(-1, self._serial, values.shape[1]), 1)
+        return Written(access.array, self._offsets(access)[:: self._serial], values)
+
+    def _offsets(self, access: Access) -> np.ndarray:
+        offsets = (np.array(access.strides) @ self._batch)[:, None] + access.offsets
+        for number, stride, most in access.shifts:
+            offsets += np.clip(self._elements(self._kernel.accesses[number])[:, :1].astype(int), 0, most) * stride
+        return offsets
+
+    def _elements(self, access: Access) -> np.ndarray:
+        assert access.array is not None
+        return self._read(access.array, self._offsets(access))
+
+    def _joined(self, parts: Sequence[np.ndarray], length: int) -> np.ndarray:
+        parts = [np.broadcast_to(part, (self._batch.shape[1], length)) for part in parts]
+        return parts[0] if len(parts) == 1 else np.stack(parts, -1).view(f"c{2 * parts[0].itemsize}")[..., 0]
+
+
+def _part(values: np.ndarray, part: int) -> np.ndarray:
+    return values if values.dtype.kind != "c" else values.imag if part else values.real
+
+
+def _reduced(function: str, values: np.ndarray, axis: int) -> np.ndarray:
+    combine = SCALARS[function].meaning
+    assert isinstance(combine, np.ufunc)
+    return combine.reduce(values, axis, values.dtype)
+
+
+def _converted(values: np.ndarray, element: str) -> np.ndarray:
+    """As XLA does: a float saturates in an integer, and NaN becomes 0."""
+    dtype = _dtype(element)
+    if dtype.kind in "iu" and values.dtype.kind == "f":
+        values = np.nan_to_num(values.astype(np.longdouble)).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return values.astype(dtype)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hlotool.layout import view as views
+from hlotool.layout.piecewise import Piecewise
 from hlotool.layout.view import Factor, Shape
 
 Cuts = tuple[frozenset[int], ...]
@@ -17,12 +18,20 @@ Cuts = tuple[frozenset[int], ...]
 
 
 class AxisMap(NamedTuple):
-    """What becomes of an index along one axis: `index * scale + shift` along `axis`, or else `table[index]`."""
+    """What becomes of an index along one axis: `index * scale + shift` along `axis`, or what `pieces` says."""
 
     axis: int | None  # None if the other array lacks it
     scale: int = 1
     shift: int = 0
-    table: np.ndarray | None = None  # negative where the other array has no such element
+    pieces: Piecewise | None = None
+
+
+class Located(NamedTuple):
+    """A digit of the batch, as it runs along one axis of an array."""
+
+    axis: int | None  # None if it has no stride
+    size: int
+    step: int
 
 
 @dataclass(frozen=True)
@@ -44,31 +53,42 @@ class IndexMap:
     def cuts(self) -> Cuts:
         return tuple(frozenset(accumulate((size for size, _ in axis[::-1]), mul, initial=1)) for axis in self.batch)
 
+    def located(self, shape: Shape) -> list[list[Located]] | None:
+        """For each batch axis. None if some digit does not run along whole axes."""
+        found = [digits for axis in self.batch if (digits := _located(axis, shape)) is not None]
+        return found if len(found) == len(self.batch) else None
+
     def through(self, shape: Shape, other: Shape, axes: Sequence[AxisMap]) -> "IndexMap | None":
         """The map into the `other` array. None unless it has this form again. This one must touch something."""
-        if (located := [_located(axis, shape) for axis in self.batch]).count(None):
+        if (located := self.located(shape)) is None:
             return None
-        digits = [digit for axis in located for digit in axis or ()]
         present, strides = np.array(self.present), views.strides_of(other)
         indices = np.unravel_index([row for row in self.rows if row is not None], shape) if shape else ()
-        offsets, found = np.zeros(present.sum(), np.int64), np.ones(present.sum(), bool)
+        offsets, found, scales = np.zeros(present.sum(), np.int64), np.ones(present.sum(), bool), list[int]()
         for axis, (index, moved) in enumerate(zip(indices, axes, strict=True)):
-            reaches = [(size - 1) * step for place, size, step in digits if place == axis]
+            reaches = [(size - 1) * step for digits in located for place, size, step in digits if place == axis]
             low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
-            if index.min() + low < 0 or index.max() + high >= shape[axis] or (reaches and moved.table is not None):
+            if index.min() + low < 0 or index.max() + high >= shape[axis]:
                 return None
-            index = index * moved.scale + moved.shift if moved.table is None else moved.table[index]
+            if moved.pieces is None:
+                index, scale = index * moved.scale + moved.shift, moved.scale
+            elif within := _within_pieces(moved.pieces, index, low, high):
+                index, scale = within
+            else:
+                return None
             found &= index >= 0
-            offsets += 0 if moved.axis is None else index * strides[moved.axis]
-
-        def stride(place: int | None, step: int) -> int:
-            moved = AxisMap(None) if place is None else axes[place]
-            return 0 if moved.axis is None else step * moved.scale * strides[moved.axis]
-
-        batch = views.from_factors([Factor(size, stride(at, step)) for at, size, step in x or ()] for x in located)
+            stride = 0 if moved.axis is None else strides[moved.axis]
+            offsets, scales = offsets + index * stride, [*scales, scale * stride]
         rows = np.full(len(present), None)
         rows[np.flatnonzero(present)[found]] = offsets[found].tolist()
-        return IndexMap(batch.axes, tuple(rows))
+        return IndexMap(_with_strides(located, scales), tuple(rows))
+
+    def carried(self, shape: Shape, other: Shape, axes: Sequence[int], longest: int) -> "IndexMap | None":
+        """The map that covers the `other` array, with the batch's digits along these of its axes."""
+        if (located := self.located(shape)) is None:
+            return None
+        strides = [views.strides_of(other)[axis] for axis in axes]
+        return IndexMap(_with_strides(located, strides), (0,)).covering(prod(other), longest)
 
     def transposed(self, shape: Shape, permutation: Sequence[int]) -> "IndexMap | None":
         axes = [AxisMap(axis) for axis in views.inverse_permutation(permutation)]
@@ -82,15 +102,21 @@ class IndexMap:
     def covering(self, size: int, longest: int) -> "IndexMap | None":
         """With this batch, the map that touches each element of an array once, and whose rows ascend.
 
-        The batch's digits must be digits of that array. None if a row would be longer than allowed.
+        None if the batch's digits are not digits of that array, or a row would be longer than allowed.
         """
-        digits = sorted((factor for axis in self.batch for factor in axis), key=lambda factor: -factor.stride)
+        digits = sorted((factor for axis in self.batch for factor in axis), key=lambda factor: -abs(factor.stride))
         if size > longest * prod(length for length, _ in digits):
             return None
-        rows, above = [0], size
+        rows, above = np.array([sum((1 - length) * min(stride, 0) for length, stride in digits)]), size
         for length, stride in [*digits, Factor(1, 1)]:
-            rows, above = [row + step for row in rows for step in range(0, above, length * stride)], stride
-        return IndexMap(self.batch, tuple(rows))
+            if not stride or above % (length * stride):
+                return None
+            rows, above = (rows[:, None] + np.arange(0, above, length * abs(stride))).ravel(), abs(stride)
+        return IndexMap(self.batch, tuple(rows.tolist()))
+
+    def includes(self, other: "IndexMap") -> bool:
+        """Whether each row of the other touches only what the same row of this one does."""
+        return self.batch == other.batch and (self.rows == other.rows or {*other.rows} <= {*self.rows, None})
 
     def factors(self, cuts: Cuts) -> list[Factor]:
         """Of all batch axes in turn, cut wherever `cuts` says. Those must include its own."""
@@ -109,13 +135,30 @@ def joined(all_cuts: Iterable[Cuts]) -> Cuts | None:
     return None if any(high % low for lengths in cuts for low, high in pairwise(sorted(lengths))) else cuts
 
 
-def _located(factors: Sequence[Factor], shape: Shape) -> list[tuple[int | None, int, int]] | None:
-    """Splits them where they cross from one axis to the next. Each part has an axis, a size and a step."""
-    strides, pending, parts = views.strides_of(shape), list(factors), list[tuple[int | None, int, int]]()
+def _within_pieces(pieces: Piecewise, index: np.ndarray, low: int, high: int) -> tuple[np.ndarray, int] | None:
+    """What the indices take, and the step of their pieces. None if the batch, which adds from `low` to `high`, would
+    leave a piece, or meet different steps."""
+    table = np.array([(at, -1 if x.start is None else x.start, x.step) for at, x in pieces.placed()])
+    first, last = (table[:, 0].searchsorted(index + end, "right") - 1 for end in (low, high))
+    at, start, step = table[first].T
+    steps = set(step[start >= 0].tolist())
+    if low < high and (len(steps) > 1 or (first != last).any()):
+        return None
+    return np.where(start < 0, -1, start + (index - at) * step), max(steps, default=1)
+
+
+def _with_strides(located: list[list[Located]], strides: Sequence[int]) -> tuple[tuple[Factor, ...], ...]:
+    factors = ([Factor(size, 0 if axis is None else step * strides[axis]) for axis, size, step in x] for x in located)
+    return views.from_factors(factors).axes
+
+
+def _located(factors: Sequence[Factor], shape: Shape) -> list[Located] | None:
+    """Splits them where they cross from one axis to the next."""
+    strides, pending, parts = views.strides_of(shape), list(factors), list[Located]()
     while pending:
         size, stride = pending.pop()
         if stride == 0:
-            parts.insert(0, (None, size, 0))
+            parts.insert(0, Located(None, size, 0))
             continue
         axis = next(axis for axis in range(len(shape)) if strides[axis] <= abs(stride))
         step, rest = divmod(stride, strides[axis])
@@ -126,5 +169,5 @@ def _located(factors: Sequence[Factor], shape: Shape) -> list[tuple[int | None, 
             size = inner
         if rest:
             return None
-        parts.insert(0, (axis, size, step))
+        parts.insert(0, Located(axis, size, step))
     return parts

@@ -68,6 +68,26 @@ class Piecewise:
             indices = indices[length:]
         return None if len(indices) else Piecewise.of(pieces)
 
+    @staticmethod
+    def fitted(indices: np.ndarray) -> "Piecewise":
+        """Of any table, with -1 in its gaps. A repeated index gives a step of 0, which only `table` understands."""
+        is_gap = indices < 0
+        steps, is_edge = np.diff(indices), is_gap[1:] != is_gap[:-1]
+        ends = np.append(np.flatnonzero((steps[1:] != steps[:-1]) | is_edge[1:]) + 1, len(steps))
+        pieces, start = [], 0
+        while start < len(indices):
+            is_alone = start == len(steps) or is_edge[start]
+            last, step = (start, 1) if is_alone else (int(ends[ends.searchsorted(start, "right")]), int(steps[start]))
+            pieces.append(
+                Piece(last + 1 - start) if is_gap[start] else Piece(last + 1 - start, int(indices[start]), step)
+            )
+            start = last + 1
+        return Piecewise(tuple(pieces))
+
+    @staticmethod
+    def listing(indices: Iterable[int | None]) -> "Piecewise":
+        return Piecewise.fitted(np.array([-1 if index is None else index for index in indices], np.int64))
+
     @property
     def length(self) -> int:
         return sum(piece.length for piece in self.pieces)
@@ -93,6 +113,12 @@ class Piecewise:
             np.full(p.length, -1) if p.start is None else p.start + p.step * np.arange(p.length) for p in self.pieces
         )
         return np.concatenate(list(each))
+
+    def filled(self) -> np.ndarray:
+        """The table, in which a gap repeats its neighbour. Reading there is safe and costs nothing."""
+        table = self.table()
+        present = np.flatnonzero(table >= 0)
+        return table[present[np.searchsorted(present, np.arange(len(table))).clip(max=len(present) - 1)]]
 
     def __add__(self, other: "Piecewise") -> "Piecewise":
         return Piecewise.of(self.pieces + other.pieces)

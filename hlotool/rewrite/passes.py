@@ -44,6 +44,7 @@ from hlotool.rewrite.indexing.halos import share_halos
 from hlotool.rewrite.indexing.short_axes import split_short_axes
 from hlotool.rewrite.indexing.stored_columns import store_columns
 from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
+from hlotool.rewrite.kernels.rotation import rotate_loops
 from hlotool.rewrite.loops.hoist import hoist_invariants
 from hlotool.rewrite.loops.sink_sums import sink_sums
 from hlotool.rewrite.loops.unroll import unroll_loops
@@ -164,6 +165,7 @@ PER_DEVICE: tuple[_Step, ...] = (
     tile,
     choose_axis_orders,
     reuse_buffers,
+    rotate_loops,
     fold_before_kernels,
     fuse_ffts,
     block_unpacks,

@@ -8,6 +8,7 @@ from functools import cache
 
 import jax
 
+from hlotool.kernels.cpu.backend import CpuBackend
 from hlotool.kernels.description import Kernel
 from hlotool.target import cores
 from hlotool.xla import ffi_header
@@ -53,7 +54,7 @@ def register(kernel: Kernel, code: bytes | None = None) -> bytes:
     entry = announce(kernel, code)
     with _generating:
         if entry.code is None:
-            code = code or machine.object_code(kernel, machine.host())
+            code = code or (backend := CpuBackend()).emit(kernel, backend.chosen(kernel))
             _keep_for_ever(library := machine.linked(code), machine.jit())
             entry.addresses[:], entry.code = [library["run_tiles"], library["sizes"]], code
         return entry.code

@@ -10,7 +10,10 @@ from hlotool import background, fallback
 from hlotool.errors import HlotoolError, first_line
 from hlotool.ir import query
 from hlotool.kernels import calls
+from hlotool.kernels.backends import Backend, backend_of
+from hlotool.kernels.cpu.backend import CpuBackend
 from hlotool.kernels.description import Kernel
+from hlotool.kernels.gpu.backend import GpuBackend
 from hlotool.target import Target
 from hlotool.xla import asynchrony, ffi, ptx_calls
 
@@ -30,24 +33,23 @@ def works(target: Target) -> bool:
 
 
 def fault(target: Target) -> Exception | None:
-    return _fault(bool(target.shared_bytes))
+    return _fault(backend_of(target))
 
 
 @cache
-def _fault(as_ptx: bool) -> Exception | None:
+def _fault(backend: Backend) -> Exception | None:
     try:
-        if as_ptx:
-            from hlotool.kernels.gpu import ptx
-
-            ptx.machine()
-        else:
-            from hlotool.kernels.cpu import machine
-
+        backend.load()
+        if isinstance(backend, CpuBackend):
             ffi.host_facts()
-            machine.jit()
     except Exception as error:
         return error
     return None
+
+
+def outside_executable(module: ir.Module, target: Target) -> list[Kernel]:
+    """Those that an executable holds only by name."""
+    return calls.declared_in(module) if isinstance(backend_of(target), CpuBackend) else []
 
 
 @contextmanager
@@ -60,8 +62,8 @@ def prepared(module: ir.Module, target: Target) -> Iterator[ir.Module]:
         raise HlotoolError(f"this module calls generated kernels, and there are none for {target.description}")
     if error := fault(target):
         raise HlotoolError(f"this module calls generated kernels, which cannot be built: {first_line(error)}")
-    if target.shared_bytes:
-        ptx_calls.lower(module := query.copy_of(module), kernels, target)
+    if isinstance(backend := backend_of(target), GpuBackend):
+        ptx_calls.lower(module := query.copy_of(module), kernels, backend)
         yield module
         return
     for kernel in kernels:

@@ -20,7 +20,9 @@ from jaxlib.mlir.dialects import func
 
 from hlotool.errors import Declined, HlotoolError
 from hlotool.kernels import calls, reference
-from hlotool.kernels.description import Access, Fourier, Kernel, Sweep
+from hlotool.kernels.description import Array, Kernel
+from hlotool.kernels.ops import Dft, Map, Take
+from hlotool.kernels.scalars import SCALARS
 from hlotool.target import Target
 from hlotool.xla import profiler
 from hlotool.xla.compiler import ModuleCompiler, new_context
@@ -31,8 +33,7 @@ TIMED_BYTES = 256 << 20  # of XLA's FFT at most, and of a burst of calls. It is 
 
 _SAMPLED_POINTS = 1 << 20
 _SHORTEST_BURST, _LONGEST_BURST = 3, 20
-_TOLERANCES = {"f32": 1e-4, "f64": 1e-11}  # of a row, in the 2-norm
-_COMPARISONS = frozenset({"EQ", "NE", "LT", "LE", "GT", "GE"})
+_TOLERANCES = {"f64": 1e-11, "f32": 1e-4, "f16": 2e-3, "bf16": 2e-2}  # of a row, in the 2-norm
 _FLIPPED_ROWS = 0.01  # rounding can flip a comparison
 
 
@@ -64,7 +65,7 @@ def tried(kernel: Kernel, device: Any) -> Finding:
 class _Trial:
     def __init__(self, kernel: Kernel, device: Any) -> None:
         self._kernel, self._device, self._compiler = kernel, device, ModuleCompiler(Target.of([device]))
-        self._rows = prod(kernel.batch)
+        self._rows = reference.independent_rows(kernel)
 
     def finding(self) -> Finding:
         library_speed, executable = self._library_speed(), self._compiler.compile(_calling(self._kernel))
@@ -74,34 +75,35 @@ class _Trial:
         raise Declined(f"the kernel for {self._kernel} gives mostly NaN on noise, which proves nothing")
 
     def _on_noise(self, executable: Executable, library_speed: float, values: _Range) -> Finding | None:
-        kernel, store = self._kernel, self._kernel.store
-        operands = [
-            self._noise((x.buffer_size,), reference.dtype_of(x), i, values) for x in kernel.loads for i in x.buffers
-        ]
+        kernel, aliases = self._kernel, calls.aliased_buffers(self._kernel)
+        buffers = enumerate(calls.buffers(kernel)[0])
+        operands = [self._noise((x.size,), reference.dtype_of(x), seed, values) for seed, x in buffers]
 
-        def read(load: int, offsets: np.ndarray) -> np.ndarray:
-            return self._taken([operands[buffer] for buffer in kernel.loads[load].buffers], offsets)
+        def read(buffers: Sequence[jax.Array], array: int, offsets: np.ndarray) -> np.ndarray:
+            return self._taken([buffers[place] for place in kernel.buffers_of(array)], offsets)
 
         def call() -> list[jax.Array]:
-            results = [result for (result,) in executable(*operands)][: len(store.buffers)]
-            if kernel.overwritten is not None:
-                operands[kernel.overwritten] = results[0]
+            results = [result for (result,) in executable(*operands)]
+            for new, old in aliases.items():
+                operands[old] = results[new]
             return results
 
-        rows = self._sampled_rows()
-        offsets, wanted = reference.offsets(kernel, store, rows, read), reference.stored(kernel, rows, read, self._fft)
-        if np.isfinite(wanted).mean() < 0.5:
+        wanted = reference.written(kernel, self._sampled_rows(), partial(read, operands), self._fft)
+        if any(np.isfinite(each.values).mean() < 0.5 for each in wanted):
             return None
-        errors = _row_errors(wanted, self._taken(call(), offsets))
-        compares = any(map(_compares_results, kernel.sweeps))
-        is_right = np.mean(errors > _TOLERANCES[min(kernel.precision, store.element)]) <= _FLIPPED_ROWS * compares
-        moved = sum(map(kernel.touched_bytes, kernel.accesses))
+        results, flips = call(), _FLIPPED_ROWS * _may_flip(kernel)
+        errors = [_row_errors(values, read(results, array, offsets)) for array, offsets, values in wanted]
+        allowed = [
+            max(_TOLERANCES[kernel.precision], _TOLERANCES.get(kernel.arrays[x.array].element, 0)) for x in wanted
+        ]
+        is_right = all(np.mean(found > most) <= flips for found, most in zip(errors, allowed, strict=True))
+        moved = sum(size for _, size in kernel.touches())
         seconds = _seconds(call, executable, moved)
-        return Finding(bool(is_right), float(errors.max()), seconds, library_speed * seconds / moved)
+        return Finding(is_right, float(max(map(np.max, errors))), seconds, library_speed * seconds / moved)
 
     def _sampled_rows(self) -> np.ndarray:
         """Some of the first and the last, and others from anywhere."""
-        count = _SAMPLED_POINTS * self._rows // self._kernel.points
+        count = max(_SAMPLED_POINTS * self._rows // self._kernel.points, 4)
         if count >= self._rows:
             return np.arange(self._rows)
         ends = np.arange(-(count // 4), count // 4) % self._rows
@@ -109,15 +111,15 @@ class _Trial:
 
     def _library_speed(self) -> float:
         """In bytes read and written each second, for a forward transform, which needs no pass to scale it."""
-        kind, length = max(self._kernel.transforms, key=lambda fourier: fourier.length)
+        length, kind = max((dft.length, dft.type) for dft in self._kernel.transforms)
         dtype = np.dtype(self._kernel.precision.replace("f", "float"))
         dtype = dtype if "R" in kind else np.result_type(dtype, np.complex64)
-        rows = self._noise((min(self._rows, TIMED_BYTES // (length * dtype.itemsize)), length), dtype, 0)
+        rows = self._noise((min(prod(self._kernel.batch), TIMED_BYTES // (length * dtype.itemsize)), length), dtype, 0)
         transform = self._compiled(_transform(kind.removeprefix("I"), length), rows)
         return 2 * rows.nbytes / _seconds(partial(transform, rows), transform, 2 * rows.nbytes)
 
-    def _fft(self, fourier: Fourier, rows: np.ndarray) -> np.ndarray:
-        kind, length = fourier
+    def _fft(self, dft: Dft, rows: np.ndarray) -> np.ndarray:
+        kind, length = dft.type, dft.length
         if kind == "IRFFT":  # cuFFT may read these
             rows = np.where(2 * np.arange(rows.shape[1]) % length == 0, rows.real, rows)
         rows = rows if kind == "RFFT" else rows.astype(np.result_type(rows, np.complex64))
@@ -130,7 +132,7 @@ class _Trial:
             bits = lax.iota(np.uint64, prod(shape)).reshape(shape) + seed
             for _ in range(2):
                 bits = (bits ^ bits >> 29) * np.uint64(0x9E3779B97F4A7C15)
-            if dtype.kind in "bi":
+            if dtype.kind in "biu":
                 return ((bits >> 62) + (values.least_integer if dtype.kind == "i" else 0)).astype(dtype)
             real, imaginary = ((bits >> shift & 0xFFFFFF).astype(np.float32) / 2**24 for shift in (40, 16))
             positive = (real + 0.5) * values.mean_real
@@ -161,41 +163,40 @@ def _transform(kind: str, length: int) -> Callable[[jax.Array], jax.Array]:
 
 
 def _calling(kernel: Kernel) -> ir.Module:
-    def buffers(access: Access) -> list[ir.Type]:
-        element = mlir.dtype_to_ir_type(reference.dtype_of(access))
-        return [ir.RankedTensorType.get((access.buffer_size,), element)] * len(access.buffers)
+    def typed(buffers: list[Array]) -> list[ir.Type]:
+        return [ir.RankedTensorType.get((x.size,), mlir.dtype_to_ir_type(reference.dtype_of(x))) for x in buffers]
 
     with new_context(), ir.Location.unknown():
-        module, store = ir.Module.create(), kernel.store
+        module, (operands, results) = ir.Module.create(), map(typed, calls.buffers(kernel))
         module.operation.attributes["sym_name"] = ir.StringAttr.get(kernel.name)
-        spare = ir.RankedTensorType.get((store.buffer_size * store.item_bytes,), ir.IntegerType.get_unsigned(8))
-        operands = [buffer for load in kernel.loads for buffer in buffers(load)]
-        results = buffers(store) + [spare] * kernel.spares
         main = func.FuncOp("main", (operands, results), ip=ir.InsertionPoint(module.body))
-        donation = {"tf.aliasing_output": ir.IntegerAttr.get(ir.IntegerType.get_signless(32), 0)}
-        main.arg_attrs = [ir.DictAttr.get(donation if i == kernel.overwritten else {}) for i in range(len(operands))]
+        donations = {
+            old: {"tf.aliasing_output": ir.IntegerAttr.get(ir.IntegerType.get_signless(32), new)}
+            for new, old in calls.aliased_buffers(kernel).items()
+        }
+        main.arg_attrs = [ir.DictAttr.get(donations.get(place, {})) for place in range(len(operands))]
         with ir.InsertionPoint(main.add_entry_block()):
             func.ReturnOp(calls.write(kernel, 1, main.arguments, results).results)
         calls.declare(module, [kernel])
     return module
 
 
-def _compares_results(sweep: Sweep) -> bool:
-    """Whether a comparison depends on a transform's rounding."""
-    depends: list[bool] = []
-    for step in sweep.steps:
-        depends.append(step.op == "transformed" or any(depends[operand] for operand in step.operands))
-    return any(does and step.op in _COMPARISONS for does, step in zip(depends, sweep.steps, strict=True))
+def _may_flip(kernel: Kernel) -> bool:
+    """Whether a comparison or an integer depends on how a transform or a library function rounds."""
+    rounds: list[bool] = []
+    for op in kernel.ops:
+        is_inexact = isinstance(op, Take) or (isinstance(op, Map) and bool(SCALARS[op.function].library))
+        rounds.append(is_inexact or any(rounds[operand] for operand in op.operands))
+    return any(does and "i" in element for does, element in zip(rounds, kernel.elements, strict=True))
 
 
 def _row_errors(wanted: np.ndarray, found: np.ndarray) -> np.ndarray:
     """Relative to the row, or to a usual one if that is larger. What should not be finite may be any such value."""
+    wanted, found = wanted.astype(complex), found.astype(complex)
     is_finite = np.isfinite(wanted)
     with np.errstate(all="ignore"):
         differences = np.where(is_finite, found - wanted, np.where(np.isfinite(found), np.inf, 0))
-        errors, sizes = (
-            np.linalg.norm(x.astype(complex), axis=1) for x in (differences, np.where(is_finite, wanted, 0))
-        )
+        errors, sizes = (np.linalg.norm(x, axis=1) for x in (differences, np.where(is_finite, wanted, 0)))
         return np.nan_to_num(errors / np.maximum(sizes, np.median(sizes) or 1e-300), nan=np.inf, posinf=np.inf)
 
 

@@ -3,14 +3,18 @@
 import ctypes
 import mmap
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from llvmlite import ir
 from support import plan_with
 
-from hlotool.kernels.cpu import machine
+from checks import kernels_alone
+from hlotool.kernels import calls
+from hlotool.kernels.cpu import machine, schedule
 from hlotool.kernels.cpu.tiles import write_tiles
 from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
+from hlotool.rewrite.kernels.rotation import rotate_loops
 
 _libc = ctypes.CDLL(None)
 _NO_ACCESS = 0
@@ -18,7 +22,7 @@ _NO_ACCESS = 0
 
 def with_kernels():
     """A plan in which no other rewrite fires."""
-    return replace(plan_with(smallest_kernel_bytes=1), only=frozenset([fuse_ffts.name]))
+    return replace(plan_with(smallest_kernel_bytes=1), only=frozenset([fuse_ffts.name, rotate_loops.name]))
 
 
 def guarded(values, at_end=True):
@@ -34,11 +38,11 @@ def guarded(values, at_end=True):
     return copy
 
 
-def compiled(kernel, vector_bytes=None):
+def compiled(kernel, vector_bytes=None, chosen=None):
     """A function of a list of operands and a list of results. LLVM splits vectors that the host lacks."""
-    target = replace(machine.host(), vector_bytes=vector_bytes or machine.host().vector_bytes)
-    library = machine.linked(machine.object_code(kernel, target))
-    tiles, work_bytes, _ = write_tiles(ir.Module(), kernel, target.vector_bytes)
+    chosen = chosen or next(schedule.candidates(kernel, vector_bytes or machine.host().vector_bytes))
+    library = machine.linked(machine.object_code(kernel, chosen, machine.host()))
+    tiles, work_bytes, _ = write_tiles(ir.Module(), kernel, chosen)
 
     def run(operands, results):
         function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)(library["run_tiles"])
@@ -47,3 +51,17 @@ def compiled(kernel, vector_bytes=None):
         function(*lists, work.ctypes.data, 0, tiles)
 
     return run
+
+
+def check_alone(kernel, vector_bytes=None, operands=None, chosen=None):
+    """Against the interpreter, with guard pages on either side. A result that takes a buffer really does."""
+    function, taken = compiled(kernel, vector_bytes, chosen), calls.aliased_buffers(kernel)
+
+    def run(operands, before, at_end):
+        operands, results = ([guarded(x, at_end) for x in side] for side in (operands, before))
+        results = [operands[taken[place]] if place in taken else x for place, x in enumerate(results)]
+        function(operands, results)
+        return results
+
+    for at_end in (False, True):
+        kernels_alone.check(kernel, partial(run, at_end=at_end), operands)

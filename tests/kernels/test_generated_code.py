@@ -1,32 +1,19 @@
 """The CPU back end, against an interpreter of the description, and both against `jax.jit`."""
 
 import itertools
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from kernel_support import compiled, guarded, with_kernels
+from kernel_support import check_alone, with_kernels
 from support import check
 
-from checks import kernel_accuracy, kernels_alone
+from checks import kernel_accuracy
 from checks.generator.kernel_programs import KernelProgram
 from hlotool.ir import Kind
-from hlotool.kernels import butterflies, description
+from hlotool.kernels import butterflies, formats, lengths
 from hlotool.kernels.butterflies import Complex
-from hlotool.kernels.cpu import machine
-from hlotool.kernels.description import Kernel
-
-
-def check_alone(kernel, vector_bytes):
-    function = compiled(kernel, vector_bytes)
-
-    def run(operands, before, at_end):
-        results = [guarded(part, at_end) for part in np.split(before, len(kernel.store.buffers))]
-        function([guarded(operand, at_end) for operand in operands], results)
-        return np.concatenate(results)
-
-    for at_end in (False, True):
-        kernels_alone.check(kernel, partial(run, at_end=at_end))
+from hlotool.kernels.cpu import machine, schedule
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -36,11 +23,11 @@ def test_random_views_and_chains_between_guard_pages(seed, x64):
     rewritten = check(program, *program.arguments, using=with_kernels(), tolerance=tolerance)
     assert rewritten.count(Kind.KERNEL) and not rewritten.count(Kind.FFT)
     for node, vector_bytes in zip(rewritten.nodes(Kind.KERNEL), itertools.cycle(np.roll([16, 32, 64], seed).tolist())):
-        assert Kernel.parsed(node.call.kernel.text).name == node.call.kernel.name
+        assert replace(formats.parsed(node.call.kernel.text), stored_text="") == node.call.kernel
         check_alone(node.call.kernel, vector_bytes)
 
 
-@pytest.mark.parametrize("radix", [n for n in range(1, 33) if n == 1 or description.supports(n)])
+@pytest.mark.parametrize("radix", [n for n in range(1, 33) if n == 1 or lengths.supports(n)])
 def test_butterflies_are_dfts(radix):
     x = np.random.default_rng(radix).standard_normal((radix, 2))
     found = [complex(z.re, z.im) for z in butterflies.dft([Complex(*pair) for pair in x])]
@@ -49,7 +36,7 @@ def test_butterflies_are_dfts(radix):
 
 def test_the_supported_lengths():
     assert len(kernel_accuracy.LENGTHS) == 247
-    assert not any(map(description.supports, [0, 1, 11, 2078, 4116, 8192]))
+    assert not any(map(lengths.supports, [0, 1, 11, 2078, 4116, 8192]))
     assert all(np.prod(butterflies.radices(length, 16)) == length for length in kernel_accuracy.LENGTHS)
 
 
@@ -72,5 +59,6 @@ def test_the_error_is_at_most_twice_xlas(length, precision):
 def test_it_compiles_for_other_processors(target, machine_code, x64):
     program = KernelProgram(1)
     node, *_ = check(program, *program.arguments, using=with_kernels(), tolerance=1e-4).nodes(Kind.KERNEL)
-    elf, *_ = machine.objects_in(machine.object_code(node.call.kernel, target))
+    chosen = next(schedule.candidates(node.call.kernel, target.vector_bytes))
+    elf, *_ = machine.objects_in(machine.object_code(node.call.kernel, chosen, target))
     assert (elf[:4], elf[18]) == (b"\x7fELF", machine_code)

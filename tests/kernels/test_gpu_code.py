@@ -15,6 +15,7 @@ from checks.gpu import simulator
 from checks.gpu.kernels import assembled, kernels_of, launch_of, simulated, untouched
 from checks.gpu.memory import KernelFault
 from hlotool.kernels.gpu import assembler, ptx
+from hlotool.kernels.gpu.backend import GpuBackend
 from hlotool.kernels.gpu.ptx import Launch
 
 fft = jnp.fft
@@ -55,7 +56,7 @@ def test_any_axis_uses_whole_sectors_and_spares_the_banks(function, shape, dtype
 
 def test_a_smaller_shared_memory_gets_a_narrower_tile():
     kernel = kernel_of(partial(fft.fft, axis=0), (4096, 6))
-    launch = ptx.compiled(kernel, 99 << 10, "sm_86")
+    launch = (backend := GpuBackend(99 << 10, "sm_86")).emit(kernel, backend.chosen(kernel))
     assert launch.shared_bytes <= 99 << 10 < launch_of(kernel).shared_bytes
     simulated(kernel, launch)
 
@@ -64,7 +65,7 @@ def test_a_smaller_shared_memory_gets_a_narrower_tile():
 def test_indices_past_two_to_the_32(axis):
     shape = ((1 << 26) + 3, 96)[:: 1 if axis else -1]
     kernel = kernel_of(partial(fft.fft, axis=axis), shape)
-    x, y = (np.moveaxis(untouched(access).reshape(shape), axis, 1) for access in (*kernel.loads, kernel.store))
+    x, y = (np.moveaxis(untouched(array).reshape(shape), axis, 1) for array in kernel.arrays)
     x[-3:], launch = noise((3, 96)), launch_of(kernel)
     simulator.run(launch, [np.moveaxis(array, 1, axis) for array in (x, y)], [launch.blocks - 1])
     assert_close(y[-3:], np.fft.fft(x[-3:]))
@@ -153,5 +154,6 @@ def test_a_kernel_that_spills_or_crashes_ptxas_gets_more_registers_and_then_a_na
     asked, kernel = [], kernel_of(partial(fft.fft, axis=0), (2048, 12))
     monkeypatch.setattr(assembler, "ptxas", lambda _: "ptxas")
     monkeypatch.setattr(assembler, "assembled", spilling)
-    simulated(kernel, ptx.compiled.__wrapped__(kernel, 163 << 10, "sm_90"))
+    backend = GpuBackend(162 << 10, "sm_90")
+    simulated(kernel, backend.emit(kernel, backend.chosen(kernel)))
     assert asked == [[512, 2], [512, 1], [256, 4]]

@@ -5,6 +5,7 @@ from hypothesis import given, strategies as st
 
 from hlotool.layout import index_map
 from hlotool.layout.index_map import AxisMap, IndexMap
+from hlotool.layout.piecewise import Piecewise
 
 shapes = st.lists(st.sampled_from([1, 2, 3, 4, 6]), min_size=1, max_size=4).map(tuple)
 
@@ -28,13 +29,16 @@ def test_it_follows_a_reshape_and_a_transposition(shape, data):
 
 
 def test_it_follows_slices_reversals_and_broadcasts():
-    axes = [AxisMap(None), AxisMap(0, -2, 7), AxisMap(1, table=np.array([-1, 4, 0, -1]))]
+    axes = [AxisMap(None), AxisMap(0, -2, 7), AxisMap(1, pieces=Piecewise.listing([None, 4, 0, None]))]
     at = IndexMap.dense((2, 3, 4)).through((2, 3, 4), (8, 5), axes)
     assert offsets(at) == [[None, 5 * row + 4, 5 * row, None] for row in (7, 5, 3)] * 2
 
 
 def test_it_declines_a_table_along_the_batch_and_a_carry_between_axes():
-    assert IndexMap.dense((3, 4)).through((3, 4), (3, 4), [AxisMap(0, table=np.array([1, 2, 0])), AxisMap(1)]) is None
+    assert (
+        IndexMap.dense((3, 4)).through((3, 4), (3, 4), [AxisMap(0, pieces=Piecewise.listing([1, 2, 0])), AxisMap(1)])
+        is None
+    )
     assert IndexMap.dense((3, 4)).transposed((4, 3), (1, 0)) is None
 
 

@@ -66,7 +66,7 @@ class Inspector:
     def _cost(self, kernel: Kernel) -> float:
         from hlotool.xla import kernel_trial  # few builds need it
 
-        buffers = sum(load.bytes for load in kernel.loads) + kernel.store.bytes * (kernel.overwritten is None)
+        buffers = sum(x.bytes for number, x in enumerate(kernel.arrays) if number not in dict(kernel.binding.aliases))
         if (free := memory.free_on(self.device)) is not None and free < _SPARE * (
             buffers + 3 * kernel_trial.TIMED_BYTES
         ):

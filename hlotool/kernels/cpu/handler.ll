@@ -185,17 +185,15 @@ fill:
   %with_work = insertvalue %Job %with_api, ptr %work, 7
   %with_results = insertvalue %Job %with_work, ptr %results, 8
   store %Job %with_results, ptr %job
-  %result_bytes = call i64 @size(i64 3) ; result bytes
-  call void @copy_addresses(ptr %operand_list, ptr %operands, i64 0)
-  call void @copy_addresses(ptr %result_list, ptr %results, i64 %result_bytes)
+  call void @copy_addresses(ptr %operand_list, ptr %operands, i1 false)
+  call void @copy_addresses(ptr %result_list, ptr %results, i1 true)
   br label %done
 done:
   ret ptr %job
 }
 
-; XLA maps results afresh on each call. Huge pages spare most of their page faults, so `advised` bytes of each ask
-; for them.
-define private void @copy_addresses(ptr %list, ptr %addresses, i64 %advised) nounwind {
+; XLA maps results afresh on each call. Huge pages spare most of their page faults, so large ones ask for them.
+define private void @copy_addresses(ptr %list, ptr %addresses, i1 %are_results) nounwind {
 entry:
   %count.at = getelementptr %List, ptr %list, i32 0, i32 2
   %count = load i64, ptr %count.at
@@ -215,10 +213,14 @@ copy:
   %data = load ptr, ptr %data.at
   %address.at = getelementptr ptr, ptr %addresses, i64 %number
   store ptr %data, ptr %address.at
-  %is_large = icmp sgt i64 %advised, 0
   %has_advice = icmp ne i32 %advice, 0
-  %advises = and i1 %is_large, %has_advice
-  br i1 %advises, label %advise, label %copied
+  %may_advise = and i1 %are_results, %has_advice
+  br i1 %may_advise, label %result, label %copied
+result:
+  %place = add i64 %number, 3
+  %advised = call i64 @size(i64 %place) ; its bytes, if it is large
+  %is_large = icmp sgt i64 %advised, 0
+  br i1 %is_large, label %advise, label %copied
 advise:
   %address = ptrtoint ptr %data to i64
   %page.address = and i64 %address, -4096

@@ -13,6 +13,7 @@ import llvmlite.binding as llvm
 
 from hlotool.kernels import compiling
 from hlotool.kernels.cpu import libmvec
+from hlotool.kernels.cpu.schedule import Schedule
 from hlotool.kernels.description import Kernel
 
 _BYTES_PER_THREAD = 128 << 10  # less takes no longer than waking a thread
@@ -39,25 +40,35 @@ def host() -> Machine:
     return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), vector_bytes, functions)
 
 
-def object_code(kernel: Kernel, machine: Machine) -> bytes:
+def object_code(kernel: Kernel, schedule: Schedule, machine: Machine) -> bytes:
     """Its own object file, the handler's and its callees', each after its length. Only the first is compiled anew."""
     from llvmlite import ir  # a warm start only links
 
     from hlotool.kernels.cpu.tiles import write_tiles
 
     module = ir.Module()
-    (tiles, work_bytes, callees), store = write_tiles(module, kernel, machine.vector_bytes), kernel.store
-    is_fresh = kernel.overwritten is None
-    most_threads = min(tiles, kernel.points * store.item_bytes // _BYTES_PER_THREAD)
-    result_bytes = store.bytes // len(store.buffers) if is_fresh and store.bytes >= 2 * _HUGE_PAGE_BYTES else 0
-    sizes = ir.GlobalVariable(module, ir.ArrayType(ir.IntType(64), 4), "sizes")  # in the order of handler.ll
-    sizes.initializer, sizes.global_constant = sizes.value_type([tiles, work_bytes, most_threads, result_bytes]), True
+    tiles, work_bytes, callees = write_tiles(module, kernel, schedule)
+    most_threads = min(tiles, kernel.points * max(x.item_bytes for x in kernel.arrays) // _BYTES_PER_THREAD)
+    advised = list(_advised_bytes(kernel))
+    sizes = ir.GlobalVariable(
+        module, ir.ArrayType(ir.IntType(64), 3 + len(advised)), "sizes"
+    )  # in the order of handler.ll
+    sizes.initializer, sizes.global_constant = sizes.value_type([tiles, work_bytes, most_threads, *advised]), True
     for name, write in callees.items():
         if (name, machine) not in _shared:
             write(own := ir.Module())
             _shared[name, machine] = _compiled(str(own), machine)
     objects = [_compiled(str(module), machine), _handler(machine), *(_shared[name, machine] for name in callees)]
     return b"".join(len(each).to_bytes(_LENGTH_BYTES) + each for each in objects)
+
+
+def _advised_bytes(kernel: Kernel) -> Iterator[int]:
+    """For each of the call's results, how much of it should ask for huge pages."""
+    counts, taken = kernel.binding.buffers, dict(kernel.binding.aliases)
+    results = [*range(len(kernel.operands), len(counts))]
+    for array in [*(x for x in results for _ in range(counts[x])), *results[:1] * kernel.binding.spares]:
+        size = kernel.arrays[array].bytes
+        yield size // counts[array] if array not in taken and size >= 2 * _HUGE_PAGE_BYTES else 0
 
 
 def objects_in(code: bytes) -> Iterator[bytes]:

@@ -15,7 +15,8 @@ from hlotool.kernels import butterflies
 from hlotool.kernels.butterflies import Complex
 from hlotool.kernels.code import I64, POINTER, TYPES, Value
 from hlotool.kernels.cpu.vectors import VectorCode
-from hlotool.kernels.description import ELEMENT_BYTES, Fourier
+from hlotool.kernels.description import ELEMENT_BYTES
+from hlotool.kernels.ops import Dft
 
 _ALIASING_BYTES = 1 << 10  # strides that are multiples of this crowd a butterfly's slots into few cache sets
 
@@ -26,14 +27,14 @@ Callees = dict[str, Callable[[ir.Module], None]]
 class Transformer:
     """Places are byte offsets in the buffer. An imaginary part lies one vector after its real part."""
 
-    def __init__(self, fourier: Fourier, precision: str, lanes: int) -> None:
-        self._type, self._length = fourier
+    def __init__(self, dft: Dft, precision: str, lanes: int, largest_radix: int) -> None:
+        self._type, self._length = dft.type, dft.length
         self._precision, self._lanes = precision, lanes
         self._vector = lanes * ELEMENT_BYTES[precision]
         # A real transform of even length runs as a complex one of half that length.
         self._is_packed = "R" in self._type and self._length % 2 == 0
         self._points = self._length // 2 if self._is_packed else self._length
-        self._radices = butterflies.radices(self._points, 16 if self._vector == 64 else 8)  # AVX-512 has more registers
+        self._radices = butterflies.radices(self._points, largest_radix)
         self._strides: list[int] = []
         size = 2 * self._vector
         for radix in reversed(self._radices):
@@ -82,7 +83,8 @@ class Transformer:
         # With the two parts swapped, a forward transform is an inverse one.
         parts = [buffer, buffer + self._vector][:: -1 if self._type.startswith("I") else 1]
         shares = code.table([self._share(radix, wanted) for radix in self._radices] or [0])
-        code.call(name := f"passes_{self._points}_{self._precision}", ir.VoidType(), *parts, queue, shares)
+        name = "_".join(map(str, ("passes", self._precision, self._lanes, *self._radices)))
+        code.call(name, ir.VoidType(), *parts, queue, shares)
         self.callees[name] = partial(self._write_passes, name)
         if self._type == "RFFT" and self._is_packed:
             self._unpack(code, buffer)

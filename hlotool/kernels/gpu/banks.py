@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hlotool.kernels.gpu.schedule import PADDING, Stage, Tile, points_of
+from hlotool.kernels.gpu.schedule import PADDING, Stage, Tile
 
 _BANK_BYTES = 128  # of all 32 banks
 _NO_BURDEN_BYTES = 24 << 10
@@ -30,18 +30,19 @@ class Layout:
         return indices + indices // self.period * self.gap
 
 
-def layout_between(writer: Stage, reader: Stage, tile: Tile, point_bytes: int, most_bytes: int) -> Layout:
+def layout_between(
+    writer: Stage, reader: Stage, in_pairs: tuple[bool, bool], tile: Tile, point_bytes: int, most_bytes: int
+) -> Layout:
+    """`in_pairs` says of each whether neighbouring real numbers are the parts of one complex number."""
     slots = _BANK_BYTES // point_bytes  # as many threads are served at once
-    written = [writer.outputs(leg) // (1 + writer.writes_pairs) for leg in range(writer.radix)]
-    reads_pairs = reader.radix == 1 and writer.fourier and writer.fourier.type == "IRFFT"
+    written = [writer.outputs(leg) // (1 + in_pairs[0]) for leg in range(writer.radix)]
     length = int(np.max(written)) + 1
-    read = [reader.inputs(leg) // (2 if reads_pairs else 1) % length for leg in range(reader.radix)]
+    read = [reader.inputs(leg) // (1 + in_pairs[1]) % length for leg in range(reader.radix)]
     samples = [_sample(writer, written, tile, slots), _sample(reader, read, tile, slots)]
 
     def cycles(layout: Layout) -> int:
         return sum(_cycles(layout.start(digits) + layout.offsets(indices), slots) for digits, indices in samples)
 
-    assert writer.fourier and length <= points_of(writer.fourier) + 1
     layouts = sorted(_layouts(writer, reader, tile, length, slots), key=lambda layout: layout.size)
     most_bytes = min(most_bytes, max(round(PADDING * layouts[0].size * point_bytes), _NO_BURDEN_BYTES))
     return min([layouts[0], *(x for x in layouts if x.size * point_bytes <= most_bytes)], key=cycles)

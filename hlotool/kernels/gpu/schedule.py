@@ -1,8 +1,8 @@
 """Shares a kernel's work among blocks and threads.
 
 A block takes a *tile* of rows through *stages*. In a stage each thread reads a few numbers, does one butterfly on them
-in registers, and writes them to shared memory for the next. The first stage reads global memory, and the last writes
-it. An *item* is one butterfly of one row.
+in registers, and writes them to shared memory for the next. Sweeps read and write global memory.
+An *item* is one butterfly of one row.
 """
 
 from collections.abc import Iterator
@@ -14,12 +14,14 @@ from typing import Any
 import numpy as np
 
 from hlotool.kernels import butterflies
-from hlotool.kernels.description import ELEMENT_BYTES, Access, Fourier, Kernel, Sweep
+from hlotool.kernels.description import ELEMENT_BYTES, Access, Kernel
+from hlotool.kernels.ops import Dft, Reduce, Store, Take
+from hlotool.kernels.sweeps import Sweep, longest_buffer, most_live, sweeps_of
 
 WARP, SECTOR_BYTES, LINE_BYTES = 32, 32, 128
 
 _MOST_THREADS = 512  # each can then have 128 registers
-_FEW_STEPS, _MANY_STEPS = 12, 32  # of a sweep. A longer one is not repeated for each leg of a butterfly
+_LIGHT, _HEAVY = 12, 32  # weights of a sweep. A heavier one is not repeated for each leg of a butterfly
 HELD_BYTES = 128  # that a thread keeps in registers, as a rule
 _MOST_HELD_BYTES = 288
 _LARGEST_RADIX = {"f32": 16, "f64": 10}
@@ -28,6 +30,8 @@ PADDING = 1.15  # of a tile in shared memory
 _LINE_COST = 16  # in bytes, beside its sectors: memory is faster in long stretches
 _STAGING_COST = 1.15  # one more trip through shared memory, as a factor on the global accesses
 _SAMPLED_WARPS = 8
+_FOLDED = 16  # elements that each pass of a reduction combines
+RESIDENT_THREADS = (1024, 768, 512, 256)  # which leave 64, 80, 128 and 255 registers to each
 
 Tile = tuple[int, ...]  # rows along each batch axis
 
@@ -35,11 +39,11 @@ Tile = tuple[int, ...]  # rows along each batch axis
 @dataclass(frozen=True)
 class Stage:
     count: int  # items in a row
-    radix: int = 1  # 1 only copies
+    radix: int = 1  # 1 for a sweep alone
     done: int = 1  # the product of the earlier radices of its transform
-    fourier: Fourier | None = None  # that it prepares or belongs to
-    opening: Sweep | None = None  # gives its input
-    closing: Sweep | None = None  # takes its output, which is then stored
+    op: int | None = None  # the transform or reduction that it is a pass of
+    opening: Sweep | None = None  # gives its input, or is all that it does
+    closing: Sweep | None = None  # takes its output
     axis: int = 0
     across: int = 1  # neighbouring threads take this many rows along `axis`, before they take a row's next item
 
@@ -67,9 +71,16 @@ class Stage:
         return [sweep for sweep in (self.opening, self.closing) if sweep]
 
     @property
-    def writes_pairs(self) -> bool:
-        """Whether neighbouring real numbers become the parts of one complex number."""
-        return bool(self.radix == 1 and self.fourier and self.fourier.type == "RFFT" and is_packed(self.fourier))
+    def fills(self) -> list[int]:
+        """The ops whose buffers it writes."""
+        swept = [number for sweep in self.sweeps for number in sweep.fills if number != self.op]
+        return swept + [self.op] * (self.op is not None and self.closing is None)  # type: ignore[list-item]
+
+    @property
+    def sources(self) -> list[int]:
+        """Those whose buffers it reads."""
+        swept = [number for sweep in self.sweeps for number in sweep.sources if number != self.op]
+        return swept + [self.op] * (self.op is not None and self.opening is None)  # type: ignore[list-item]
 
 
 @dataclass(frozen=True)
@@ -78,48 +89,74 @@ class Schedule:
     stages: tuple[Stage, ...]
     blocks: int
     threads: int
+    shared_bytes: int  # that a block may use
+    resident: int  # threads that should share a multiprocessor, which limits their registers
     cost: float  # 1 if every warp reads and writes whole lines
 
+    def __str__(self) -> str:
+        radices = " ".join(str(stage.radix) for stage in self.stages)
+        return (
+            f"tiles of {list(self.tile)} rows, {self.threads} threads of {self.resident} resident, stages of {radices}"
+        )
 
-def is_packed(fourier: Fourier) -> bool:
+
+def is_packed(dft: Dft) -> bool:
     """A real transform of even length runs as a complex one of half that length."""
-    return "R" in fourier.type and fourier.length % 2 == 0 and fourier.length > 2
+    return "R" in dft.type and dft.length % 2 == 0 and dft.length > 2
 
 
-def points_of(fourier: Fourier) -> int:
-    return fourier.length // 2 if is_packed(fourier) else fourier.length
+def points_of(dft: Dft) -> int:
+    return dft.length // 2 if is_packed(dft) else dft.length
+
+
+def row_bytes(kernel: Kernel) -> int:
+    """Of shared memory, before padding."""
+    return most_live(kernel) * longest_buffer(kernel) * 2 * ELEMENT_BYTES[kernel.precision]
 
 
 @lru_cache(256)
 def schedule(kernel: Kernel, shared_bytes: int) -> Schedule:
-    """`shared_bytes` is the most that a block may have. One row always fits."""
+    """`shared_bytes` is the most that a block may have. One row must fit."""
     return _Scheduler(kernel, shared_bytes).schedule()
 
 
 class _Scheduler:
     def __init__(self, kernel: Kernel, shared_bytes: int) -> None:
-        self._kernel, self._shared_bytes = kernel, shared_bytes
-        self._point_bytes = 2 * ELEMENT_BYTES[kernel.precision]
-        self._row_bytes = self._point_bytes * max(map(points_of, kernel.transforms))
-        self._shares = {x: kernel.touched_bytes(x) / kernel.touched_bytes(kernel.store) for x in kernel.accesses}
+        self._kernel, self._shared_bytes, self._sweeps = kernel, shared_bytes, sweeps_of(kernel)
+        self._point_bytes, self._row_bytes = 2 * ELEMENT_BYTES[kernel.precision], row_bytes(kernel)
+        self._store = max(filter(kernel.is_store, kernel.moving), key=kernel.touched_bytes)
+        largest = max(map(kernel.touched_bytes, kernel.moving))
+        self._shares = {x: kernel.touched_bytes(x) / largest for x in kernel.moving}
         is_one_complex = kernel.precision == "f32" and [x.type for x in kernel.transforms] in (["FFT"], ["IFFT"])
-        self._is_light = is_one_complex and all(len(sweep.steps) <= _FEW_STEPS for sweep in kernel.sweeps)
+        self._is_light = is_one_complex and all(sweep.weight <= _LIGHT for sweep in self._sweeps)
 
     def schedule(self) -> Schedule:
-        passes = [stage for fourier in self._kernel.transforms for stage in self._passes(fourier)]
+        kernel = self._kernel
+        passes = [stage for n, op in enumerate(kernel.ops) if isinstance(op, Dft) for stage in self._passes(n)]
         self._tile = self._chosen_tile(passes)
-        stages, threads = tuple(self._stages()), self._threads(passes, self._tile)
+        stages, threads = tuple(self._spread_all(self._stages())), self._threads(passes, self._tile)
         spent = sum(self._cost(stage) for stage in stages)
-        least = sum(
-            self._weight(x) * x.item_bytes * WARP * (1 + _LINE_COST / LINE_BYTES) for x in self._kernel.accesses
-        )
-        blocks = prod(-(-size // extent) for size, extent in zip(self._kernel.batch, self._tile, strict=True))
-        return Schedule(self._tile, stages, blocks, threads, max(spent / least, 1))
+        moved = sum(self._weight(x) * self._item_bytes(x) for stage in stages for x in self._accesses(stage))
+        tiles = [-(-size // extent) for size, extent in zip(kernel.batch, self._tile, strict=True)]
+        blocks = prod(count for axis, count in enumerate(tiles) if axis not in kernel.serial_axes)
+        cost = max(spent / (moved * WARP * (1 + _LINE_COST / LINE_BYTES)), 1)
+        return Schedule(self._tile, stages, blocks, threads, self._shared_bytes, RESIDENT_THREADS[0], cost)
 
-    def _passes(self, fourier: Fourier) -> list[Stage]:
-        points = points_of(fourier)
+    def _item_bytes(self, access: Access) -> int:
+        return self._kernel.array_of(access).item_bytes
+
+    def _passes(self, number: int) -> list[Stage]:
+        op = self._kernel.ops[number]
+        if isinstance(op, Reduce):
+            length, passes = op.length, []
+            while length > 1:
+                passes.append(Stage(count := -(-length // _FOLDED), -(-length // count), op=number))
+                length = count
+            return passes
+        assert isinstance(op, Dft)
+        points = points_of(op)
         radices = sorted(butterflies.radices(points, _LARGEST_RADIX[self._kernel.precision]), reverse=True)
-        return [Stage(points // radix, radix, prod(radices[:i]), fourier) for i, radix in enumerate(radices)]
+        return [Stage(points // radix, radix, prod(radices[:i]), number) for i, radix in enumerate(radices)]
 
     def _threads(self, passes: list[Stage], tile: Tile) -> int:
         most = HELD_BYTES // self._point_bytes
@@ -138,55 +175,74 @@ class _Scheduler:
             wider = (*tile[:axis], min(2 * tile[axis], kernel.batch[axis]), *tile[axis + 1 :])
             size = prod(wider) * self._row_bytes
             fits = size <= min(most_bytes, self._shared_bytes / PADDING) and prod(wider) > prod(tile)
-            if fits := fits and self._held_bytes(passes, wider) <= _MOST_HELD_BYTES:
+            if fits := fits and axis not in kernel.serial_axes and self._held_bytes(passes, wider) <= _MOST_HELD_BYTES:
                 tile[axis] = wider[axis]
             return fits
 
         usual = _USUAL_TILE_BYTES // (1 if self._is_light else 2)  # the others take twice the registers
-        large = sorted((x for x in kernel.accesses if self._shares[x] > 0.2), key=lambda x: -self._shares[x])
-        across = [(x, axis) for x in large for axis, stride in enumerate(x.strides) if abs(stride) == 1]
+        large = sorted((x for x in kernel.moving if self._shares[x] > 0.2), key=lambda x: -self._shares[x])
+        across = [(x, axis) for x in large for axis, stride in enumerate(self._strides(x)) if abs(stride) == 1]
         for stretch, most_bytes in ((SECTOR_BYTES, self._shared_bytes), (LINE_BYTES, usual)):
-            while [x for x, axis in across if tile[axis] * x.item_bytes < stretch and widen(axis, most_bytes)]:
+            while [x for x, axis in across if tile[axis] * self._item_bytes(x) < stretch and widen(axis, most_bytes)]:
                 pass
         for access, axis in across:  # a stretch that starts anywhere wastes a sector, so it should be long
             while self._is_unaligned(access) and tile[axis] < WARP and widen(axis, usual):
                 pass
-        for axis in sorted(range(len(tile)), key=lambda axis: abs(kernel.store.strides[axis])):
+        for axis in sorted(range(len(tile)), key=lambda axis: abs(self._store.strides[axis])):
             while prod(tile) * self._row_bytes < _SMALLEST_TILE_BYTES and widen(axis, usual):
                 pass
         return tuple(tile)
 
-    def _is_unaligned(self, access: Access) -> bool:
-        steps = [stride for stride in access.strides if abs(stride) != 1]
-        return gcd(*steps, *access.filled_rows.tolist()) * access.item_bytes % SECTOR_BYTES != 0
+    def _strides(self, access: Access) -> list[int]:
+        """Indices are taken to count up, as those of a mirror image do but for their sign."""
+        moves = [(self._kernel.accesses[shift.access].strides, shift.stride) for shift in access.shifts]
+        return [own + sum(step for others, step in moves if others[axis]) for axis, own in enumerate(access.strides)]
 
-    def _stages(self) -> Iterator[Stage]:
-        *openings, closing = self._kernel.sweeps
+    def _is_unaligned(self, access: Access) -> bool:
+        steps = [stride for stride in access.strides if abs(stride) != 1] + [x.stride for x in access.shifts]
+        return gcd(*steps, *access.offsets.tolist()) * self._item_bytes(access) % SECTOR_BYTES != 0
+
+    def _stages(self) -> list[Stage]:
+        """A sweep joins the first pass after it, or else the last one before it, where that repays."""
         stages: list[Stage] = []
-        for sweep, fourier in zip(openings, self._kernel.transforms, strict=True):
-            first, *rest = self._passes(fourier)
-            copy, fused = Stage(sweep.length, fourier=fourier, opening=sweep), replace(first, opening=sweep)
-            # A real row is read in pairs, and half a spectrum from both ends.
-            can_fuse = fourier.type != "IRFFT" and not is_packed(fourier)
-            stages += [fused] if can_fuse and self._repays(fused, copy, 0) else [copy, first]
-            stages += rest
-        last, copy = stages[-1], Stage(closing.length, closing=closing)
-        taken = {step.value[0] for step in closing.steps if step.op == "transformed"}
-        can_fuse = "R" not in self._kernel.transforms[-1].type and taken == {tuple(range(last.count * last.radix))}
-        fused = replace(last, closing=closing)
-        if can_fuse and self._repays(fused, copy, self._cost(self._spread(last))):
-            stages[-1] = fused
-        else:
-            stages.append(copy)
+        for sweep in self._sweeps:
+            alone, passes = Stage(sweep.length, opening=sweep), [x for n in sweep.fills for x in self._passes(n)]
+            if self._can_open(sweep) and self._repays(fused := replace(passes[0], opening=sweep), alone, 0):
+                passes[0] = fused
+            elif (
+                stages
+                and self._can_close(sweep, last := stages[-1])
+                and self._repays(fused := replace(last, closing=sweep), alone, self._cost(self._spread(last)))
+            ):
+                stages[-1] = fused
+            else:
+                stages.append(alone)
+            stages += passes
+        return stages
+
+    def _can_open(self, sweep: Sweep) -> bool:
+        """A real row is read in pairs, and half a spectrum from both ends."""
+        dft = self._kernel.ops[sweep.fills[0]] if len(sweep.fills) == 1 else None
+        return isinstance(dft, Dft) and dft.type != "IRFFT" and not is_packed(dft)
+
+    def _can_close(self, sweep: Sweep, last: Stage) -> bool:
+        ops = self._kernel.ops
+        if last.closing or last.op not in sweep.spent or not isinstance(dft := ops[last.op], Dft) or "R" in dft.type:
+            return False
+        takes = [op for number in sweep.ops if isinstance(op := ops[number], Take) and op.operands == (last.op,)]
+        feeds_transform = any(isinstance(ops[number], Dft) for number in sweep.fills)
+        return not feeds_transform and all(take.row.is_identity(dft.length) for take in takes)
+
+    def _repays(self, fused: Stage, alone: Stage, others: float) -> bool:
+        if alone.sweeps[0].weight > _HEAVY:
+            return False
+        return self._cost(self._spread(fused)) <= _STAGING_COST * (self._cost(self._spread(alone)) + others)
+
+    def _spread_all(self, stages: list[Stage]) -> Iterator[Stage]:
         before = stages[0]
         for stage in stages:  # one that touches no global memory follows the one before, which spares bank conflicts
             is_free = not self._accesses(stage)
             yield (before := replace(stage, axis=before.axis, across=before.across) if is_free else self._spread(stage))
-
-    def _repays(self, fused: Stage, copy: Stage, others: float) -> bool:
-        if len(copy.sweeps[0].steps) > _MANY_STEPS:
-            return False
-        return self._cost(self._spread(fused)) <= _STAGING_COST * (self._cost(self._spread(copy)) + others)
 
     def _spread(self, stage: Stage) -> Stage:
         """With the order of threads that touches the fewest sectors."""
@@ -194,19 +250,20 @@ class _Scheduler:
             replace(stage, axis=axis, across=across)
             for axis, extent in enumerate(self._tile)
             for across in range(2, extent + 1)
-            if extent % across == 0 and any(abs(x.strides[axis]) == 1 for x in self._accesses(stage))
+            if extent % across == 0 and any(abs(self._strides(x)[axis]) == 1 for x in self._accesses(stage))
         ]
         return min([stage, *options], key=self._cost)
 
     def _accesses(self, stage: Stage) -> list[Access]:
-        loads = [self._kernel.loads[n] for sweep in stage.sweeps for n in sweep.loads]
-        return loads + [self._kernel.store] * (stage.closing is not None)
+        sinks = (self._kernel.ops[number] for sweep in stage.sweeps for number in sweep.sinks)
+        numbers = [n for sweep in stage.sweeps for n in sweep.loads] + [x.access for x in sinks if isinstance(x, Store)]
+        return [self._kernel.accesses[number] for number in numbers]
 
     def _weight(self, access: Access) -> float:
         """For each point. A small array stays in the cache."""
-        repeats = self._kernel.points / prod(self._kernel.batch) / len(access.rows)
-        whole = prod(self._kernel.batch) * len(access.rows) * access.item_bytes
-        return min(self._kernel.touched_bytes(access) / whole + 0.1, 1) / repeats
+        points = prod(self._kernel.batch) * access.row.length
+        share = self._kernel.touched_bytes(access) / (points * self._item_bytes(access))
+        return min(share + 0.1, 1) * points / self._kernel.points
 
     def _cost(self, stage: Stage) -> float:
         """In bytes for each request of a warp, from a few warps of different tiles."""
@@ -219,9 +276,9 @@ class _Scheduler:
         ]
         total = 0.0
         for access in self._accesses(stage):
-            offsets = access.filled_rows[position + warps % stage.radix * stage.count]
-            offsets = offsets + sum(index * stride for index, stride in zip(batch, access.strides, strict=True))
-            addresses = np.sort(offsets * access.item_bytes)
+            offsets = access.offsets[position + warps % stage.radix * stage.count]
+            offsets = offsets + sum(index * stride for index, stride in zip(batch, self._strides(access), strict=True))
+            addresses = np.sort(offsets * self._item_bytes(access))
             sectors, lines = (_distinct(addresses // unit) for unit in (SECTOR_BYTES, LINE_BYTES))
             total += self._weight(access) * (SECTOR_BYTES * sectors + _LINE_COST * lines)
         return total

@@ -19,11 +19,13 @@ from hlotool.rewrite.common.ops import is_op, is_wide, is_zero, number_of
 from hlotool.rewrite.common.overflow import QUOTIENT, is_passed
 from hlotool.rewrite.common.pass_type import helper
 from hlotool.rewrite.common.scaling import MODERATE, Product, join_scalings, products
+from hlotool.rewrite.common.views import seen_through
 from hlotool.rewrite.loops.trips import given_to
 
 _CARRYING_MASKS = names.ANNOTATIONS | {
     f"stablehlo.{name}" for name in ("convert", "reshape", "transpose", "broadcast_in_dim", "slice")
 }
+_FOLDED_INTO = {"log": ("exponential", "power"), "power": ("exponential", "power"), "rsqrt": ("power", "divide")}
 
 
 @helper("guard masks", whole=True)
@@ -165,12 +167,26 @@ def _is_normal(value: complex, like: Node) -> bool:
     return float(limits.tiny) <= abs(value) <= float(limits.max)
 
 
+def _folded_functions(node: Node) -> list[Node]:
+    """The operands that XLA cancels or merges with it, as in log(exp(x)) and exp(x) * exp(y)."""
+    operands = [seen_through(operand)[0] for operand in node.operands] if node.kind is Kind.POINTWISE else []
+    if is_op(node, "multiply"):
+        return operands if any(all(is_op(x, op) for x in operands) for op in ("exponential", "sqrt", "rsqrt")) else []
+    if is_op(node, "sqrt"):
+        return [x for x in operands if is_op(x, "square") or (is_op(x, "multiply") and len({*x.operands}) == 1)]
+    if is_op(node, "divide") and is_op(operands[1], "exponential", "power"):
+        return [x for x in operands if is_op(x, "exponential", "power")]
+    inner = _FOLDED_INTO.get(node.name.partition(".")[2], ())
+    return [x for x in operands[:1] if is_op(x, *inner)]
+
+
 def _folded_by_xla(node: Node) -> set[Node]:
     """This op and the earlier ones that XLA may fold into it, in ways that differ by target and release."""
     found: set[Node] = set()
     for port in {port for port, fold, _ in node.written_folds if fold == QUOTIENT}:
         chain = reachable(node.operands[port], lambda op: op.operands if is_passed(op) else ())
         found.update(op for op in chain if any(way.op == "divide" for way in products(op)))
+    found.update(_folded_functions(node))
     if _is_offset(node):
         found.update(filter(_is_offset, node.operands))
     for way in products(node):

@@ -11,7 +11,7 @@ from jaxlib.mlir import ir
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, ValueType, rebuild
 from hlotool.ir.graph import DotAxes
-from hlotool.kernels import description
+from hlotool.kernels import lengths as kernel_lengths
 from hlotool.layout import digits
 from hlotool.layout.intervals import Intervals
 from hlotool.layout.piecewise import Piecewise
@@ -60,14 +60,14 @@ def _is_left_to_xla(fft: Node, context: Context) -> bool:
     """A generated kernel is faster than either."""
     if len(fft.axes) > 1 or not fft.type.real_element == fft.operands[0].type.real_element == "f32":
         return False
-    has_kernel = context.has_kernels and description.supports(fft.transform.lengths[0])
+    has_kernel = context.has_kernels and kernel_lengths.supports(fft.transform.lengths[0])
     is_large = context.target.is_worth_respelling(fft.type.bytes, fft.operands[0].type.bytes)
     return is_large and not has_kernel and fft.type.size >= _FEWEST_ROWS * fft.shape[-1]
 
 
 def _passes(length: int) -> float:
     """Of radix 2 that an FFT of this length is worth. A large prime costs three longer transforms."""
-    return log2(length) * (1 if description.is_smooth(length) else 3)
+    return log2(length) * (1 if kernel_lengths.is_smooth(length) else 3)
 
 
 def _kept(x: Node, found: dict[Node, masks.Masks]) -> Piecewise:

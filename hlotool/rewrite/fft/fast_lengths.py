@@ -9,7 +9,7 @@ from functools import cache, partial
 from itertools import count, pairwise
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, Spans, Transform, backward, rebuild, resized
-from hlotool.kernels import description
+from hlotool.kernels import lengths as kernel_lengths
 from hlotool.layout import Digit, digits
 from hlotool.layout.piecewise import Piece, Piecewise
 from hlotool.rewrite.common import Context, as_scaled, is_op, is_wide, of_kind, rewrite
@@ -48,7 +48,7 @@ def _is_large_inverse(node: Node, target: Target) -> bool:
 
 def fast_length(least: int) -> int:
     """Even, so that a real transform takes half the work."""
-    return next(n for n in count(least + least % 2, 2) if description.is_smooth(n))
+    return next(n for n in count(least + least % 2, 2) if kernel_lengths.is_smooth(n))
 
 
 def _along(graph: Graph, place: int, nonzero: _Nonzero, context: Context) -> Graph:
@@ -63,13 +63,13 @@ def _along(graph: Graph, place: int, nonzero: _Nonzero, context: Context) -> Gra
         inside = {inverse, *spectrum.ops}
         is_private = all(inside.issuperset(users[op]) and spans.together(op, inverse) for op in spectrum.ops)
         if support is None or not is_private:
-            if not description.is_smooth(length):
+            if not kernel_lengths.is_smooth(length):
                 context.decline(
                     f"its length {length} is slow, but it is not seen to be a zero-padded convolution", inverse
                 )
             return None
         fast = fast_length(len(support))
-        if description.is_smooth(length) and fast > _WORTH_SHRINKING * length:
+        if kernel_lengths.is_smooth(length) and fast > _WORTH_SHRINKING * length:
             return None
         context.fire(f"a convolution of length {length} runs at length {fast}", inverse)
         result = build.fft(spectrum.rebuilt(build, *spectrum.end, fast, new), spectrum.at_length(inverse, fast))

@@ -1,6 +1,6 @@
 """Takes FFTs apart into one for each axis, for other rewrites to work on, and joins them where that costs less."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
 from math import prod
@@ -33,13 +33,14 @@ def split_ffts(graph: Graph, context: Context) -> Graph:
     return rebuild(graph, split)
 
 
-def by_axis(build: Builder, x: Node, whole: Transform) -> Node:
-    """The last axis goes first in a forward transform and last in an inverse one, as real transforms need."""
+def by_axis(build: Builder, x: Node, whole: Transform, sequence: Sequence[int] = ()) -> Node:
+    """By default the last axis is first in a forward transform and last in an inverse one, as real ones need."""
     rank = len(x.shape)
-    for axis, length in list(enumerate(whole.lengths, rank - len(whole.lengths)))[:: 1 if whole.is_inverse else -1]:
+    lengths = dict(enumerate(whole.lengths, rank - len(whole.lengths)))
+    for axis in sequence or list(lengths)[:: 1 if whole.is_inverse else -1]:
         kind = whole.type if axis == rank - 1 else whole.type.replace("RFFT", "FFT")
         x = build.fft_along(
-            x, (axis,), (SymmetricInverse if kind == "IRFFT" else Transform)(kind, (length,), whole.origin)
+            x, (axis,), (SymmetricInverse if kind == "IRFFT" else Transform)(kind, (lengths[axis],), whole.origin)
         )
     return x
 

@@ -4,20 +4,26 @@ XLA's CPU exchange takes and gives one buffer for each peer. It drops the slices
 them in if it meets their opposites, so a kernel beside an exchange has such buffers too.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from hlotool.ir import Builder, Graph, KernelCall, Kind, New, Node, Spans, ValueType, rebuild
-from hlotool.kernels.description import Access, Kernel
+from hlotool.kernels import calls
+from hlotool.kernels.description import Array, Binding, Kernel
+from hlotool.kernels.sweeps import may_overwrite
+from hlotool.kernels.verifier import verify
 from hlotool.rewrite.common import is_wide
-from hlotool.rewrite.common.ops import generated_values, scalar_of
+from hlotool.rewrite.common.ops import scalar_of
 from hlotool.rewrite.kernels import windows
+from hlotool.rewrite.kernels.drafts import Draft
+from hlotool.rewrite.kernels.ordering import Ordering
 from hlotool.rewrite.kernels.storage import Drafts
-from hlotool.rewrite.kernels.windows import Bound
 from hlotool.target import Target
 
 
 def called(graph: Graph, drafts: Drafts, target: Target) -> Graph:
-    return rebuild(graph, _Caller(graph, drafts, target).rule)
+    caller = _Caller(graph, drafts, target)
+    return rebuild(caller.ordering.graph, caller.rule)
 
 
 def with_blank_tiles(graph: Graph, target: Target) -> Graph:
@@ -30,26 +36,32 @@ def with_blank_tiles(graph: Graph, target: Target) -> Graph:
         for port in range(1 + loop.tiling.reads, len(loop.result_types or ())):
             if is_wide(fill := loop.operands[port]) and (filler := scalar_of(fill)):
                 # The filler stays as an operand, since XLA would merge equal calls.
-                scalar, whole = (
-                    Access(x.real_element, 1 + x.is_complex, (0,), x.size, (0,), ()) for x in (filler.type, fill.type)
-                )
-                kernel = Kernel(whole.element, (0,), (scalar,), (), (), whole)
-                operands[port] = _call(build, kernel, target, [new(filler)], fill.type)
+                scalar, whole = (Array(x.real_element, 1 + x.is_complex, x.size) for x in (filler.type, fill.type))
+                kernel = Kernel(whole.element, (0,), (scalar,), (whole,), (), (), Binding((1, 1)))
+                (operands[port],) = call(build, kernel, target, [new(filler)], [fill.type])
         return build.copy(loop, operands)
 
     return rebuild(graph, unfilled)
 
 
-def _call(build: Builder, kernel: Kernel, target: Target, arrays: list[Node], result: ValueType) -> Node:
+def call(
+    build: Builder, kernel: Kernel, target: Target, arrays: Sequence[Node], results: Sequence[ValueType]
+) -> list[Node]:
     """An array in one buffer keeps its shape, since XLA would copy a loop's whole carry to reshape it."""
-    call, operands = KernelCall(kernel, max(len(target.local_devices), 1)), list[Node]()
-    for array, load in zip(arrays, kernel.loads, strict=True):
-        operands += _split(build, array, len(load.buffers)) if len(load.buffers) > 1 else [_as_given(array)]
-    part = result if len(kernel.store.buffers) == 1 else ValueType((1, kernel.store.buffer_size), result.element)
-    part = part if kernel.overwritten is None else operands[kernel.overwritten].type
-    types = (part,) * len(kernel.store.buffers) + (ValueType((1, part.bytes), "ui8"),) * kernel.spares
-    made = build.add(Node(Kind.KERNEL, tuple(operands), ValueType(), payload=call, result_types=types))
-    return build.reshape(build.concatenate([build.result(made, i) for i in kernel.store.buffers], 0), result.shape)
+    verify(kernel)
+    counts, operands = kernel.binding.buffers, list[Node]()
+    for array, count in zip(arrays, counts, strict=False):
+        operands += _split(build, array, count) if count > 1 else [_as_given(array)]
+    types = [ValueType((1, buffer.size), calls.element_of(buffer)) for buffer in calls.buffers(kernel)[1]]
+    places = [kernel.buffers_of(number) for number in range(len(arrays), len(counts))]
+    for own, result in zip(places, results, strict=True):
+        types[own[0]] = result if len(own) == 1 else types[own[0]]
+    for new, old in calls.aliased_buffers(kernel).items():
+        types[new] = operands[old].type
+    payload = KernelCall(kernel, max(len(target.local_devices), 1))
+    made = build.add(Node(Kind.KERNEL, tuple(operands), ValueType(), payload=payload, result_types=tuple(types)))
+    joined = (build.concatenate([build.result(made, place) for place in own], 0) for own in places)
+    return [build.reshape(array, result.shape) for array, result in zip(joined, results, strict=True)]
 
 
 def _as_given(array: Node) -> Node:
@@ -70,77 +82,86 @@ def _unshaped(node: Node) -> Node:
 class _Caller:
     def __init__(self, graph: Graph, drafts: Drafts, target: Target) -> None:
         self._graph, self._drafts, self._target = graph, drafts, target
-        self._users, self._spans, self._generated = graph.users(), Spans(graph), generated_values(graph)
+        self._users, self._spans, self.ordering = graph.users(), Spans(graph), Ordering(graph)
+        self._bound = {node: self._with_writes(node, self._by_peer(node)) for node in drafts}
+        self._made: dict[Node, Node] = {}
 
     def rule(self, build: Builder, node: Node, new: New) -> Node | None:
-        if node.kind is Kind.EXCHANGE and any(x in self._drafts for x in (*node.operands, *self._users[node])):
+        if node.kind is Kind.EXCHANGE and (self._is_given(node.operands[0]) or self._drafts.keys() & self._users[node]):
             payload = build.reshape(_unshaped(new(node.operands[0])), (node.groups.peers, -1))
             return build.reshape(build.exchange(payload, node.groups), node.shape)
         if node in self._drafts:
-            draft, operands = self._bound(node)
-            kernel = draft.kernel()
-            kernel = replace(kernel, overwritten=self._overwritten(node, kernel), spares=self._spares(node, kernel))
-        elif found := self._writing(node):
-            draft, operands = found
-            kernel = draft.kernel()
-            kernel = replace(kernel, overwritten=kernel.loads[-1].buffers[0])
-        else:
-            return None
-        made = _call(build, kernel, self._target, list(map(new, operands)), self._last_type(node))
-        return build.reshape(made, node.shape)
+            draft, operands, results = self._bound[node]
+            kernel = self._in_place(node, draft.kernel, operands)
+            kernel = replace(kernel, binding=kernel.binding._replace(spares=self._spares(node, kernel)))
+            made = call(build, kernel, self._target, list(map(new, operands)), list(map(self._last_type, results)))
+            self._made |= {old: build.reshape(array, old.shape) for old, array in zip(results, made, strict=True)}
+            return made[0]  # a placeholder: only its results read it
+        return self._made.get(node, build.scalar(0, node.type.element) if self._is_given(node) else None)
+
+    def _is_given(self, node: Node) -> bool:
+        return node.kind is Kind.RESULT and node.operands[0] in self._drafts
+
+    def _results(self, node: Node) -> list[Node]:
+        return sorted(filter(None, self._users[node]), key=lambda result: result.index)
 
     def _last_type(self, node: Node) -> ValueType:
         """Of the last kernel that may take its buffer over. XLA uses scratch for a buffer that is reshaped later."""
         while len(self._users[node]) == 1 and (user := self._users[node][0]) in self._drafts:
-            if (user.type.size, user.type.element) != (node.type.size, node.type.element):
+            alike = (
+                x for x in self._results(user) if (x.type.size, x.type.element) == (node.type.size, node.type.element)
+            )
+            if (following := next(alike, None)) is None:
                 break
-            node = user
+            node = following
         return node.type
 
-    def _writing(self, node: Node) -> Bound | None:
-        update = node.operands[1] if node.kind is Kind.WRITE_WINDOW else None
-        if update not in self._drafts or self._users[update] != [node] or not self._spans.together(update, node):
-            return None
-        return windows.writing(self._bound(update), node)
-
-    def _bound(self, node: Node) -> Bound:
-        draft, (user, *others) = self._drafts[node], self._users[node]
-        if user and self._is_by_peer(user) and not others:
-            apart = replace(draft, store=replace(draft.store, buffers=user.groups.peers))
-            draft = draft if apart.cuts is None else apart
-        bound = draft, node.operands
-        for port, operand in enumerate(node.operands):
-            if self._is_by_peer(operand):
-                loads = [*bound[0].loads]
-                loads[port] = replace(loads[port], buffers=operand.groups.peers)
-                apart = replace(bound[0], loads=tuple(loads))
-                bound = bound if apart.cuts is None else (apart, bound[1])
-            elif operand.kind is Kind.READ_WINDOW and self._spans.together(operand, node):
-                is_stored = operand.operands[0] not in self._generated  # else XLA would have to store all of it
-                bound = (windows.reading(bound, port) if is_stored else None) or bound
-        return bound
+    def _by_peer(self, node: Node) -> Draft:
+        draft = self._drafts[node]
+        sent = [self._users[result][0] if len(self._users[result]) == 1 else None for result in self._results(node)]
+        for array, exchange in reversed(list(enumerate([*node.operands, *sent]))):
+            if exchange and self._is_by_peer(exchange) and not draft.accumulates(array):
+                draft = draft.in_buffers(array, exchange.groups.peers)
+        return draft
 
     def _is_by_peer(self, node: Node) -> bool:
         return node.kind is Kind.EXCHANGE and not self._target.exchanges_one_buffer
 
+    def _with_writes(self, node: Node, draft: Draft) -> tuple[Draft, tuple[Node, ...], list[Node]]:
+        """With its operands and the values that it gives. A result that only updates a slice is written there."""
+        operands, results = node.operands, self._results(node)
+        group = {node, *results}
+        for number, result in enumerate(results):
+            write, *others = self._users[result]
+            is_update = write and write.kind is Kind.WRITE_WINDOW and write.operands[1] is result and not others
+            if not (write and is_update and self._spans.together(node, write) and not self.ordering.is_grouped(write)):
+                continue
+            reads_kernel = not group.isdisjoint((write.operands[0], *write.operands[2:]))
+            can_join = not reads_kernel and self.ordering.can_group(group | {write})
+            if can_join and (found := windows.writing(draft, operands, draft.operands + number, write)):
+                (draft, operands), results[number] = found, write
+                group.add(write)
+        self.ordering.group(group)
+        return draft, operands, results
+
     def _spares(self, node: Node, kernel: Kernel) -> int:
         """XLA gives their memory to the exchange next, which then finds huge pages there. Only the first kernel has
         them, and only if it reads no scratch, so that they never raise the peak."""
-        reads_scratch = any(x.kind is not Kind.PARAMETER and x.type.size > node.type.size // 16 for x in node.operands)
-        is_first = node is next(iter(self._drafts))
-        return (
-            len(kernel.store.buffers)
-            if is_first and any(map(self._is_by_peer, self._graph.walk())) and not reads_scratch
-            else 0
-        )
+        size, is_first = kernel.results[0].size, node is next(iter(self._drafts)) and not kernel.binding.aliases
+        reads_scratch = any(x.kind is not Kind.PARAMETER and x.type.size > size // 16 for x in node.operands)
+        has_exchange = is_first and any(map(self._is_by_peer, self._graph.walk()))
+        return kernel.binding.buffers[len(kernel.operands)] if has_exchange and not reads_scratch else 0
 
-    def _overwritten(self, node: Node, kernel: Kernel) -> int | None:
-        """An operand that nothing else reads, if the result can take its place."""
+    def _in_place(self, node: Node, kernel: Kernel, operands: Sequence[Node]) -> Kernel:
+        """Each result takes the buffer of an operand that nothing else reads, if it can."""
+        aliases = dict(kernel.binding.aliases)
         for number, operand in enumerate(node.operands):
             is_spent = len(self._users[operand]) == 1 and self._spans.may_overwrite(operand) and not operand.is_view
             # XLA fills the program's result with every other buffer of a chain, starting with the first. So kernels
             # and exchanges that take turns need one buffer of scratch, and two if one of them works in place.
             takes_turns = operand.kind is Kind.EXCHANGE and self._target.exchanges_one_buffer
-            if is_spent and not takes_turns and kernel.may_overwrite(number):
-                return kernel.loads[number].buffers[0]
-        return None
+            if is_spent and not takes_turns:
+                results = (x for x in range(len(operands), len(kernel.arrays)) if x not in aliases)
+                if (result := next((x for x in results if may_overwrite(kernel, x, number)), None)) is not None:
+                    aliases[result] = number
+        return replace(kernel, binding=kernel.binding._replace(aliases=tuple(sorted(aliases.items()))))

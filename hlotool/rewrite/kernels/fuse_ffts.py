@@ -1,23 +1,22 @@
 """Replaces each FFT by one generated kernel for each axis, which also does the copies and arithmetic around it."""
 
+from collections import Counter
 from dataclasses import replace
-from itertools import count
 
-from hlotool.ir import Builder, Graph, Kind, New, Node, rebuild
-from hlotool.kernels import description
-from hlotool.rewrite.common import Context, is_wide, rewrite
+from hlotool.ir import Builder, Graph, Kind, New, Node, ValueType, effects, rebuild
+from hlotool.rewrite.common import Context, rewrite
 from hlotool.rewrite.common.context import FFT_KERNELS
 from hlotool.rewrite.common.log import ON, slug
 from hlotool.rewrite.common.views import collapse_views
-from hlotool.rewrite.fft.merge_ffts import by_axis
 from hlotool.rewrite.kernels import storage
+from hlotool.rewrite.kernels.by_axis import one_axis_each
 from hlotool.rewrite.kernels.calling import called, with_blank_tiles
-from hlotool.rewrite.kernels.drafts import Draft, Drafter
-from hlotool.rewrite.kernels.segments import packs, segments
+from hlotool.rewrite.kernels.drafts import Draft
+from hlotool.rewrite.kernels.eligibility import why_no_kernel
+from hlotool.rewrite.kernels.growth import Segment, Site
+from hlotool.rewrite.kernels.lowering import drafted
+from hlotool.rewrite.kernels.segments import segmented
 from hlotool.rewrite.kernels.storage import Drafts
-from hlotool.target import Target
-
-_FEWEST_ROWS = 4  # each lane of a vector takes one row, so fewer leave most of it idle
 
 
 @rewrite(FFT_KERNELS, needs=[Kind.FFT, Kind.WHILE], suits="smallest_kernel_bytes")
@@ -33,54 +32,52 @@ def fuse_ffts(graph: Graph, context: Context) -> Graph:
             origins.add(fft)
     if not origins:
         return graph
-    graph, drafts = _drafted(*_one_axis_each(graph, origins), context)
+    graph, drafts = _drafted(*one_axis_each(graph, origins), context)
     storage.reorder(graph, drafts, context.target)
     return collapse_views(called(graph, drafts, context.target))
 
 
-def why_no_kernel(fft: Node, target: Target, is_asked: bool) -> str | None:
-    lengths, larger = fft.transform.lengths, max(fft.type, fft.operands[0].type, key=lambda each: each.size)
-    if length := next((length for length in lengths if not description.supports(length)), None):
-        return f"its length {length} is no product of 2, 3, 5 and 7 from 2 to {description.LONGEST}"
-    if not is_wide(fft) or fft.type.real_element != fft.operands[0].type.real_element:
-        return "its type is not of single or double precision"
-    if not is_asked and larger.bytes < (target.smallest_kernel_bytes or 0):
-        return "its array is too small to repay generating one"
-    if not is_asked and larger.size < _FEWEST_ROWS * max(lengths):
-        return f"it transforms fewer than {_FEWEST_ROWS} rows"
-    return None
-
-
-def _one_axis_each(graph: Graph, ffts: set[Node]) -> tuple[Graph, set[Node]]:
-    origin = object()
-
-    def split(build: Builder, node: Node, new: New) -> Node | None:
-        return by_axis(build, new(node.operands[0]), replace(node.transform, origin=origin)) if node in ffts else None
-
-    graph = collapse_views(rebuild(graph, split))
-    return graph, {node for node in graph.nodes if node.kind is Kind.FFT and node.transform.origin is origin}
-
-
 def _drafted(graph: Graph, ffts: set[Node], context: Context) -> tuple[Graph, Drafts]:
-    """Each segment becomes one node, which stands for its kernel until its storage is settled."""
-    copies = () if context.target.exchanges_one_buffer else packs(graph)
-    by_last = {segment.last: segment for segment in (*copies, *segments(graph, ffts))}
-    drafter, drafts, numbers = Drafter(graph, by_last.keys()), Drafts(), count()
+    """Each segment becomes one op, which stands for its kernel until its storage is settled."""
+    site, found = segmented(graph, ffts, context.target)
+    lowered, drafts, given = _lowered(site, found), Drafts(), dict[Node, Node]()
+    inside, old = {node for segment in found for node in segment.maps}, {*graph.parameters, *graph.nodes}
 
     def draft(build: Builder, node: Node, new: New) -> Node | None:
-        if (segment := by_last.get(node)) is None:
-            return None
-        found, operands = drafter.draft(segment)
-        first = [*segment.ffts, node][0]
-        made = Node(Kind.OPAQUE, tuple(map(new, operands)), node.type, name=f"{next(numbers)}", location=first.location)
-        drafts[made] = found
-        context.fire(_described(found), first)
-        return build.add(made)
+        if node in lowered:
+            segment, found, operands = lowered[node]
+            first, types = [*segment.ffts, node][0], found.types[found.operands :]
+            operands = [new(operand) if operand in old else build.add(operand) for operand in operands]
+            made = Node(Kind.OPAQUE, tuple(operands), ValueType(), name=str(len(drafts)), result_types=types)
+            drafts[build.add(made)], made.location = found, first.location
+            context.fire(_described(found), first)
+            results = iter([build.result(made, number) for number in range(len(types))])
+            for output in segment.outputs:
+                if partials := segment.reductions.get(output):
+                    given[output] = partials.reduction.finished(build, [next(results) for _ in partials.types], new)
+                else:
+                    given[output] = next(results)
+        return given.get(node, build.scalar(0, node.type.element)) if node in inside else None
 
-    return rebuild(graph, draft), drafts
+    return rebuild(site.ordering.graph, draft), drafts
+
+
+def _lowered(site: Site, segments: list[Segment]) -> dict[Node, tuple[Segment, Draft, list[Node]]]:
+    """By their first ops. Later ones go first, since a kernel may not read all that its ops did."""
+    graph, by_first = site.ordering.graph, {next(iter(segment.maps)): segment for segment in segments}
+    needed, lowered = set(graph.results), {}
+    for node in reversed(graph.nodes):
+        if (segment := by_first.get(node)) and (outputs := tuple(x for x in segment.outputs if x in needed)):
+            draft, operands = drafted(segment := replace(segment, outputs=outputs), site.producers)
+            lowered[node] = segment, draft, operands
+            needed.update(operands, (x for end in segment.reductions for x in end.operands if not x.shape))
+        elif not site.ordering.is_grouped(node) and (node in needed or not effects.is_pure(node)):
+            needed.update(node.operands)
+    return lowered
 
 
 def _described(draft: Draft) -> str:
     words = {"FFT": "an FFT", "IFFT": "an inverse FFT", "RFFT": "a real FFT", "IRFFT": "an inverse real FFT"}
-    transforms = " and ".join(f"{words[kind]} of length {length}" for kind, length in draft.transforms)
+    counts = Counter(f"{words[dft.type]} of length {dft.length}" for dft in draft.transforms)
+    transforms = " and ".join(text + f" ({count} times)" * (count > 1) for text, count in counts.items())
     return f"one kernel for {transforms or 'packing a tile'}"

@@ -1,53 +1,111 @@
-"""Cuts a block into segments. Each starts at an FFT, and runs on for as long as one kernel can compute it."""
+"""Cuts a block into segments, each of which one kernel computes."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Set
-from dataclasses import dataclass
-from heapq import heappop, heappush
 from math import prod
 
 import numpy as np
 
-from hlotool.ir import Graph, Kind, Node, Spans
-from hlotool.kernels.description import LONGEST
-from hlotool.layout import index_map, view as views
-from hlotool.layout.index_map import AxisMap, IndexMap
+from hlotool.ir import Fusion, Graph, Kind, Node, table, walks
+from hlotool.kernels.backends import Backend, backend_of
+from hlotool.kernels.lengths import LONGEST
+from hlotool.layout import view as views
+from hlotool.layout.index_map import IndexMap
 from hlotool.layout.view import Factor
 from hlotool.rewrite.common import is_wide, of_kind, seen_through
-from hlotool.rewrite.kernels import arithmetic, copies
+from hlotool.rewrite.kernels import copies
+from hlotool.rewrite.kernels.growth import Growth, Segment, Site
+from hlotool.rewrite.kernels.lowering import TooManyRepeats, drafted
+from hlotool.rewrite.kernels.ordering import Ordering
+from hlotool.rewrite.kernels.producers import Producers
+from hlotool.target import Target
 
-_MOST_OPS = 64
+_MOST_OPS = 160
 _SHORTEST_RUN = 128  # bytes: the widest vector of complex numbers
-_MOST_TRANSFORMS = 3
-_MOST_REPEATS = 4  # each part of a concatenation evaluates the ops before it again
 
 
-@dataclass(frozen=True)
-class Segment:
-    """Only its last op is read from outside."""
-
-    maps: dict[Node, IndexMap]  # its ops in program order, each with the map that covers it
-
-    @property
-    def ffts(self) -> list[Node]:
-        return [node for node in self.maps if node.kind is Kind.FFT]
-
-    @property
-    def last(self) -> Node:
-        return next(reversed(self.maps))
+def segmented(graph: Graph, ffts: Set[Node], target: Target) -> tuple[Site, list[Segment]]:
+    """One of the segments holds each of these FFTs. The site's ordering keeps the ops of each together."""
+    backend = backend_of(target)
+    site = Site(ffts, Producers(graph, backend.functions), Ordering(graph), backend.parallel_rows)
+    packs = [] if target.exchanges_one_buffer else list(_packs(graph, site.ordering))
+    site.producers.stored.update(node for pack in packs for node in pack.maps)
+    return site, [*packs, *_segments(site, backend)]
 
 
-def segments(graph: Graph, ffts: Set[Node]) -> Iterator[Segment]:
-    """One of them holds each of these FFTs, which transform one axis."""
-    grower = _Grower(graph, ffts)
-    for node in graph.nodes:
-        if node in ffts and node not in grower.taken:
-            segment = grower.grown(node)
-            grower.taken.update(segment.maps)
-            yield segment
+def _fits(segment: Segment, site: Site, backend: Backend) -> bool:
+    try:
+        return segment.is_simple or backend.can_schedule(drafted(segment, site.producers, is_trial=True)[0].kernel)
+    except TooManyRepeats:
+        return False
 
 
-def packs(graph: Graph) -> Iterator[Segment]:
+def _segments(site: Site, backend: Backend) -> Iterator[Segment]:
+    for seed in [node for node in site.ordering.graph.nodes if node in site.ffts]:
+        if site.ordering.is_grouped(seed):
+            continue
+        most, segment = _MOST_OPS, _best(site, seed, _MOST_OPS)
+        while not _fits(segment, site, backend):
+            segment = _best(site, seed, most := min(most, len(segment.maps)) * 3 // 4)
+        site.ordering.group(segment.maps)
+        site.producers.stored.update(segment.maps)
+        yield segment
+
+
+def _best(site: Site, seed: Node, most_ops: int) -> Segment:
+    """A short axis is unrolled if that lets the kernel take in ops which stack or pick its channels."""
+    dense = IndexMap.dense(seed.shape)
+    growths = [Growth(site, seed, dense, most_ops)]
+    for axis, size in enumerate(seed.shape[:-1]):
+        if 1 < size <= copies.MOST_CHANNELS and growths[0].obstacles and most_ops > 1:
+            at = copies.covering(IndexMap((*dense.batch[:axis], (), *dense.batch[axis + 1 :]), (0,)), seed)
+            growths += [Growth(site, seed, at, most_ops)] if at else []
+    first = growths[0].obstacles
+    growth = max(growths, key=lambda growth: len(first & growth.passed))
+    growth.keep(_cheapest_cut(site, growth))
+    growth.save_producers()
+    return growth.segment()
+
+
+def _cheapest_cut(site: Site, growth: Growth) -> set[Node]:
+    """The members to keep. An op is left to its consumers if that stores fewer bytes."""
+    users, members = site.producers.users, set(growth.maps)
+
+    def needs_array(user: Node | None) -> bool:
+        if user is not None and user.kind is Kind.RESHAPE:
+            return any(map(needs_array, users[user]))
+        is_wall = user is None or (table.entry_of(user).fusion is Fusion.NONE and user not in site.ffts)
+        return is_wall or (user is not None and user.kind is Kind.WRITE_WINDOW)
+
+    stored_anyway = {
+        x
+        for x in members
+        if x in growth.reductions or any(needs_array(user) for user in users[x] if user not in growth.reductions)
+    }
+    anchors = stored_anyway | {x for x in members if x.kind is Kind.FFT}
+    required = {x for anchor in anchors for x in walks.reachable(anchor, lambda x: members.intersection(x.operands))}
+
+    def stored_bytes(kept: set[Node]) -> int:
+        outputs = {_unshaped(node, kept) for node in kept if not kept.issuperset(users[node])}
+        return sum(node.type.bytes for node in outputs - stored_anyway)
+
+    in_order = sorted(members, key=site.ordering.position.__getitem__)
+    kept, cost = members, stored_bytes(members)
+    for cut in [*([node] for node in reversed(in_order)), in_order]:
+        smaller = kept - (walks.dependents(in_order, cut) - required - set(cut) if len(cut) == 1 else kept - required)
+        if smaller != kept and (saving := cost - stored_bytes(smaller)) > 0:
+            kept, cost = smaller, cost - saving
+    # One buffer serves all reshapes of a value.
+    for node in reversed(in_order):
+        if node in kept and node.kind is Kind.RESHAPE and node.operands[0] in kept and kept.isdisjoint(users[node]):
+            kept = kept - {node} if len(users[node.operands[0]]) > 1 else kept
+    return kept
+
+
+def _unshaped(node: Node, members: Set[Node]) -> Node:
+    return _unshaped(node.operands[0], members) if node.kind is Kind.RESHAPE and node.operands[0] in members else node
+
+
+def _packs(graph: Graph, ordering: Ordering) -> Iterator[Segment]:
     """The copies of a tile into an exchange's payload, which XLA would make element by element, once for each peer.
 
     Each has one row, whose indices are the tile's contiguous runs in the order in which they are stored.
@@ -55,63 +113,12 @@ def packs(graph: Graph) -> Iterator[Segment]:
     for exchange in of_kind(graph, Kind.EXCHANGE):
         (payload,) = exchange.operands
         tile, view = seen_through(payload)
-        if tile.kind is not Kind.READ_WINDOW or view.is_dense or not is_wide(tile):
+        if tile.kind is not Kind.READ_WINDOW or view.is_dense or not is_wide(tile) or ordering.is_grouped(payload):
             continue
         shape, permutation = views.as_transpose(view)
         run, count = shape[-1], prod(shape[:-1])
         if permutation[-1] == len(shape) - 1 and run * tile.type.element_bytes >= _SHORTEST_RUN and count <= LONGEST:
             runs = np.arange(count).reshape([shape[axis] for axis in permutation[:-1]])
             rows = run * runs.transpose(views.inverse_permutation(permutation[:-1])).ravel()
-            yield Segment({payload: IndexMap(((Factor(run, 1),),), tuple(rows.tolist()))})
-
-
-class _Grower:
-    def __init__(self, graph: Graph, ffts: Set[Node]) -> None:
-        self._graph, self._ffts, self._spans = graph, ffts, Spans(graph)
-        self._users: defaultdict[Node, list[Node | None]] = graph.users()
-        self._position = {node: position for position, node in enumerate(graph.nodes)}
-        self.taken: set[Node] = set()
-
-    def grown(self, first: Node) -> Segment:
-        maps, latest = {first: IndexMap.dense(first.shape)}, {first: first}
-        ancestors, cuts, best = {first: {first}}, maps[first].cuts, first
-        for node in self._consumers(first, maps):
-            inside = [(port, operand) for port, operand in enumerate(node.operands) if operand in maps]
-            members = {node}.union(*(ancestors[operand] for _, operand in inside))
-            ways = {(self._through(node, maps[x], port, first), latest[x]) for port, x in inside}
-            (at, before), *others = ways
-            if others or at is None or not _fits(members) or (finer := index_map.joined([cuts, at.cuts])) is None:
-                continue
-            maps[node], ancestors[node], cuts = at, members, finer
-            latest[node] = node if node.kind is Kind.FFT else before
-            if is_wide(node) and all(members.issuperset(self._users[member]) for member in members - {node}):
-                best = node
-        return Segment({node: at for node, at in maps.items() if node in ancestors[best]})
-
-    def _consumers(self, first: Node, accepted: dict[Node, IndexMap]) -> Iterator[Node]:
-        """Of the ops that are accepted meanwhile, in program order."""
-        queue, seen = [self._position[first]], {first}
-        while queue and len(accepted) < _MOST_OPS:
-            if (node := self._graph.nodes[heappop(queue)]) is not first:
-                yield node
-            for user in self._users[node] if node in accepted else ():
-                if user and user not in seen and user not in self.taken and self._spans.together(first, user):
-                    seen.add(user)
-                    heappush(queue, self._position[user])
-
-    def _through(self, node: Node, at: IndexMap, port: int, first: Node) -> IndexMap | None:
-        if node.kind is Kind.POINTWISE:
-            return at if arithmetic.can_spell(node) else None
-        if node.kind is not Kind.FFT:
-            return copies.into_result(node, at, port)
-        shape = node.operands[0].shape
-        is_alike = node in self._ffts and node.type.real_element == first.type.real_element
-        if not is_alike or at.rows != tuple(range(shape[-1])):
-            return None
-        starts = IndexMap(at.batch, (0,)).through(shape, node.shape, [AxisMap(axis) for axis in range(len(shape))])
-        return starts and IndexMap(starts.batch, tuple(range(node.shape[-1])))
-
-
-def _fits(members: Set[Node]) -> bool:
-    repeats = prod(len(node.operands) for node in members if node.kind is Kind.CONCATENATE)
-    return repeats <= _MOST_REPEATS and sum(node.kind is Kind.FFT for node in members) <= _MOST_TRANSFORMS
+            ordering.group([payload])
+            yield Segment({payload: IndexMap(((Factor(run, 1),),), tuple(rows.tolist()))}, (payload,), {})

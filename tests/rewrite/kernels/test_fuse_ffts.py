@@ -12,7 +12,7 @@ from support import check, check_per_device, exchange, grid, noise, optimized, p
 
 from hlotool.bench import pencils
 from hlotool.ir import Kind
-from hlotool.kernels import lanes
+from hlotool.kernels.cpu import lanes
 from hlotool.settings import Settings
 
 NAME = "FFT kernels"
@@ -24,7 +24,11 @@ def fused(function, *args, **options):
 
 
 def transforms(rewritten):
-    return [[tuple(fourier) for fourier in node.call.kernel.transforms] for node in rewritten.nodes(Kind.KERNEL)]
+    return [[(dft.type, dft.length) for dft in node.call.kernel.transforms] for node in rewritten.nodes(Kind.KERNEL)]
+
+
+def overwritten(node):
+    return next((operand for _, operand in node.call.kernel.binding.aliases), None)
 
 
 def other_work(rewritten, size):
@@ -36,7 +40,7 @@ def other_work(rewritten, size):
 def test_each_axis_is_one_kernel_and_all_but_the_first_work_in_place():
     rewritten = fused(jnp.fft.fftn, X)
     assert transforms(rewritten) == [[("FFT", 21)], [("FFT", 10)], [("FFT", 6)]]
-    assert [node.call.kernel.overwritten for node in rewritten.nodes(Kind.KERNEL)] == [None, 0, 0]
+    assert [overwritten(node) for node in rewritten.nodes(Kind.KERNEL)] == [None, 0, 0]
     assert not other_work(rewritten, X.size)
 
 
@@ -49,18 +53,18 @@ def test_a_box_is_transformed_in_its_result_with_no_scratch(transform):
 
 def test_a_value_with_another_reader_is_not_overwritten():
     def both(x):
-        y = jnp.fft.fft(x, axis=0)
+        y = jnp.fft.fft(x)
         return y, jnp.fft.fft(y, axis=1)
 
-    assert [node.call.kernel.overwritten for node in fused(both, X).nodes(Kind.KERNEL)] == [None, None]
+    assert [overwritten(node) for node in fused(both, X).nodes(Kind.KERNEL)] == [None, None]
 
 
 @pytest.mark.parametrize(
-    ("moved", "overwritten"), [(lambda h: h, 1), (lambda h: h[::-1], None), (lambda h: jnp.roll(h, 1, 0), None)]
+    ("moved", "taken"), [(lambda h: h, 1), (lambda h: h[::-1], None), (lambda h: jnp.roll(h, 1, 0), None)]
 )
-def test_an_array_that_is_read_while_storing_is_overwritten_only_index_by_index(moved, overwritten):
-    (kernel,) = fused(lambda x, h: jnp.fft.fft(x, axis=0) * moved(jnp.exp(h)), X, X * 0.1).nodes(Kind.KERNEL)
-    assert kernel.call.kernel.overwritten == overwritten
+def test_an_array_that_is_read_while_storing_is_overwritten_only_index_by_index(moved, taken):
+    (kernel,) = fused(lambda x, h: jnp.fft.fft(x, axis=0) * moved(jnp.tan(h)), X, X * 0.1).nodes(Kind.KERNEL)
+    assert overwritten(kernel) == taken
 
 
 def test_a_transform_a_product_and_its_inverse_are_one_kernel():
@@ -69,13 +73,13 @@ def test_a_transform_a_product_and_its_inverse_are_one_kernel():
     assert not other_work(rewritten, REAL.size // 2)
 
 
-def test_a_spectrum_that_is_also_returned_ends_its_kernel():
+def test_a_spectrum_that_is_also_returned_is_a_second_result():
     def both(x, h):
         spectrum = jnp.fft.fft(x)
         return jnp.fft.ifft(spectrum * h), spectrum
 
     rewritten = fused(both, X, noise((21,)))
-    assert transforms(rewritten) == [[("FFT", 21)], [("IFFT", 21)]]
+    assert transforms(rewritten) == [[("FFT", 21), ("IFFT", 21)]]
     assert not other_work(rewritten, X.size)
 
 
@@ -104,7 +108,7 @@ def test_a_spectrum_is_cut_and_padded_inside_one_kernel():
 
 
 def test_an_op_that_no_kernel_spells_stays_with_xla():
-    rewritten = fused(lambda x: jnp.fft.ifft(jnp.tanh(jnp.fft.fft(x).real / 9)), X)
+    rewritten = fused(lambda x: jnp.fft.ifft(jnp.arcsinh(jnp.fft.fft(x).real)), X)
     assert len(transforms(rewritten)) == 2 and other_work(rewritten, X.size) == [Kind.POINTWISE]
 
 
@@ -183,7 +187,9 @@ def test_exchanges_along_any_axes_on_several_devices(split, join):
 def test_no_vector_spans_the_buffers_of_peers_in_reverse(rows):
     rewritten = check_per_device(lambda x: jnp.fft.fft(exchange(x)[::-1]), (3 * rows, 30), using=with_kernels())
     (kernel,) = (node.call.kernel for node in rewritten.nodes(Kind.KERNEL))
-    assert abs(kernel.loads[0].strides[lanes.lane_axis(kernel)]) < kernel.loads[0].buffer_size
+    assert abs(
+        next(x for x in kernel.accesses if x.array == 0).strides[lanes.ranked_axes(kernel)[0]]
+    ) < kernel.buffer_size(0)
 
 
 def test_a_loops_first_kernel_may_work_in_place_before_an_exchange():
@@ -191,7 +197,7 @@ def test_a_loops_first_kernel_may_work_in_place_before_an_exchange():
         return lax.fori_loop(0, 2, lambda _, x: jnp.fft.ifft(exchange(jnp.fft.fft2(x)), axis=0), x)
 
     first, *_ = check_per_device(body, (6, 10, 12), using=with_kernels()).nodes(Kind.KERNEL)
-    assert first.call.kernel.overwritten == 0
+    assert overwritten(first) == 0
 
 
 def test_long_chains_of_producers_are_cut():
@@ -202,13 +208,13 @@ def test_long_chains_of_producers_are_cut():
         return jnp.fft.fft(functools.reduce(lambda total, term: total * 0.5 + term, terms, x)) * polynomial
 
     (kernel,) = fused(long, X, *[X] * 40).nodes(Kind.KERNEL)
-    assert sum(load.bytes > 8 for load in kernel.call.kernel.loads) <= 16
+    assert sum(load.bytes > 8 for load in kernel.call.kernel.operands) <= 16
 
 
 def test_steps_that_differ_in_a_coefficient_share_a_kernel():
     def steps(x):
         for i in range(4):
-            x = jnp.sin(jnp.fft.ifft(jnp.fft.fft(x) * (0.1 + i / 100)))
+            x = jnp.tan(jnp.fft.ifft(jnp.fft.fft(x) * (0.1 + i / 100)))
         return x
 
     assert len({node.call.kernel.name for node in fused(steps, X).nodes(Kind.KERNEL)[1:]}) == 1
@@ -220,12 +226,11 @@ def test_a_transform_of_zeros_needs_no_operand():
 
 def test_a_scan_reads_and_writes_its_slices_where_they_lie():
     rewritten = fused(lambda x: lax.scan(lambda _, row: (None, jnp.fft.fft2(row)), None, x)[1], X)
-    assert [bool(x.shifts) for node in rewritten.nodes(Kind.KERNEL) for x in node.call.kernel.accesses] == [
-        True,
-        False,
-        False,
-        True,
-    ]
+    assert [
+        bool(x.shifts)
+        for node in rewritten.nodes(Kind.KERNEL)
+        for x in sorted(node.call.kernel.moving, key=lambda x: x.array)
+    ] == [True, False, False, True]
     assert not rewritten.count(Kind.READ_WINDOW) + rewritten.count(Kind.WRITE_WINDOW)
 
 
@@ -253,7 +258,7 @@ def test_tiles_pass_through_kernels_and_their_result_is_never_filled():
 def test_a_transposition_goes_to_the_kernel_that_can_make_it_cheaply():
     rewritten = fused(lambda x: jnp.fft.fft(jnp.fft.fft(x, axis=1), axis=0).transpose(0, 2, 1), noise((24, 32, 40)))
     kernels = [node.call.kernel for node in rewritten.nodes(Kind.KERNEL)]
-    ways = {lanes.way_of(kernel, x, lanes.lane_axis(kernel)) for kernel in kernels for x in kernel.accesses}
+    ways = {lanes.way_of(kernel, x, lanes.ranked_axes(kernel)[0]) for kernel in kernels for x in kernel.moving}
     assert ways == {lanes.Way.ACROSS, lanes.Way.ALONG}
 
 

@@ -1,0 +1,47 @@
+"""What every back end offers, and the one that suits a target."""
+
+from collections.abc import Hashable, Iterator
+from typing import Any, Protocol
+
+from hlotool.kernels.cpu.backend import CpuBackend
+from hlotool.kernels.description import Kernel
+from hlotool.kernels.gpu.backend import GpuBackend
+from hlotool.target import Target
+
+
+class Backend(Hashable, Protocol):
+    """A schedule is one value of the back end's own type, which is costed, compiled and printed."""
+
+    @property
+    def parallel_rows(self) -> int:
+        """That keep the machine busy."""
+
+    @property
+    def functions(self) -> frozenset[str]:
+        """Those that its library has."""
+
+    def load(self) -> None:
+        """Raises if it cannot generate code here."""
+
+    def can_schedule(self, kernel: Kernel) -> bool: ...
+
+    def candidates(self, kernel: Kernel) -> Iterator[Any]:
+        """Schedules, the likeliest to be best first."""
+
+    def chosen(self, kernel: Kernel) -> Any:
+        """The schedule that runs. Finding it may take compiling."""
+
+    def cost(self, kernel: Kernel, schedule: Any) -> float:
+        """The time for each element, where 1 is a kernel that reads and writes as the machine likes best."""
+
+    def emit(self, kernel: Kernel, schedule: Any) -> Any: ...
+
+
+def backend_of(target: Target) -> Backend:
+    if target.platform == "gpu":
+        return GpuBackend(target.shared_bytes, target.architecture)
+    return CpuBackend(may_differ=target.spans_hosts)
+
+
+def likely_cost(backend: Backend, kernel: Kernel) -> float:
+    return backend.cost(kernel, next(backend.candidates(kernel))) if kernel.ops else 0

@@ -1,0 +1,45 @@
+"""The back end for this host's CPU. Which kernels it can schedule, and at what cost, is the same on every host."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hlotool.kernels.cpu import lanes, libmvec, schedule
+from hlotool.kernels.cpu.schedule import Schedule
+from hlotool.kernels.description import Kernel
+from hlotool.kernels.sweeps import longest_buffer, most_live
+
+_MOST_POINTS = 3 << 12  # in a row's live buffers. With the widest vectors that is 1.5 MiB, about a second-level cache
+
+
+@dataclass(frozen=True)
+class CpuBackend:
+    may_differ: bool = False  # other hosts must form the same kernels, whatever their libraries
+    parallel_rows = 128
+
+    @property
+    def functions(self) -> frozenset[str]:
+        return frozenset() if self.may_differ else libmvec.functions()
+
+    def load(self) -> None:
+        from hlotool.kernels.cpu import machine  # it loads LLVM
+
+        machine.jit()
+
+    def can_schedule(self, kernel: Kernel) -> bool:
+        return most_live(kernel) * longest_buffer(kernel) <= _MOST_POINTS
+
+    def candidates(self, kernel: Kernel) -> Iterator[Schedule]:
+        from hlotool.kernels.cpu import machine
+
+        return schedule.candidates(kernel, machine.host().vector_bytes)
+
+    def chosen(self, kernel: Kernel) -> Schedule:
+        return next(self.candidates(kernel))
+
+    def cost(self, kernel: Kernel, schedule: Schedule) -> float:
+        return lanes.cost(kernel, schedule.axis)
+
+    def emit(self, kernel: Kernel, schedule: Schedule) -> bytes:
+        from hlotool.kernels.cpu import machine
+
+        return machine.object_code(kernel, schedule, machine.host())
