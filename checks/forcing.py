@@ -108,6 +108,7 @@ def with_respelling(plan: Plan, rng: random.Random) -> Plan:
         product_speedup=rng.choice([None, 4, 64]),
         stores_shifts=rng.random() < 0.7,
         transposes_for_convolutions=True,
+        multiplies_inserted_zeros=True,
         recomputes_broadcasts=True,
     )
     return replace(plan, target=machine)

@@ -56,6 +56,7 @@ class Target:
     stores_shifts: bool = False  # XLA makes a pass over memory for each shift of a stencil
     recomputes_broadcasts: bool = False  # XLA evaluates a broadcast's producer for each element, and that shows
     transposes_for_convolutions: bool = False  # XLA copies their arrays so that the features come last
+    multiplies_inserted_zeros: bool = False  # in a transposed convolution. cuDNN skips them
     overlaps_exchanges: bool = False  # they run beside compute
     copies_between_devices: bool = False  # XLA can exchange without its library of collectives
     weighs_later_orders: bool = False  # a kernel's cost depends on the order that it loads, even if it stores in that
@@ -130,6 +131,7 @@ CPU = Target(
     stores_shifts=True,
     recomputes_broadcasts=True,
     transposes_for_convolutions=True,
+    multiplies_inserted_zeros=True,
     shared_pack_peers=8,
     has_known_miscompiles=True,
 )

@@ -29,6 +29,7 @@ class Adjustments:
 
     extra_flops: float = 0  # that the rewrites repeat. Arithmetic that they save shows as bytes saved
     spared_stalls: float = 0  # the cost of slow fused arithmetic that they remove
+    share: float = 1  # of the original's cost that is counted, where they remove arithmetic that is not
     timed_kernels: dict[str, float] = field(default_factory=dict)  # their costs on the device, for each byte
 
 
@@ -64,7 +65,7 @@ class Candidate:
         counted = _cost(self.traffic, self.target, self._kernel_costs)
         counted += self.target.costs.flop * self.adjustments.extra_flops
         # The original is not charged for its stalls, so the saving is credited as a share.
-        return counted * counted / (counted + self.adjustments.spared_stalls or 1)
+        return self.adjustments.share * counted * counted / (counted + self.adjustments.spared_stalls or 1)
 
     @property
     def _kernel_costs(self) -> dict[str, float]:
@@ -129,7 +130,7 @@ def _repeated_arithmetic(candidate: Candidate, original: Candidate) -> float:
     if not (weight := candidate.target.costs.fused_byte):
         return 0
     after, before = (traffic.fused_arithmetic(each.hlo, each.traffic) for each in (candidate, original))
-    return weight * max(after - before, 0)
+    return candidate.adjustments.share * weight * max(after - before, 0)
 
 
 def _cost(traffic: Traffic, target: Target, kernel_costs: dict[str, float]) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 from math import inf, prod
 
 from hlotool.ir import ANCHORS, Effect, Graph, Kind, Node, table
+from hlotool.rewrite.arithmetic.transposed_convolutions import Transposed
 from hlotool.rewrite.common import is_op
 from hlotool.rewrite.common.ops import is_transcendental
 from hlotool.rewrite.loops.trips import count_of
@@ -30,6 +31,11 @@ def flops(graph: Graph) -> float:
     """Of the ops that XLA cannot fuse. Fused arithmetic is taken to hide behind its kernel's memory traffic."""
     entries = ((table.entry_of(node), node, repeats) for node, repeats in each_run(graph))
     return sum(entry.flops(node) * repeats for entry, node, repeats in entries if entry.fusion is table.Fusion.NONE)
+
+
+def transposed_flops(graph: Graph) -> float:
+    """Of the transposed convolutions, which `flops` leaves out."""
+    return sum(found.flops * repeats for node, repeats in each_run(graph) if (found := Transposed.of(node)))
 
 
 def stalls(graph: Graph, target: Target) -> float:

@@ -30,6 +30,12 @@ class Rewriting:
         before, after = (estimates.stalls(graph, self.recipe.plan.target) for graph in (self.start.graph, self.graph))
         return max(0, before - after)
 
+    @cached_property
+    def spared_convolutions(self) -> float:
+        """The cost of the arithmetic of the transposed convolutions that are gone."""
+        before, after = map(estimates.transposed_flops, (self.start.graph, self.graph))
+        return self.recipe.plan.target.costs.flop * max(0, before - after)
+
     @property
     def kernels(self) -> list[Kernel]:
         return [node.call.kernel for node in self.graph.walk() if node.kind is Kind.KERNEL]
@@ -42,7 +48,8 @@ class Rewriting:
         """The graphs do not show what was saved before the program was partitioned."""
         if self.start.log.fired:
             return True
-        return estimates.most_saved(self.start.graph, self.graph, self.recipe.plan.target) >= LEAST_GAIN * original_cost
+        saved = estimates.most_saved(self.start.graph, self.graph, self.recipe.plan.target)
+        return saved + self.spared_convolutions >= LEAST_GAIN * original_cost
 
 
 def would_differ(log: Log, plan: Plan, following: Plan) -> bool:

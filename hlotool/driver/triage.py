@@ -69,6 +69,8 @@ class _Survey:
         if name in table.ANCHOR_NAMES:
             # In a manual region this is one device's block. Outside, XLA would give every device the whole array.
             work += _largest([*operation.operands, *operation.results]) * self._devices
+        elif name == "stablehlo.convolution" and (spread := self._spread(operation)):
+            work += spread
         elif is_sum or is_loop or self._devices > 1:  # the partitioner may add an exchange for any such op
             work += _largest([*operation.operands, *operation.results])
         elif name in _COPIES or (name == "stablehlo.reduce" and self._is_short(operation)):
@@ -78,6 +80,13 @@ class _Survey:
     def _if_large(self, operation: ir.OpView) -> int:
         size = _largest([*operation.operands, *operation.results])
         return size if self._target.is_worth_respelling(size) else 0
+
+    def _spread(self, convolution: ir.OpView) -> int:
+        """The size of a large transposed convolution, with the zeros that XLA multiplies."""
+        hops = prod(convolution.attributes["lhs_dilation"]) if "lhs_dilation" in convolution.attributes else 1
+        size = hops * _largest([*convolution.operands, *convolution.results])
+        is_wasteful = hops > 1 and self._target.multiplies_inserted_zeros
+        return size if is_wasteful and self._target.is_worth_respelling(size) else 0
 
     def _is_short(self, reduction: ir.OpView) -> bool:
         operand, result = reduction.operands[0], reduction.results[0]

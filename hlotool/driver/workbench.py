@@ -15,9 +15,8 @@ from hlotool.ir import Kind
 from hlotool.ir.emit import emit
 from hlotool.ir.lift import lift
 from hlotool.rewrite.common.context import Plan
-from hlotool.rewrite.fft.fast_lengths import may_change_lengths
-from hlotool.rewrite.kernels.eligibility import why_no_kernel
-from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
+from hlotool.rewrite.fft.spectra import may_change_lengths
+from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts, why_no_kernel
 from hlotool.rewrite.passes import apply_plan, plans_for, xla_options
 from hlotool.settings import LEAVE, Settings
 from hlotool.xla import generated, module_options
@@ -94,6 +93,8 @@ class Workbench:
                 module = rewriting.start.emit(rewriting.graph)
                 module_options.declare(module, xla_options(rewriting.log))
                 adjustments = Adjustments(rewriting.extra_flops, rewriting.spared_stalls)
+                if spared := rewriting.spared_convolutions:
+                    adjustments.share = self.original.cost / (self.original.cost + spared)
                 executable = self.compiler.compile(module)
                 self._compiled[identity] = replace(
                     unbuilt, module=module, executable=executable, adjustments=adjustments

@@ -10,6 +10,7 @@ from hlotool.ir import ANCHORS, Graph, in_every_block
 from hlotool.rewrite.arithmetic.broadcasts import compute_before_broadcasts, store_before_broadcasts
 from hlotool.rewrite.arithmetic.convolutions import multiply_matrices
 from hlotool.rewrite.arithmetic.moduli import square_moduli
+from hlotool.rewrite.arithmetic.transposed_convolutions import add_overlapping_frames
 from hlotool.rewrite.collectives.compose_exchanges import compose_exchanges
 from hlotool.rewrite.collectives.flat_payloads import flatten_payloads
 from hlotool.rewrite.collectives.keep_padding import keep_padding
@@ -31,10 +32,11 @@ from hlotool.rewrite.common.views import collapse_views
 from hlotool.rewrite.fft.cancel_ffts import cancel_ffts
 from hlotool.rewrite.fft.cancel_shifts import cancel_rolls
 from hlotool.rewrite.fft.dft_matrices import transform_by_matrices
-from hlotool.rewrite.fft.fast_lengths import round_lengths
+from hlotool.rewrite.fft.fast_lengths import round_lengths, shorten_lengths
 from hlotool.rewrite.fft.fold_into_copies import fold_into_copies
 from hlotool.rewrite.fft.linearity import merge_linear_terms
 from hlotool.rewrite.fft.merge_ffts import merge_ffts, merge_uncovered_ffts, rejoin_ffts, split_ffts
+from hlotool.rewrite.fft.overlap_save import convolve_by_frames
 from hlotool.rewrite.fft.real_edges import make_edges_real
 from hlotool.rewrite.fft.real_ffts import halve_returned_spectra, halve_spectra
 from hlotool.rewrite.fft.shared_stages import share_stages
@@ -126,6 +128,7 @@ PER_DEVICE: tuple[_Step, ...] = (
     unroll_loops,
     square_moduli,
     multiply_matrices,
+    add_overlapping_frames,
     split_short_axes,
     compose_index_maps,
     compute_before_broadcasts,
@@ -133,6 +136,8 @@ PER_DEVICE: tuple[_Step, ...] = (
         (
             join_scalings,
             merge_ffts,  # gives the axes of all transforms one sequence, however they were written
+            convolve_by_frames,
+            shorten_lengths,
             round_lengths,
             split_ffts,
             drop_added_zeros,

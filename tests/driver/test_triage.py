@@ -52,6 +52,16 @@ def test_a_sum_counts_only_after_complex_ops_on_the_cpu():
     assert verdict(energy, array(512, 512, dtype="float32")) == NO_ANCHOR
 
 
+def test_a_transposed_convolution_counts_with_its_zeros_on_the_cpu():
+    def spread(stride):
+        return lambda x, w: lax.conv_transpose(x, w, (stride,), "VALID")
+
+    arguments = array(2, 50, 30, dtype="float32"), array(96, 30, 1, dtype="float32")
+    assert verdict(spread(48), *arguments) is None
+    assert verdict(spread(48), *arguments, machine=GPU) == NO_ANCHOR
+    assert verdict(spread(2), *arguments) == verdict(spread(1), *arguments) == NO_ANCHOR
+
+
 def test_sharded_programs_count_wherever_the_partitioner_could_exchange():
     mesh = grid()
     large, small = shaped((600, 240), "float32", mesh), shaped((36, 24), "float32", mesh)

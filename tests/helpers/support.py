@@ -171,5 +171,6 @@ def run_module(module, mesh, *args):
 def respelling(*rewrites, **machine):
     """A plan with only these rewrites, or else with all, for a CPU on which every array is worth respelling."""
     traits = {"smallest_respelled_bytes": 1, "longest_short_axis": 8, "product_speedup": 4}
+    traits |= {"multiplies_inserted_zeros": True}
     traits |= {"stores_shifts": True, "transposes_for_convolutions": True, "recomputes_broadcasts": True}
     return Plan(Target(**traits | machine), False, only=frozenset(rewrites) or None)

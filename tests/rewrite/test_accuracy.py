@@ -48,9 +48,17 @@ PROGRAMS = {
     "a few modes": ("DFT as product", lambda xp, a, b: KX[:6] * (xp.fft.rfft(a)[:, :6] + xp.fft.rfft(b)[:, :6])),
     "a few complex modes": ("DFT as product", lambda xp, a, b: xp.fft.ifft(a + 1j * b)[:, 1:6]),
     "a convolution": ("fast length", lambda xp, a, b: xp.fft.irfft(xp.fft.rfft(a, 802) * xp.fft.rfft(b, 802))),
+    "its valid part": (
+        "needed length",
+        lambda xp, a, b: xp.fft.irfft(xp.fft.rfft(a, 600) * xp.fft.rfft(b[:, :200], 600))[:, 199:384],
+    ),
+    "a short filter": (
+        "overlap-save",
+        lambda xp, a, b: xp.fft.irfft(xp.fft.rfft(a.ravel(), 98400) * xp.fft.rfft(b[0, :90], 98400)),
+    ),
     "an intensity": ("squared modulus", lambda xp, a, b: xp.abs(a + 1j * b) ** 2),
 }
-RESPELLINGS = ("DFT as product", "fast length", "squared modulus")
+RESPELLINGS = ("DFT as product", "fast length", "needed length", "squared modulus")
 
 
 @pytest.mark.parametrize("data", DATA)
@@ -61,6 +69,8 @@ def test_the_error_is_of_the_order_of_jax_jits(name, data):
     compiler, log = LoweredCompiler(jax.jit(lambda a, b: program(jnp, a, b)).lower(*arguments)), Log()
     with compiler.module.context:
         plan = respelling() if rewrite in RESPELLINGS else PLAN
+        if rewrite == "overlap-save":
+            plan = respelling(rewrite, smallest_kernel_bytes=1)
         module = emit(apply_plan(lift(compiler.module), plan, log), compiler.module)
     stock, ours = (np.abs(np.array(compiler.compile(m)(*arguments)) - truth).max() for m in (compiler.module, module))
     assert rewrite is None or log.has(rewrite)
