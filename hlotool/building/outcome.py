@@ -17,6 +17,7 @@ from hlotool.cache.key import Key
 from hlotool.driver.cost import Adjustments, Candidate, Ranking
 from hlotool.driver.outcome import Outcome, Race
 from hlotool.rewrite.common.log import Event, Log, Site
+from hlotool.xla import logs
 from hlotool.xla.compiler import Compiler
 
 _LARGEST_BYTES = 128 << 20
@@ -56,8 +57,10 @@ def build(program: Program) -> Outcome:
 
 def runnable(candidate: Candidate, compiler: Compiler) -> Candidate:
     """One that was restored has to be compiled again."""
-    is_restored = isinstance(candidate.executable, _Described)
-    return replace(candidate, executable=compiler.compile(candidate.module)) if is_restored else candidate
+    if not isinstance(candidate.executable, _Described):
+        return candidate
+    with logs.held_back(candidate.target):  # its first compilation has told of them
+        return replace(candidate, executable=compiler.compile(candidate.module))
 
 
 def stored(fingerprint: Fingerprint) -> Outcome | None:
@@ -104,6 +107,7 @@ def dumped(outcome: Outcome) -> bytes | None:
         "failure": outcome.failure,
         "unknown": sorted(outcome.unknown),
         "race": outcome.race and asdict(outcome.race),
+        "spared_warnings": outcome.spared_warnings,
         "costs": asdict(outcome.chosen.adjustments),
     }
     file = _Bounded()
@@ -130,4 +134,5 @@ def restored(payload: bytes, program: Program) -> Outcome:
     lost = [(name, reason) for name, reason in fields["lost"]]
     declined = [Event(**event) for event in fields["declined"]]
     built = fields["cache_bytes"], frozenset(fields["unknown"]), Race.from_json(fields["race"])
-    return Outcome(original, chosen, lost, declined, fields["failure"], rankings, *built)
+    spared = fields.get("spared_warnings", [])
+    return Outcome(original, chosen, lost, declined, fields["failure"], rankings, *built, spared_warnings=spared)

@@ -32,7 +32,7 @@ from hlotool.rewrite.passes import rewrite_names
 from hlotool.settings import LEAVE, PROGRAM, Settings, is_set
 from hlotool.target import Target
 from hlotool.tune.record import Pin, Record
-from hlotool.xla import calls, compiler, environment, generated
+from hlotool.xla import calls, compiler, environment, generated, logs
 from hlotool.xla.calls import Call
 from hlotool.xla.compiler import Compiler
 from hlotool.xla.peers import Peers
@@ -148,7 +148,8 @@ class Program:
     def partitioned(self) -> ir.Module:
         """Partitioning takes a compilation, so the cache key and the rewrites share the result. Raises `Declined`."""
         if self._partitioned is None:
-            self._partitioned = partitioning.partitioned(self.module, self.plain_compiler)
+            with logs.held_back(self.target):  # compiling the original gives the same warnings
+                self._partitioned = partitioning.partitioned(self.module, self.plain_compiler)
         return self._partitioned
 
     def reread_file(self) -> None:
@@ -166,7 +167,9 @@ class Program:
     def settle(self, stored: Record | None = None, call: Call | None = None) -> Outcome:
         """`stored` is what an earlier build with the same settings chose."""
         try:
-            return self._settled(stored, call)
+            outcome = self._settled(stored, call)
+            logs.release(outcome.warnings)
+            return outcome
         finally:
             if self.settings.tune and self.settings.tactics and self.peers.is_first:
                 _remove_if_empty(autotune_folder(self.settings.tactics))

@@ -95,8 +95,10 @@ def why_unsafe(candidate: Candidate, original: Candidate, compiler: Compiler) ->
         return "XLA gave it other shardings or layouts"
     if candidate.target.has_known_miscompiles:
         overwriting = defects.self_overwriting_fusions
-        if not candidate.runs or overwriting(candidate.hlo) > overwriting(original.hlo):
-            return "XLA would miscompile it"
+        if not candidate.runs:
+            return "XLA gave one of its FFTs a layout that XLA's CPU runtime refuses, so it would fail to run"
+        if overwriting(candidate.hlo) > overwriting(original.hlo):
+            return "XLA fused it into a loop that overwrites an array while reading it, which can give wrong results"
     return None
 
 

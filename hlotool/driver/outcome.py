@@ -8,6 +8,7 @@ from hlotool.driver.cost import Candidate, Ranking
 from hlotool.driver.workbench import Workbench
 from hlotool.rewrite.common.log import Event, Site
 from hlotool.settings import LEAVE, PROGRAM
+from hlotool.xla import logs
 
 REWRITE = "rewrite"
 
@@ -36,6 +37,9 @@ class Outcome:
     cache_bytes: int | None = None  # that tiles were cut for
     unknown: frozenset[str] = frozenset()  # the rewrites that a tactic file's writer did not have
     race: Race | None = None
+    warnings: list[str] = field(default_factory=list)  # XLA's, about the chosen program
+    spared_warnings: list[str] = field(default_factory=list)  # their messages, if only the original has them
+    original_seconds: float = 0  # that this process spent in compiling the original
 
     @property
     def is_rewritten(self) -> bool:
@@ -64,4 +68,7 @@ def concluded(
     notes.tell_fault(kept, original.target, bench.settings)
     failure = notes.fault.reason if notes.fault else None
     told = list(notes.lost), list(notes.declined), failure
-    return Outcome(original, chosen, *told, rankings, bench.cache_bytes, bench.unknown, race)
+    warnings = bench.warnings_about(chosen)
+    before, after = (list(map(logs.message_of, each)) for each in (bench.warnings_about(original), warnings))
+    compiled = warnings, [x for x in dict.fromkeys(before) if x not in after], bench.original_seconds
+    return Outcome(original, chosen, *told, rankings, bench.cache_bytes, bench.unknown, race, *compiled)

@@ -93,6 +93,8 @@ def shortlist(
 
     if bench.plans and bench.sources.as_written():
         found.chosen = search(bench, heats, Counts(bench, inspector), _budget(bench))
+        if not has_kernels and original.hlo.count("fft"):
+            bench.notes.decline(bench.why_no_kernels())
     found.has_kernels = any(candidate.log.has(fuse_ffts.name) for candidate in found.tried)
     return found
 

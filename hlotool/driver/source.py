@@ -20,7 +20,7 @@ from hlotool.rewrite.common.log import Log
 from hlotool.rewrite.partition import partitioner_faults
 from hlotool.rewrite.partition.fft_shardings import global_ffts
 from hlotool.rewrite.passes import apply_before_partitioning, apply_on_whole_arrays
-from hlotool.xla import irfft
+from hlotool.xla import irfft, logs
 from hlotool.xla.compiler import Compiler
 
 _SENT_SHARE = 8  # an array is worth respelling if one device sends this part of it
@@ -32,6 +32,7 @@ class Source:
     graph: Graph
     log: Log
     needs_symmetrizing: bool
+    warnings: Sequence[str] | None = ()  # that XLA gave in partitioning it. None if those are the original's
 
     def emit(self, rewritten: Graph) -> ir.Module:
         module = emit(rewritten, self.module)
@@ -127,9 +128,13 @@ def partitioned(
     log = source.log.fork({})
     distributed = apply_before_partitioning(source.graph, plan, log, source.module)
     whole = emit(distributed, source.module) if distributed is not source.graph else source.module
-    module = known if known is not None and whole is original.module else partitioning.partitioned(whole, compiler)
+    if known is not None and whole is original.module:
+        module, warnings = known, None
+    else:
+        with logs.held_back(compiler.target) as warnings:
+            module = partitioning.partitioned(whole, compiler)
     graph = lift(module)
-    return Source(module, graph, log, source.needs_symmetrizing) if graph else source
+    return Source(module, graph, log, source.needs_symmetrizing, warnings) if graph else source
 
 
 def _accumulates(graph: Graph, original: Candidate) -> bool:

@@ -1,5 +1,6 @@
 """Builds the candidates of one program from their recipes."""
 
+import time
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 
@@ -11,18 +12,21 @@ from hlotool.driver.notes import Notes
 from hlotool.driver.recipe import Recipe
 from hlotool.driver.rewriting import Rewriting
 from hlotool.driver.source import Sources
-from hlotool.ir import Kind
+from hlotool.ir import Kind, query
 from hlotool.ir.emit import emit
 from hlotool.ir.lift import lift
 from hlotool.rewrite.common.context import Plan
-from hlotool.rewrite.fft.spectra import may_change_lengths
+from hlotool.rewrite.common.log import Event
+from hlotool.rewrite.fft.fast_lengths import may_change_lengths
 from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts, why_no_kernel
 from hlotool.rewrite.passes import apply_plan, plans_for, xla_options
 from hlotool.settings import LEAVE, Settings
-from hlotool.xla import generated, module_options
+from hlotool.xla import generated, logs, module_options
 from hlotool.xla.compiler import Compiler
 
 NOTHING_BUILT = "no rewrite could be applied"
+KERNELS_INEXACT = "they reorder arithmetic, which exact mode forbids"
+KERNELS_OFF = "they are turned off"
 
 Screen = Callable[[Rewriting], str | None]
 """Gives the reason not to compile a rewriting, if there is one."""
@@ -51,11 +55,20 @@ class Workbench:
         self.sources = Sources(self.original, compiler, self.plans, self.notes, partitioned)
         self._rewritings: dict[Recipe, Rewriting | None] = {}
         self._compiled: dict[Hashable, Candidate] = {(): self.original}
+        self._warnings: dict[Hashable, list[str]] = {}
+        self.original_seconds = 0.0  # that XLA took to compile it
 
     def compile_original(self, module: ir.Module | None = None) -> "Workbench":
         """`module` is a copy, if the original's context is busy."""
-        self.original.executable = self.compiler.compile(module or self.original.module)
+        with logs.held_back(self.original.target) as self._warnings[()]:
+            start = time.perf_counter()
+            self.original.executable = self.compiler.compile(module or self.original.module)
+            self.original_seconds = time.perf_counter() - start
         return self
+
+    def warnings_about(self, candidate: Candidate) -> list[str]:
+        """What XLA logged while it partitioned and compiled it. Nobody has seen that yet."""
+        return self._warnings.get(identity_of(candidate), [])
 
     def pinned(self, pins: Mapping[str, str], is_binding: bool = False) -> Recipe:
         """Unpinned sites follow the fullest plan."""
@@ -71,6 +84,20 @@ class Workbench:
         ffts = (node for node in source.graph.walk() if node.kind is Kind.FFT)
         suits = any(not why_no_kernel(fft, plan.target, bool(self.settings.kernels)) for fft in ffts)
         return suits or may_change_lengths(source.graph, plan.target)
+
+    def why_no_kernels(self) -> list[Event]:
+        """For each FFT of a program for which no candidate with kernels is built, so that their pass never runs."""
+        plan = self.plans[0]
+        if not fuse_ffts.is_selected(plan) or (source := self.sources.of(Recipe(plan))) is None:
+            return []
+        common = KERNELS_INEXACT if plan.exact else KERNELS_OFF if self.settings.kernels is False else None
+        target, is_asked = self.original.target, bool(self.settings.kernels)
+        with self.original.module.context:
+            return [
+                Event(fuse_ffts.name, reason, query.source_line(fft.location))
+                for fft in source.graph.walk()
+                if fft.kind is Kind.FFT and (reason := why_no_kernel(fft, target, is_asked) or common)
+            ]
 
     def rewrite(self, recipe: Recipe) -> Rewriting | None:
         """None if nothing could apply, or a pass fails."""
@@ -93,9 +120,10 @@ class Workbench:
                 module = rewriting.start.emit(rewriting.graph)
                 module_options.declare(module, xla_options(rewriting.log))
                 adjustments = Adjustments(rewriting.extra_flops, rewriting.spared_stalls)
-                if spared := rewriting.spared_convolutions:
-                    adjustments.share = self.original.cost / (self.original.cost + spared)
-                executable = self.compiler.compile(module)
+                with logs.held_back(self.original.target) as held:
+                    executable = self.compiler.compile(module)
+                earlier = rewriting.start.warnings
+                self._warnings[identity] = [*(self._warnings.get((), []) if earlier is None else earlier), *held]
                 self._compiled[identity] = replace(
                     unbuilt, module=module, executable=executable, adjustments=adjustments
                 )

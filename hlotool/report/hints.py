@@ -67,9 +67,11 @@ def _pure_moves(program: CountedHlo) -> Iterator[Remark]:
     moves = [x for x in program.traffic.launches if x.op and x.touches and set(program.opcodes_in(x.op)) <= MOVES]
     if share := _share(program, moves):
         largest = max(moves, key=_bytes).op
+        has_exchanges = any(x.opcode.endswith("all-to-all") for x in program.traffic.launches)
+        which = "Most all-to-all exchanges need one on each side; others" if has_exchanges else "Some"
         text = (
-            f"kernels that only reorder or copy data make {share:.0%} of the memory bytes. Most exchanges need one "
-            "on each side; others may go if the caller takes the axes in another order"
+            f"kernels that only reorder or copy data make {share:.0%} of the memory bytes. "
+            f"{which} may go if the caller takes the axes in another order"
         )
         yield Remark("data movement", text, program.sources.of(largest) if largest else "")
 

@@ -1,5 +1,6 @@
 """Makes reports: of what the pipeline did, and of any two programs."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from hlotool.settings import Settings
 from hlotool.xla.compiler import Compiler
 
 _HEADLINE = ("memory_bytes", "wire_bytes", "scratch_bytes", "collectives", "kernels")
+_MOST_WARNINGS = 3
 _CPU_NOTE = "Tiling adds kernels and memory traffic, but that traffic stays in the CPU's cache, where it costs less."
 
 
@@ -82,6 +84,7 @@ def _findings(outcome: Outcome, before: Side, after: Side) -> Findings:
     if race and not race.seconds and outcome.is_rewritten:
         notes.append(f"It was not raced against the original, because {race.how}.")
     notes += _guesses(before, after)
+    notes += map(_spared, outcome.spared_warnings[:_MOST_WARNINGS])
     return Findings(
         before.name,
         target,
@@ -95,6 +98,11 @@ def _findings(outcome: Outcome, before: Side, after: Side) -> Findings:
         hints=hints(after.program) if after.program else [],
         tactics=[_tactics(ranking) for ranking in outcome.sites if len(outcome.sites) > 1 or ranking.costs],
     )
+
+
+def _spared(warning: str) -> str:
+    first = textwrap.shorten(warning.partition(". ")[0], 200, placeholder="…")
+    return f'XLA warned about the original, and not about the rewritten program, which is what runs: "{first}".'
 
 
 def of_uncompiled(name: str, target: str, reason: str) -> Report:
