@@ -55,7 +55,7 @@ def serve(
         executable = request.as_written()  # if the fault is the program's, JAX names it here
     if fault:
         _fall_back(settings, request, reason, fault)
-    journal.add(request, outcome, reason, time.perf_counter() - start)
+    journal.add(request, executable, outcome, reason, time.perf_counter() - start)
     return executable
 
 

@@ -11,6 +11,7 @@ from hlotool.settings import LEAVE, PROGRAM
 from hlotool.xla import logs
 
 REWRITE = "rewrite"
+SHORTENED = "on the first trips of its loops"
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class Race:
     seconds: tuple[float, float] | None = None  # for one call of each
     how: str = ""  # on what it ran, if not the call itself. Without seconds, why it did not run
     awaits_bytes: int | None = None  # the free memory with which a later call would race, if one should
+
+    @property
+    def was_shortened(self) -> bool:
+        return self.how == SHORTENED
 
     @staticmethod
     def from_json(fields: dict[str, Any] | None) -> "Race | None":

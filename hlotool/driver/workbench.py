@@ -90,13 +90,14 @@ class Workbench:
         plan = self.plans[0]
         if not fuse_ffts.is_selected(plan) or (source := self.sources.of(Recipe(plan))) is None:
             return []
-        common = KERNELS_INEXACT if plan.exact else KERNELS_OFF if self.settings.kernels is False else None
+        inexact = KERNELS_INEXACT if plan.exact else None
+        off = KERNELS_OFF if self.settings.kernels is False else None
         target, is_asked = self.original.target, bool(self.settings.kernels)
         with self.original.module.context:
             return [
                 Event(fuse_ffts.name, reason, query.source_line(fft.location))
                 for fft in source.graph.walk()
-                if fft.kind is Kind.FFT and (reason := why_no_kernel(fft, target, is_asked) or common)
+                if fft.kind is Kind.FFT and (reason := inexact or why_no_kernel(fft, target, is_asked) or off)
             ]
 
     def rewrite(self, recipe: Recipe) -> Rewriting | None:

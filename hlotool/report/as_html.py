@@ -35,6 +35,7 @@ def render(findings: Findings, details: Details) -> str:
         "page.html",
         findings=findings,
         figures=tables.figures(findings),
+        left_alone=tables.left_alone(findings),
         profile=tables.profile(findings),
         remarks=tables.remarks(findings, details.savings),
         tactics=tables.all_tactics(findings),

@@ -18,10 +18,12 @@ def render(findings: Findings, details: Details) -> str:
 
 
 def document_of(findings: Findings, details: Details) -> dict[str, Any]:
-    document = {"schema": SCHEMA, "hlotool": hlotool.__version__, **asdict(findings)}
+    document: dict[str, Any] = {"schema": SCHEMA, "hlotool": hlotool.__version__, **asdict(findings)}
     document["figures"] = {
         x.key: {"before": x.before, "after": x.after, "unit": x.unit, "basis": x.basis} for x in findings.figures
     }
+    if findings.profile:
+        del document["profile"]["by_kind"]
     document["savings"] = [asdict(saving) for saving in details.savings]
     document["diffs"] = {key: _diff(diff) for key, diff in details.diffs.items()}
     return finite(_with_libraries(document))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from hlotool.report import tables
 from hlotool.report.diff.rows import Diff
@@ -18,8 +19,10 @@ def render(findings: Findings, details: Details) -> str:
 def _blocks(findings: Findings, details: Details) -> Iterator[str]:
     yield f"# {plain(findings.title)}"
     yield f"**{plain(findings.verdict)}**"
+    for table in tables.left_alone(findings):
+        yield from table_blocks(table, "##")
     for table in tables.figures(findings):
-        yield from table_blocks(table, "")
+        yield from table_blocks(replace(table, title="Figures"), "##")
     yield from map(plain, findings.notes)
     for table in (*tables.profile(findings), *tables.remarks(findings, details.savings)):
         yield from table_blocks(table, "##")

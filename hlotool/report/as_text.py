@@ -30,7 +30,7 @@ def profile(findings: Findings) -> RenderableType:
 
 def _parts(findings: Findings, details: Details, with_lines: bool) -> Iterator[RenderableType]:
     yield Text(printable(findings.verdict), "bold")
-    for table in tables.figures(findings):
+    for table in (*tables.left_alone(findings), *tables.figures(findings)):
         yield from _table(table)
     yield from (Text(printable(note)) for note in findings.notes)
     for table in (*tables.profile(findings), *tables.remarks(findings, details.savings)):

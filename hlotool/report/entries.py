@@ -1,13 +1,14 @@
 """Describes one compilation for the report of a whole run."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxlib.mlir import ir
 
 from hlotool.ir import query
+from hlotool.report.balance import Balance
 from hlotool.report.listing import Compilation
-from hlotool.xla import frames
+from hlotool.xla import calls, frames, tally
 from hlotool.xla.request import Request
 
 if TYPE_CHECKING:
@@ -16,15 +17,20 @@ if TYPE_CHECKING:
 _MOST_TYPES = 3
 
 
-def entry_of(request: Request, outcome: "Outcome | None", why_untried: str, seconds: float) -> Compilation:
+def entry_of(
+    request: Request, executable: Any, outcome: "Outcome | None", why_untried: str, seconds: float
+) -> Compilation:
     name = query.module_name(request.module).removeprefix("jit_")
     entry = Compilation(name, _arguments(request.module), request.target.description, frames.users_line(), seconds)
     if outcome is None:
-        entry.why_untried = why_untried
+        entry.why_untried, entry.is_eager = why_untried, bool((call := calls.current()) and call.is_eager)
     else:
         from hlotool.report import making  # it is slow to import
 
         entry.findings, entry.details = making.without_compiling(outcome, name)
+        entry.balance = Balance.of(outcome, seconds)
+        if outcome.is_rewritten:
+            entry.balance.tally = tally.start(executable, entry.balance.most_calls)
     return entry
 
 

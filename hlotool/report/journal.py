@@ -4,7 +4,7 @@ import os
 import threading
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hlotool import fallback, writing
 from hlotool.errors import HlotoolError
@@ -36,6 +36,9 @@ class Journal:
             _open.remove(self)
             if self._entries or not self._is_child:
                 self._write()
+            for entry in self._entries:
+                if not any(entry is other for journal in _open for other in journal._entries):
+                    entry.balance.stop_counting()
 
     def _begin(self, is_child: bool) -> None:
         self._is_child, self._has_warned = is_child, False
@@ -69,12 +72,12 @@ def is_kept() -> bool:
     return bool(_open)
 
 
-def add(request: "Request", outcome: "Outcome | None", why_untried: str, seconds: float) -> None:
+def add(request: "Request", executable: Any, outcome: "Outcome | None", why_untried: str, seconds: float) -> None:
     try:
         if journals := list(_open):
             from hlotool.report import entries
 
-            entry = entries.entry_of(request, outcome, why_untried, seconds)
+            entry = entries.entry_of(request, executable, outcome, why_untried, seconds)
             for journal in journals:
                 journal.add(entry)
     except Warning:

@@ -9,7 +9,7 @@ from jaxlib.mlir import ir
 
 from hlotool.driver.cost import Candidate, Ranking
 from hlotool.driver.outcome import Outcome
-from hlotool.report import flow
+from hlotool.report import flow, left_alone
 from hlotool.report.counting import CountedHlo
 from hlotool.report.diff import from_hlo, from_mlir, rows
 from hlotool.report.hints import hints
@@ -51,7 +51,7 @@ def of_outcome(
 ) -> Report:
     """Compiles nothing, unless `with_savings`."""
     before, after = Side.of(name, outcome.original), Side.of(name, outcome.chosen)
-    findings, saved = _findings(outcome, before, after), savings(outcome, compiler, settings, with_savings)
+    findings, saved = _findings(outcome, before, after, profile), savings(outcome, compiler, settings, with_savings)
     if profile:
         verdict = f"{findings.verdict} {timing(profile, outcome.is_rewritten)}"
         findings = replace(findings, verdict=verdict, profile=profile)
@@ -64,7 +64,7 @@ def without_compiling(outcome: Outcome, name: str) -> tuple[Findings, Details]:
     return _findings(outcome, before, after), _details(before, after, []) if outcome.is_rewritten else Details()
 
 
-def _findings(outcome: Outcome, before: Side, after: Side) -> Findings:
+def _findings(outcome: Outcome, before: Side, after: Side, profile: Profile | None = None) -> Findings:
     original, chosen = outcome.original, outcome.chosen
     figures = [*_figures(before, after), Figure("cost", "modelled cost", "cost", original.cost, chosen.cost)]
     target, race = chosen.target.description, outcome.race
@@ -74,7 +74,7 @@ def _findings(outcome: Outcome, before: Side, after: Side) -> Findings:
             verdict = f"Rewritten for {target}: {raced(race)}. Counted: {_changes(figures, basis='')}."
     elif race and race.seconds:
         verdict = f"Left as it is for {target}: its best rewrite was {raced(race)}."
-    elif outcome.lost or outcome.declined or outcome.failure:
+    elif outcome.lost or outcome.failure:
         verdict = f"Left as it is for {target}: no rewrite beats it."
     else:
         verdict = f"Left as it is for {target}: no rewrite applies."
@@ -97,6 +97,7 @@ def _findings(outcome: Outcome, before: Side, after: Side) -> Findings:
         lost=[Remark(plan, reason) for plan, reason in outcome.lost],
         hints=hints(after.program) if after.program else [],
         tactics=[_tactics(ranking) for ranking in outcome.sites if len(outcome.sites) > 1 or ranking.costs],
+        left_alone=left_alone.find(outcome, profile),
     )
 
 

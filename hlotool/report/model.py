@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 
 from hlotool.report.diff.rows import Diff
 
-COUNTED, TIMED = "counted", "timed"
+COUNTED, TIMED, ESTIMATED = "counted", "timed", "estimated"
 NOT_ASKED = "not counted, since that takes a compilation"
+
+Times = dict[str, dict[str, float]]  # by source, and then by kind of op
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ class TimedLine:
     after: float
     ops_before: list[str]  # their kinds, slowest first
     ops_after: list[str]
+    basis: str = TIMED  # or estimated, if some of it is a counted share of a loop that was timed as a whole
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,21 @@ class Profile:
     lines: list[TimedLine]  # slowest first
     inputs: str  # "arguments" or "random"
     basis: str = TIMED
+    by_kind: Times = field(default_factory=dict)  # of the chosen program. No format shows it
+
+
+@dataclass(frozen=True)
+class LeftAlone:
+    """Ops of the chosen program that no rewrite improved, all for one reason."""
+
+    source: str  # of the slowest
+    other_lines: int
+    ops: list[str]
+    share: float  # of the chosen program's time
+    basis: str
+    rewrite: str  # that could not be used, or empty
+    reason: str
+    next_step: str
 
 
 @dataclass(frozen=True)
@@ -115,3 +133,4 @@ class Findings:
     hints: list[Remark] = field(default_factory=list)
     tactics: list[Tactics] = field(default_factory=list)
     profile: Profile | None = None
+    left_alone: list[LeftAlone] = field(default_factory=list)

@@ -2,7 +2,7 @@
 
 from hlotool.driver.cost import NO_GAIN
 from hlotool.report import wording
-from hlotool.report.model import Figure, Findings
+from hlotool.report.model import Figure, Findings, LeftAlone
 from hlotool.report.tables import shown_value
 from hlotool.rewrite.passes import purposes
 
@@ -21,9 +21,16 @@ _LABELS = {
 def lines(findings: Findings) -> list[str]:
     """At most 14, the verdict first."""
     notes = findings.notes[:_MOST_NOTES]
+    # Without a clock or a rewrite to name, the largest op of a small program is no news.
+    left = [x for x in findings.left_alone[:1] if x.rewrite or findings.profile]
+    first, told = [line for x in left for line in _left_alone(x)], {x.rewrite for x in left}
     if findings.status != "rewritten":
         tried = [f"  - Tried {lost.subject}, but {lost.text}" for lost in findings.lost[:_MOST_REWRITES]]
-        return [findings.verdict, *tried, *_declined(findings, set())[:_MOST_REWRITES], *notes]
+        return [
+            findings.verdict,
+            *[*first, *tried, *_declined(findings, told)[:_MOST_REWRITES]][: _MOST_LINES - 3],
+            *notes,
+        ]
     by_key = {figure.key: figure for figure in findings.figures}
     timed = f" {wording.timing(findings.profile, True)}" if findings.profile else ""
     head = [f"Rewritten for {findings.target}.{timed}", *_rewrites(findings)]
@@ -32,8 +39,16 @@ def lines(findings: Findings) -> list[str]:
         *(_figure(label, figure) for key, label in _LABELS.items() if (figure := by_key[key]).before or figure.after),
         *notes,
     ]
-    declined = _declined(findings, {remark.subject for remark in findings.fired})
-    return [*head, *declined[: _MOST_LINES - len(head) - len(tail)], *tail]
+    declined = _declined(findings, {*told, *(remark.subject for remark in findings.fired)})
+    return [*head, *[*first, *declined][: _MOST_LINES - len(head) - len(tail)], *tail]
+
+
+def _left_alone(left: LeftAlone) -> list[str]:
+    where = f" ({wording.lines_left(left)})" if left.source else ""
+    return [
+        f"  - Left alone: {left.ops[0]}, {wording.share_of_time(left)}{where}.",
+        f"    {wording.why_left(left)} Next: {left.next_step}.",
+    ]
 
 
 def _rewrites(findings: Findings) -> list[str]:

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from hlotool.report import wording
-from hlotool.report.model import NOT_ASKED, TIMED, Figure, Findings, Remark, Saving, Tactics, TimedLine
+from hlotool.report.model import ESTIMATED, NOT_ASKED, TIMED, Figure, Findings, Remark, Saving, Tactics, TimedLine
 from hlotool.units import format_bytes, format_ratio, format_seconds
 
 DIFF_TITLES = {"stablehlo": "StableHLO", "hlo": "Optimized HLO"}
@@ -47,6 +47,19 @@ def figures(findings: Findings) -> list[Table]:
     return [table] if rows else []
 
 
+def left_alone(findings: Findings) -> list[Table]:
+    rows: list[tuple[str, ...]] = [
+        (
+            f"{', '.join(left.ops)} ({wording.share_of_time(left)})",
+            f"{wording.why_left(left)} Next: {left.next_step}.",
+            wording.lines_left(left),
+        )
+        for left in findings.left_alone
+    ]
+    note = "" if findings.profile else "Estimated from bytes and FLOPs. profile=True or --profile times the shares."
+    return [Table("Left alone", ("ops", "why, and what to try", "source"), rows, note=note)] if rows else []
+
+
 def profile(findings: Findings) -> list[Table]:
     if not (findings.profile and (lines := findings.profile.lines)):
         return []
@@ -57,8 +70,9 @@ def profile(findings: Findings) -> list[Table]:
     sides = 2 if findings.status == "rewritten" else 1
 
     def row(line: TimedLine) -> tuple[str, ...]:
+        mark = "≈ " * (line.basis == ESTIMATED)
         times = [
-            (format_seconds(seconds), f"{seconds / total:.0%}") if seconds else (_UNKNOWN, "")
+            (mark + format_seconds(seconds), f"{seconds / total:.0%}") if seconds else (_UNKNOWN, "")
             for seconds, total in zip((line.before, line.after), totals, strict=True)
         ]
         ops = dict.fromkeys(", ".join(kinds[:2]) for kinds in (line.ops_before, line.ops_after) if kinds)
@@ -66,6 +80,8 @@ def profile(findings: Findings) -> list[Table]:
 
     columns = ("source", *(("before", "share", "after", "share") if sides == 2 else ("time", "share")), "ops")
     note = "Timed for one call, under the profiler. A kernel that fuses several lines counts for one of them."
+    if any(line.basis == ESTIMATED for line in lines):
+        note += " ≈: XLA runs this loop as one kernel, whose time is split among its lines by their arithmetic."
     return [Table("Where the time goes", columns, list(map(row, lines)), range(1, 1 + 2 * sides), note)]
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from hlotool.driver.outcome import Race
-from hlotool.report.model import Findings, Profile
+from hlotool.report.model import TIMED, Findings, LeftAlone, Profile
 from hlotool.units import format_seconds
 
 _SAME_TIME = 1.03
@@ -49,6 +49,34 @@ def _speed(before: float, after: float) -> str:
         if slow < _SAME_TIME * fast
         else f"{slow / fast:.2f}× {'faster' if after < before else 'slower'}"
     )
+
+
+def share_of_time(left: LeftAlone) -> str:
+    return f"{'' if left.basis == TIMED else 'an estimated '}{left.share:.0%} of the time"
+
+
+def why_left(left: LeftAlone) -> str:
+    return f"Could not use {left.rewrite}: {left.reason}." if left.rewrite else sentence(left.reason)
+
+
+def lines_left(left: LeftAlone) -> str:
+    return left.source + f" and {left.other_lines} more" * bool(left.source and left.other_lines)
+
+
+def why_unchanged(findings: Findings) -> str:
+    """The one reason that tells most."""
+    if findings.lost:
+        return f"Tried {findings.lost[0].subject}, but {findings.lost[0].text}."
+    if findings.left_alone:
+        left = findings.left_alone[0]
+        return f"{left.ops[0]} takes {share_of_time(left)}. {why_left(left)}"
+    if findings.declined:
+        return f"Could not use {findings.declined[0].subject}: {findings.declined[0].text}."
+    return findings.notes[0] if findings.notes else "No rewrite applies."
+
+
+def sentence(words: str) -> str:
+    return f"{words if words.startswith('hlotool') else words[:1].upper() + words[1:]}."
 
 
 def reasons(findings: Findings) -> dict[str, list[Reason]]:

@@ -11,7 +11,7 @@ from jaxlib.mlir import ir
 from hlotool.driver import cost, estimates
 from hlotool.driver.cost import Candidate
 from hlotool.driver.counting import Counts
-from hlotool.driver.outcome import Race
+from hlotool.driver.outcome import SHORTENED, Race
 from hlotool.driver.pipeline import Shortlist
 from hlotool.driver.recipe import Recipe
 from hlotool.driver.search import Budget, Heat, Standing, search
@@ -90,7 +90,7 @@ def run(found: Shortlist, counts: Counts, occasion: Occasion, on_speed: bool) ->
         return chosen, None
     if occasion.call is None:
         return chosen, Race(seconds, "on random inputs", _needed_bytes(original, counted))
-    return chosen, Race(seconds, "" if track is bench else "on the first trips of its loops")
+    return chosen, Race(seconds, "" if track is bench else SHORTENED)
 
 
 def _obstacle(original: Candidate, counted: Candidate, occasion: Occasion) -> Race | None:

@@ -51,10 +51,10 @@ def verdict_on(seconds: np.ndarray) -> Verdict:
     return Verdict(np.median(seconds, 0).tolist(), int(np.argmax(behind <= np.maximum(noise, _SMALLEST_WIN))))
 
 
-def trial_of(original: Candidate, call: Call | None) -> Trial | str:
+def trial_of(original: Candidate, call: Call | None, trusts_callbacks: bool = False) -> Trial | str:
     """On the call's arrays, or else on noise. A text says why the program cannot be timed."""
     main, call = query.entry_function(original.module), call if call and calls.SEAM.works() else None
-    if obstacle := _obstacle(original, call):
+    if obstacle := repeating.obstacle(original, trusts_callbacks) or _obstacle(original, call):
         return obstacle
     try:
         if call is None:
@@ -65,8 +65,6 @@ def trial_of(original: Candidate, call: Call | None) -> Trial | str:
 
 
 def _obstacle(original: Candidate, call: Call | None) -> str | None:
-    if reason := repeating.obstacle(original):
-        return reason
     if call is None and original.traffic.guesses_trips:
         return "a loop might never end on random inputs"
     expected_results = original.traffic.outputs * len(original.target.local_devices)

@@ -1,6 +1,7 @@
 """The call that a compilation is for. JAX hands over only the module, and a race or a check needs the arrays."""
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -11,7 +12,7 @@ from typing import Any
 import jax
 
 from hlotool.errors import Declined
-from hlotool.xla import frames, hook, private
+from hlotool.xla import frames, hook, private, tally
 from hlotool.xla.executable import Executable
 from hlotool.xla.request import Request
 from hlotool.xla.seams import Seam
@@ -23,6 +24,7 @@ frames.hide(__file__)
 class Call:
     again: Callable[[Mapping[str, Any]], object]  # makes the call with these extra compiler options
     built: Callable[[], Any] | None = None  # what the handler of its compilation leaves for a warm start
+    is_eager: bool = False  # whether the function is one of JAX's own ops
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -67,6 +69,7 @@ class JitCall(Call):
 
 
 _current: ContextVar[Call | None] = ContextVar("call", default=None)
+_JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 _lock = threading.Lock()
 _watcher: Callable[..., Any] | None = None
 
@@ -88,11 +91,16 @@ def watch_every_call() -> None:
                 return run(*args, compiler_options_kvs=(*compiler_options_kvs, *options.items()), **parameters)
 
             if any(isinstance(value, hook.Ticket) for _, value in compiler_options_kvs):
-                return again({})
-            with Call(again).running():
-                return again({})
+                return tally.counted(again({}))
+            with Call(again, is_eager=_is_eager(parameters.get("jaxpr"))).running():
+                return tally.counted(again({}))
 
         private.RUN_JIT.replace(_watcher := watcher)
+
+
+def _is_eager(jaxpr: Any) -> bool:
+    file = getattr(getattr(jaxpr, "debug_info", None), "func_filename", None)
+    return str(file).startswith(_JAX_FOLDER)
 
 
 def _type_of(function: Any) -> str:

@@ -149,7 +149,8 @@ def test_a_report_says_what_became_of_each_program_and_the_same_from_the_cache(t
             three_programs()
         compiles.append(len(seconds))
         reports += [json.loads((tmp_path / name).read_text())] if name else []
-    first, second = ([{**each, "compile_seconds": 0} for each in report["programs"]] for report in reports)
+    untimed = dict.fromkeys(["compile_seconds", "over_run"])
+    first, second = ([{**each, **untimed} for each in report["programs"]] for report in reports)
     assert first == second and reports[0]["run_schema"] == 1 and compiles[2] == 1
     assert [each["status"] for each in first] == ["rewritten", "unchanged", "skipped"]
     assert first[0]["report"]["fired"][0]["subject"] == "merge FFTs"

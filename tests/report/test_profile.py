@@ -55,8 +55,49 @@ def test_what_cannot_be_profiled_is_refused(tmp_path):
     with jax.profiler.trace(tmp_path, profiler_options=options), pytest.raises(hlotool.HlotoolError, match="running"):
         function.report(X, profile=True)
     assert list(tmp_path.rglob("*.xplane.pb"))
-    with pytest.raises(hlotool.HlotoolError, match="side effects"):
+    with pytest.raises(hlotool.HlotoolError, match=r"side effects, a print .* at .*test_profile.py:\d+\. Leave"):
         hlotool.jit(lambda x: jax.debug.print("{}", x)).report(1.0, profile=True)
+
+
+def lines_by_offset(function, *args):
+    """The profile's rows, by their distance from the function's first line."""
+    lines = json.loads(hlotool.jit(function, **QUICKLY).report(*args, profile=True).to_json())["profile"]["lines"]
+    first = function.__code__.co_firstlineno
+    return {int(line["source"].rpartition(":")[2]) - first: line for line in lines if line["source"]}
+
+
+def test_equinoxs_checks_are_profiled_and_one_that_fails_is_quoted():
+    equinox = pytest.importorskip("equinox")
+
+    def checked(x):
+        x = equinox.error_if(x, x[0, 0].real > 99, "too large")
+        return jnp.fft.fft(x)
+
+    assert "fft" in lines_by_offset(checked, X)[2]["ops_before"]
+    with pytest.raises(hlotool.HlotoolError, match=r"failed to run: .*too large"):
+        lines_by_offset(checked, X + 1000)
+
+
+def test_a_loop_that_is_one_kernel_is_split_among_its_lines():
+    def smoothed(x, window):
+        def body(_, x):
+            y = jnp.convolve(x, window, "same")
+            return jnp.tanh(y)
+
+        return jax.lax.fori_loop(0, 500, body, x)
+
+    lines = lines_by_offset(smoothed, jnp.ones(32), jnp.ones(5))
+    assert "convolution" in lines[2]["ops_before"] and "tanh" in lines[3]["ops_before"]
+    assert lines[2]["basis"] == "estimated" and not any("call" in line["ops_before"] for line in lines.values())
+
+
+def test_a_convolution_keeps_the_line_that_xla_drops():
+    def filtered(x, window):
+        y = jnp.convolve(x, window)
+        return jnp.tanh(y)
+
+    line = lines_by_offset(filtered, jnp.ones(4000), jnp.ones(31))[1]
+    assert "convolution" in line["ops_before"] and line["basis"] == "timed"
 
 
 def test_a_functions_own_keywords_keep_their_meaning():

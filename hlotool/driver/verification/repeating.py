@@ -16,10 +16,15 @@ _PURE_CALLS = re.compile(
 )
 
 
-def obstacle(original: Candidate) -> str | None:
-    if any(map(_has_side_effect, query.nested(original.module.operation))):
+def obstacle(original: Candidate, trusts_callbacks: bool = False) -> str | None:
+    if side_effect(original, trusts_callbacks):
         return "running it again would repeat its side effects"
     return None if original.runs else "XLA cannot run the original, to check results against"
+
+
+def side_effect(original: Candidate, trusts_callbacks: bool = False) -> ir.OpView | None:
+    """The first op with one. Nothing checks that a pure callback is pure, so it counts unless it is trusted."""
+    return next((op for op in query.nested(original.module.operation) if _has_side_effect(op, trusts_callbacks)), None)
 
 
 def may_launch(target: Target) -> bool:
@@ -35,8 +40,7 @@ def unknown_call(original: Candidate) -> str | None:
     return None if unknown is None else f"running it again would repeat its call of {unknown}"
 
 
-def _has_side_effect(operation: ir.OpView) -> bool:
-    """A pure callback counts too: nothing checks that it is pure."""
+def _has_side_effect(operation: ir.OpView, trusts_callbacks: bool) -> bool:
     if (target := query.call_target(operation)) is None:
         return query.name_of(operation).partition(".")[2] in _TALKS_TO_OTHERS
-    return query.declares_side_effect(operation) or "callback" in target
+    return query.declares_side_effect(operation) or ("callback" in target and not trusts_callbacks)
