@@ -4,6 +4,8 @@ from collections import defaultdict, deque
 from functools import cached_property
 from math import prod
 
+from jaxlib.mlir import ir
+
 from hlotool.driver.cost import Candidate
 from hlotool.ir import query
 from hlotool.report import work
@@ -14,6 +16,8 @@ GENERATED = "generated FFT"
 # A fusion that holds one of these spends its time there. Each has its name in StableHLO.
 _HEAVY = {"convolution": "convolution", "dot": "dot_general", "fft": "fft", "sort": "sort", "scatter": "scatter"}
 _MOST_NEIGHBOURS = 32
+
+_Written = tuple[str, int, str]  # a heavy op's name, the size of its result, and its source
 
 
 class Places:
@@ -43,7 +47,7 @@ class Places:
 
     def _as_written(self, op: Instruction) -> str:
         """The line of its like in the StableHLO, if only one fits."""
-        alike = self._written[_HEAVY[op.opcode]]
+        alike = [(size, source) for name, size, source in self._written if name == _HEAVY[op.opcode]]
         sources = {source for size, source in alike if size == work.elements(op)} or {source for _, source in alike}
         return sources.pop() if len(sources) == 1 else ""
 
@@ -69,9 +73,18 @@ class Places:
         return users
 
     @cached_property
-    def _written(self) -> dict[str, list[tuple[int, str]]]:
-        found = defaultdict(list)
-        for op in query.nested(self._module.operation):
-            if (name := query.name_of(op).removeprefix("stablehlo.")) in _HEAVY.values():
-                found[name].append((prod(op.results[0].type.shape), query.source_line(op.location)))
-        return found
+    def _written(self) -> set[_Written]:
+        """An op inside a function of JAX's own has no line, and takes that of the call."""
+
+        def inside(function: ir.OpView) -> set[_Written]:
+            found = set()
+            for op in query.nested(function):
+                if (name := query.name_of(op).removeprefix("stablehlo.")) in _HEAVY.values():
+                    found.add((name, prod(op.results[0].type.shape), query.source_line(op.location)))
+                elif name == "func.call" and (called := of_function(op.attributes["callee"].value)):
+                    found |= {(name, size, source or query.source_line(op.location)) for name, size, source in called}
+            return found
+
+        of_function = query.per_function(self._module, inside, if_recursive=set[_Written]())
+        main = query.entry_function(self._module)
+        return inside(main) if main else set()
