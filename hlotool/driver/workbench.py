@@ -17,8 +17,9 @@ from hlotool.ir.emit import emit
 from hlotool.ir.lift import lift
 from hlotool.rewrite.common.context import Plan
 from hlotool.rewrite.common.log import Event
-from hlotool.rewrite.fft.fast_lengths import may_change_lengths
-from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts, why_no_kernel
+from hlotool.rewrite.fft.spectra import may_change_lengths
+from hlotool.rewrite.kernels.eligibility import why_no_kernel
+from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
 from hlotool.rewrite.passes import apply_plan, plans_for, xla_options
 from hlotool.settings import LEAVE, Settings
 from hlotool.xla import generated, logs, module_options
@@ -121,6 +122,8 @@ class Workbench:
                 module = rewriting.start.emit(rewriting.graph)
                 module_options.declare(module, xla_options(rewriting.log))
                 adjustments = Adjustments(rewriting.extra_flops, rewriting.spared_stalls)
+                if spared := rewriting.spared_convolutions:
+                    adjustments.share = self.original.cost / (self.original.cost + spared)
                 with logs.held_back(self.original.target) as held:
                     executable = self.compiler.compile(module)
                 earlier = rewriting.start.warnings
