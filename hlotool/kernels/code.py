@@ -123,6 +123,16 @@ class Code:
         """That type, in the name of an intrinsic."""
         return element
 
+    def any(self, mask: Value) -> Value:
+        return mask
+
+    def merged(self, value: Value, source: Any, other: Any) -> Value:
+        """Where two blocks meet: the value if the `source` ran, and else zero."""
+        phi = self.builder.phi(value.llvm.type)
+        phi.add_incoming(value.llvm, source)
+        phi.add_incoming(ir.Constant(value.llvm.type, None), other)
+        return Value(self, phi)
+
     @contextmanager
     def loop(self, limit: Value | int, start: Value | int = 0) -> Iterator[Value]:
         """It must run at least once."""

@@ -37,7 +37,7 @@ class CpuBackend:
         return next(self.candidates(kernel))
 
     def cost(self, kernel: Kernel, schedule: Schedule) -> float:
-        return lanes.cost(kernel, schedule.axis)
+        return lanes.cost(kernel, lanes.ranked_axes(kernel)[0])
 
     def emit(self, kernel: Kernel, schedule: Schedule) -> bytes:
         from hlotool.kernels.cpu import machine

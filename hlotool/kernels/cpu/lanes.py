@@ -1,6 +1,6 @@
 """Which batch axis to spread over a machine's lanes, and how each array is then reached.
 
-The choice counts cache lines and not vectors, so every host forms the same kernels.
+Blocks are cache lines, and costs are for vectors of half a line unless told, so every host forms the same kernels.
 """
 
 from enum import Enum
@@ -57,9 +57,9 @@ def runs(kernel: Kernel, access: Access) -> list[range]:
     return [range(*ends) for ends in pairwise([0, *breaks.tolist(), len(offsets)]) if offsets[ends[0]] >= 0]
 
 
-def cost(kernel: Kernel, axis: int) -> float:
+def cost(kernel: Kernel, axis: int, vector_bytes: int = LINE_BYTES // 2) -> float:
     """The time for each element, where 1 is a kernel that has full vectors and reads and writes across them."""
-    size, lanes = kernel.batch[axis], LINE_BYTES // 2 // ELEMENT_BYTES[kernel.precision]
+    size, lanes = kernel.batch[axis], vector_bytes // ELEMENT_BYTES[kernel.precision]
     if axis in kernel.serial_axes or any(_spans_buffers(kernel, access, axis) for access in kernel.moving):
         return inf
     whole, rows = kernel.points * 2 * ELEMENT_BYTES[kernel.precision], prod(kernel.batch)
@@ -83,8 +83,8 @@ def spacing(kernel: Kernel, axis: int) -> int:
     return abs(max(filter(kernel.is_store, kernel.moving), key=kernel.touched_bytes).strides[axis])
 
 
-def ranked_axes(kernel: Kernel) -> list[int]:
+def ranked_axes(kernel: Kernel, vector_bytes: int = LINE_BYTES // 2) -> list[int]:
     """Of equally cheap axes, the first is the one along which rows are stored closest together."""
-    costs = {axis: found for axis in range(len(kernel.batch)) if (found := cost(kernel, axis)) < inf}
+    costs = {axis: found for axis in range(len(kernel.batch)) if (found := cost(kernel, axis, vector_bytes)) < inf}
     longer = [axis for axis in costs if kernel.batch[axis] > 1]
     return sorted(longer or costs, key=lambda axis: (costs[axis], spacing(kernel, axis)))

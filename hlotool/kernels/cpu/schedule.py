@@ -18,6 +18,7 @@ class Schedule:
     vector_bytes: int
     groups: int  # in a tile
     radix: int  # the largest
+    cached_bytes: int = 1 << 20  # a larger array is prefetched
 
     def __str__(self) -> str:
         return (
@@ -27,7 +28,7 @@ class Schedule:
 
 def candidates(kernel: Kernel, vector_bytes: int) -> Iterator[Schedule]:
     radix = 16 if vector_bytes == 64 else 8  # AVX-512 has more registers
-    for axis in lanes.ranked_axes(kernel) if kernel.ops else [0]:
+    for axis in lanes.ranked_axes(kernel, vector_bytes) if kernel.ops else [0]:
         yield Schedule(axis, vector_bytes, _groups(kernel, axis, vector_bytes), radix)
 
 

@@ -20,8 +20,6 @@ from hlotool.kernels.description import ELEMENT_BYTES, Access, Kernel, Shift
 from hlotool.kernels.ops import Dft
 from hlotool.kernels.sweeps import sweeps_of
 
-_CACHED_BYTES = 1 << 20  # a larger array is prefetched
-
 
 def write_tiles(module: ir.Module, kernel: Kernel, schedule: Schedule) -> tuple[int, int, Callees]:
     """Writes `run_tiles(operands, results, work, first tile, last tile + 1)`.
@@ -40,6 +38,7 @@ class _Tiles:
 
     def __init__(self, code: VectorCode, kernel: Kernel, schedule: Schedule) -> None:
         self._code, self._kernel, self._axis, self._groups = code, kernel, schedule.axis, schedule.groups
+        self._cached_bytes = schedule.cached_bytes
         self._transformers = {
             number: Transformer(op, kernel.precision, code.lanes, schedule.radix)
             for number, op in enumerate(kernel.ops)
@@ -83,7 +82,7 @@ class _Tiles:
     def _is_streamed(self, access: Access) -> bool:
         kernel, way = self._kernel, lanes.way_of(self._kernel, access, self._axis)
         is_regular = way in (Way.ACROSS, Way.ALONG) and not lanes.shifts_along(kernel, access, self._axis)
-        return bool(kernel.transforms) and is_regular and kernel.array_of(access).bytes > _CACHED_BYTES
+        return bool(kernel.transforms) and is_regular and kernel.array_of(access).bytes > self._cached_bytes
 
     def _first_index(self, step: Value) -> list[Value]:
         """Tiles follow one another in the order in which they are stored."""

@@ -37,6 +37,9 @@ class VectorCode(Code):
         """What it calls is defined when the machine is known, by `functions.py`."""
         return self.call(f"{libmvec.PREFIX}{name}.{self.spelled(element)}", self.type_of(element), *operands)
 
+    def any(self, mask: Value) -> Value:
+        return self.call(f"llvm.vector.reduce.or.{self.spelled('i1')}", ir.IntType(1), mask)
+
     def prefetch(self, address: Value) -> None:
         """Into the second cache. It never faults."""
         self.call("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))

@@ -70,7 +70,9 @@ def exponential(ops: OpList, a: int, b: int) -> Parts:
     zero, half, one, safe = (ops.constant(x, ops.elements[a]) for x in (0, 0.5, 1, _SAFE_EXPONENTS[ops.elements[a]]))
     is_large = ops("GT", a, safe, element="i1")
     factor = ops("exponential", ops("select", is_large, ops("multiply", a, half), a))
-    again = ops("select", is_large, factor, one)
+    factor, again = ops.select(
+        ops("NE", a, zero, element="i1"), (factor, ops("select", is_large, factor, one)), (one, one)
+    )
     real, imaginary = (ops("multiply", ops("multiply", factor, ops(turn, b)), again) for turn in ("cosine", "sine"))
     return real, ops("select", ops("EQ", b, zero, element="i1"), zero, imaginary)
 

@@ -1,10 +1,11 @@
-"""Moves work that is the same on every trip out of a loop: transforms, products, reductions and layout changes."""
+"""Moves work that is the same on every trip out of a loop, if it takes a kernel or a collective of its own."""
 
 from dataclasses import replace
 from functools import partial
 
 from hlotool.ir import Builder, Effect, Graph, Kind, New, Node, effects, parameter, rebuild, walks
 from hlotool.rewrite.common import Context, is_own_kernel, rewrite
+from hlotool.rewrite.indexing.indexed import Indexed
 from hlotool.rewrite.loops.trips import count_of, invariants, is_users_loop
 
 
@@ -42,12 +43,12 @@ def _hoist(build: Builder, loop: Node, new: New, context: Context) -> Node | Non
 
 
 def _is_movable(node: Node) -> bool:
-    return effects.is_pure(node) and node.result_types is None and not node.regions
+    return effects.is_pure(node) and node.result_types is None and (not node.regions or bool(Indexed.of(node)))
 
 
 def _is_heavy(node: Node, smallest_bytes: int) -> bool:
     reads = max((operand.type.bytes for operand in node.operands if operand.kind is not Kind.BROADCAST), default=0)
-    is_kernel = is_own_kernel(node) or node.kind is Kind.TRANSPOSE
+    is_kernel = is_own_kernel(node) or node.kind is Kind.TRANSPOSE or bool(node.regions)
     return node.effect is Effect.EXCHANGE or (is_kernel and reads >= smallest_bytes)
 
 
