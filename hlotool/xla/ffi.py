@@ -20,6 +20,7 @@ class _Host(ctypes.Structure):
         ("minor", ctypes.c_int32),
         ("cores", ctypes.c_int64),
         ("huge_pages", ctypes.c_int32),
+        ("current_core", ctypes.c_void_p),
     )
 
 
@@ -67,7 +68,9 @@ def is_registered(name: str) -> bool:
 @cache
 def host_facts() -> _Host:
     """Raises if the handler does not fit this jaxlib."""
-    return _Host(0, ffi_header.claimed_minor(), cores(), getattr(mmap, "MADV_HUGEPAGE", 0))
+    libc = ctypes.CDLL(None)
+    current_core = ctypes.cast(getattr(libc, "sched_getcpu", libc.getpid), ctypes.c_void_p)  # any number is right
+    return _Host(0, ffi_header.claimed_minor(), cores(), getattr(mmap, "MADV_HUGEPAGE", 0), current_core)
 
 
 def _keep_for_ever(*objects: object) -> None:

@@ -1,9 +1,10 @@
 ; The XLA FFI handler around one kernel's `run_tiles`. The structs are those of xla/ffi/api/c_api.h, whose fields
 ; `xla/ffi_header.py` checks.
 ;
-; XLA's thread pool also runs everything else, so no thread here waits for another. The caller and its helpers take
-; chunks of tiles from one counter. Whoever finishes the last chunk completes the future, and the last to leave frees
-; the job.
+; XLA's thread pool also runs everything else, so no thread here waits for another. The tiles are parted into a
+; range for each thread, whose chunks any thread may take. Each starts on its core's range, so that it finds there what
+; that core cached or prefetched. Whoever finishes the last chunk completes the future, and the last to leave frees the
+; job.
 
 %Version = type { i64, ptr, i32, i32 }
 %Api = type { i64, ptr, %Version, ptr, [15 x ptr] }
@@ -16,15 +17,18 @@
 %Metadata = type { i64, %Version, i32 }
 %Call = type { i64, ptr, ptr, ptr, ptr } ; the arguments of a function of the API: a size, no extension, up to 3 more
 
-; next tile, tiles done, threads inside, next work buffer, tiles to a chunk, API, future, work, results, operands
+; threads, tiles done, threads inside, next work buffer, tiles to a chunk, API, future, work, results, operands.
+; A cache line for each range lies before the work, and counts the tiles that are taken.
 %Job = type { i64, i64, i64, i64, i64, ptr, ptr, ptr, ptr, [0 x ptr] }
 
-@host = external constant { i32, i32, i64, i64 } ; the FFI's major and minor version, cores, madvise's huge-page advice
+; The FFI's major and minor version, cores, madvise's huge-page advice, and a function that gives the current core.
+@host = external constant { i32, i32, i64, i64, ptr }
 ; The kernel's `run_tiles` and `sizes`. They are filled in before the first call, but after XLA has seen the handler.
 @kernel = external global { ptr, ptr }
 @no_memory = private constant [38 x i8] c"no memory for an FFT kernel's buffers\00"
 
 declare ptr @malloc(i64)
+declare ptr @memset(ptr, i32, i64)
 declare void @free(ptr)
 declare i32 @madvise(ptr, i64, i32)
 declare i64 @llvm.smin.i64(i64, i64)
@@ -163,7 +167,9 @@ entry:
   %header = ptrtoint ptr %header.end to i64
   %each = call i64 @size(i64 1) ; work bytes
   %all = mul i64 %each, %threads
-  %padded = add i64 %header, 63
+  %counters = mul i64 %threads, 64
+  %before_work = add i64 %header, %counters
+  %padded = add i64 %before_work, 63
   %size = add i64 %padded, %all
   %job = call ptr @malloc(i64 %size)
   %is_allocated = icmp ne ptr %job, null
@@ -173,13 +179,17 @@ fill:
   %work.unaligned = add i64 %job.address, %padded
   %work.address = and i64 %work.unaligned, -64
   %work = inttoptr i64 %work.address to ptr
+  %first_counter = sub i64 %work.address, %counters
+  %counters.at = inttoptr i64 %first_counter to ptr
+  call ptr @memset(ptr %counters.at, i32 0, i64 %counters)
   %operands = getelementptr %Job, ptr %job, i32 0, i32 9, i64 0
   %results = getelementptr ptr, ptr %operands, i64 %operands.count
   %tiles = call i64 @size(i64 0) ; tiles
-  %chunks = mul i64 %threads, 8
+  %chunks = mul i64 %threads, 16
   %chunk.floor = sdiv i64 %tiles, %chunks
   %chunk = call i64 @llvm.smax.i64(i64 %chunk.floor, i64 1)
-  %with_threads = insertvalue %Job zeroinitializer, i64 %threads, 2
+  %with_ranges = insertvalue %Job zeroinitializer, i64 %threads, 0
+  %with_threads = insertvalue %Job %with_ranges, i64 %threads, 2
   %with_chunk = insertvalue %Job %with_threads, i64 %chunk, 4
   %with_api = insertvalue %Job %with_chunk, ptr %api, 5
   %with_work = insertvalue %Job %with_api, ptr %work, 7
@@ -255,14 +265,36 @@ entry:
   %offset = atomicrmw add ptr %buffer.at, i64 %each monotonic
   %all_work = load ptr, ptr %work.at
   %work = getelementptr i8, ptr %all_work, i64 %offset
+  %ranges = load i64, ptr %job
+  %core_of.at = getelementptr i8, ptr @host, i64 24
+  %core_of = load ptr, ptr %core_of.at
+  %core = call i32 %core_of()
+  %home = zext i32 %core to i64
+  br label %visit
+visit:
+  %visited = phi i64 [ 0, %entry ], [ %more, %exhausted ]
+  %unwrapped = add i64 %home, %visited
+  %range = urem i64 %unwrapped, %ranges
+  %following = add i64 %range, 1
+  %start.scaled = mul i64 %range, %tiles
+  %stop.scaled = mul i64 %following, %tiles
+  %start = udiv i64 %start.scaled, %ranges
+  %stop = udiv i64 %stop.scaled, %ranges
+  %counter.offset = mul i64 %following, -64
+  %counter = getelementptr i8, ptr %all_work, i64 %counter.offset
   br label %take
 take:
-  %first = atomicrmw add ptr %job, i64 %chunk monotonic
-  %is_left = icmp slt i64 %first, %tiles
-  br i1 %is_left, label %run, label %leave
+  %taken = atomicrmw add ptr %counter, i64 %chunk monotonic
+  %first = add i64 %start, %taken
+  %is_left = icmp slt i64 %first, %stop
+  br i1 %is_left, label %run, label %exhausted
+exhausted:
+  %more = add i64 %visited, 1
+  %has_unvisited = icmp slt i64 %more, %ranges
+  br i1 %has_unvisited, label %visit, label %leave
 run:
   %end = add i64 %first, %chunk
-  %limit = call i64 @llvm.smin.i64(i64 %end, i64 %tiles)
+  %limit = call i64 @llvm.smin.i64(i64 %end, i64 %stop)
   %run_tiles = load ptr, ptr @kernel
   call void %run_tiles(ptr %operands, ptr %results, ptr %work, i64 %first, i64 %limit)
   %ran = sub i64 %limit, %first
