@@ -152,7 +152,9 @@ TABLE: dict[Kind | str, Entry] = {
     "stablehlo.maximum": pointwise(1, np.maximum),
     "stablehlo.minimum": pointwise(1, np.minimum),
     "stablehlo.clamp": pointwise(2, lambda low, x, high: np.minimum(np.maximum(x, low), high)),
-    **_each("stablehlo", "complex imag real", pointwise(0, additive=True)),
+    "stablehlo.complex": pointwise(0, additive=True),
+    "stablehlo.real": pointwise(0, np.real, additive=True),
+    "stablehlo.imag": pointwise(0, np.imag, additive=True),
     **_each(
         "stablehlo",
         """bitcast_convert ceil compare count_leading_zeros floor fma is_finite popcnt

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
+from itertools import product
+from operator import or_
 
 from hlotool.kernels.code import Code, Value
 from hlotool.kernels.description import Kernel
@@ -15,10 +17,12 @@ Leaf = Load | Index | Where | Take
 _WORTH_A_BRANCH = 20  # the weight of arithmetic
 
 
-def evaluated(code: Code, kernel: Kernel, sweep: Sweep, read: Callable[[Leaf], Value]) -> dict[int, Parts]:
-    """The operands of each sink."""
-    values = computed(code, kernel.ops, kernel.elements, sweep.ops, sweep.sinks, read)
-    return {sink: [values[operand] for operand in kernel.ops[sink].operands] for sink in sweep.sinks}
+def evaluated(
+    code: Code, kernel: Kernel, sweep: Sweep, reads: Sequence[Callable[[Leaf], Value]]
+) -> list[dict[int, Parts]]:
+    """The operands of each sink, for each of several elements."""
+    each = computed(code, kernel.ops, kernel.elements, sweep.ops, sweep.sinks, reads)
+    return [{sink: [values[x] for x in kernel.ops[sink].operands] for sink in sweep.sinks} for values in each]
 
 
 def computed(
@@ -27,30 +31,35 @@ def computed(
     elements: Sequence[str],
     wanted: Sequence[int],
     readers: Sequence[int],
-    read: Callable[..., Value],
-) -> dict[int, Value]:
-    """The values of the `wanted` ops, as far as the `readers` need them. `read` gives those that are no `Map`."""
-    values, branches = dict[int, Value](), _branches(tuple((n, ops[n]) for n in (*wanted, *readers)))
+    reads: Sequence[Callable[..., Value]],
+) -> list[dict[int, Value]]:
+    """The values of the `wanted` ops, as far as the `readers` need them.
+
+    Each of the `reads` gives one element of the ops that are no `Map`. The elements are interleaved op by op, so that
+    one's latency hides behind the others.
+    """
+    each, branches = [dict[int, Value]() for _ in reads], _branches(tuple((n, ops[n]) for n in (*wanted, *readers)))
     skipped = {number for branch in branches.values() for number in branch}
 
-    def value(op: Op) -> Value:
-        if isinstance(op, Map):
-            return SCALARS[op.function].emit(
-                code, elements[op.operands[-1]], op.element, [values[x] for x in op.operands]
-            )
-        return code.constant(op.element, op.number) if isinstance(op, Constant) else read(op)
+    def compute(number: int) -> None:
+        for values, read in zip(each, reads, strict=True):
+            if isinstance(op := ops[number], Map):
+                operands = [values[x] for x in op.operands]
+                values[number] = SCALARS[op.function].emit(code, elements[op.operands[-1]], op.element, operands)
+            else:
+                values[number] = code.constant(op.element, op.number) if isinstance(op, Constant) else read(op)
 
     for number in (number for number in wanted if number not in skipped):
         if branch := branches.get(number):
-            before = code.builder.block
-            with code.builder.if_then(code.any(values[ops[number].operands[0]]).llvm):
+            before, mask = code.builder.block, reduce(or_, (values[ops[number].operands[0]] for values in each))
+            with code.builder.if_then(code.any(mask).llvm):
                 for inner in branch:
-                    values[inner] = value(ops[inner])
+                    compute(inner)
                 inside = code.builder.block
-            for inner in branch:
+            for values, inner in product(each, branch):
                 values[inner] = code.merged(values[inner], inside, before)
-        values[number] = value(ops[number])
-    return values
+        compute(number)
+    return each
 
 
 @lru_cache(256)

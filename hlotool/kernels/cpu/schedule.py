@@ -18,6 +18,7 @@ class Schedule:
     vector_bytes: int
     groups: int  # in a tile
     radix: int  # the largest
+    interleaved: int = 4  # elements of a sweep that calls a library
     cached_bytes: int = 1 << 20  # a larger array is prefetched
 
     def __str__(self) -> str:

@@ -2,24 +2,24 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
+from math import gcd
 
 from hlotool.kernels.code import Value
 from hlotool.kernels.cpu.lanes import Way
 from hlotool.kernels.cpu.memory import Group, Rows
+from hlotool.kernels.cpu.schedule import Schedule
 from hlotool.kernels.cpu.transform import Transformer
 from hlotool.kernels.cpu.vectors import VectorCode
 from hlotool.kernels.cpu.work import Buffer, Work
 from hlotool.kernels.description import Access, Kernel
 from hlotool.kernels.evaluating import Leaf, Parts, combined, evaluated
-from hlotool.kernels.ops import Index, Load, Reduce, Store, Take
+from hlotool.kernels.ops import Index, Load, Map, Reduce, Store, Take
+from hlotool.kernels.scalars import SCALARS
 from hlotool.kernels.sweeps import Sweep
 
 _MOST_INLINED = 24  # the weight of a sweep that is repeated for each row of a transposed block
 _FOLDED = 8  # elements that each pass of a reduction combines. A running sum would round more, and wait on itself
-
-_Evaluator = Callable[[Value], Callable[[Group], dict[int, Parts]]]
-"""Takes an index, and then a group."""
 
 
 class Sweeper:
@@ -31,10 +31,11 @@ class Sweeper:
         rows: Mapping[Access, Rows],
         each_group: Callable[[], Iterator[Group]],
         transformers: Mapping[int, Transformer],
+        schedule: Schedule,
     ) -> None:
         self._code, self._kernel, self._work, self._each_group = code, kernel, work, each_group
         self._rows = {number: rows[access] for number, access in enumerate(kernel.accesses) if access in rows}
-        self._transformers = transformers
+        self._transformers, self._schedule = transformers, schedule
         # These last from one step to the next, so they are allocated before anything is released.
         self.buffers = {
             number: self._staging(op.access)
@@ -46,9 +47,8 @@ class Sweeper:
         """Leaves each transform's input in its buffer."""
         stores = {n: op for n in sweep.sinks if isinstance(op := self._kernel.ops[n], Store)}
         if self._is_inlined(sweep, stores):
-            (sink, store), value_at = next(iter(stores.items())), self._evaluator(sweep, {})
             for group in self._each_group():
-                self._rows[store.access].store_rows(group, lambda index, group=group: value_at(index)(group)[sink])  # type: ignore[misc]
+                self._rows[stores[sweep.sinks[0]].access].store_rows(group, partial(self._inlined, sweep, group))
         else:
             self._allocate(sweep, stores)
             self._fill(sweep, step)
@@ -73,6 +73,10 @@ class Sweeper:
         reads_little = all(self._rows[load].way is Way.SAME for load in sweep.loads)
         return is_alone and len(stores) == 1 and reads_little and sweep.weight <= _MOST_INLINED
 
+    def _inlined(self, sweep: Sweep, group: Group, index: Value) -> Parts:
+        read = self._reader({number: self._rows[number].row(index) for number in sweep.loads}, {}, index, group)
+        return evaluated(self._code, self._kernel, sweep, [read])[0][sweep.sinks[0]]
+
     def _allocate(self, sweep: Sweep, stores: Mapping[int, Store]) -> None:
         for number in sweep.sinks:
             element = self._kernel.elements[number]
@@ -96,17 +100,25 @@ class Sweeper:
                 self._rows[number].load_rows(group, partial(self._work.put, buffer, group.number))
         if is_copy:
             return
-        value_at = self._evaluator(sweep, staged)
-        with self._code.loop(sweep.length) as index:
-            stores = ((n, op) for n in sweep.sinks if isinstance(op := self._kernel.ops[n], Store))
-            direct = {n: (rows := self._rows[op.access], rows.row(index)) for n, op in stores if n not in self.buffers}
-            value = value_at(index)
+        stores = {
+            n: op.access for n in sweep.sinks if isinstance(op := self._kernel.ops[n], Store) and n not in self.buffers
+        }
+        direct = [*(number for number in sweep.loads if number not in staged), *stores.values()]
+        calls = any(isinstance(op := self._kernel.ops[n], Map) and SCALARS[op.function].library for n in sweep.ops)
+        count = gcd(sweep.length, self._schedule.interleaved) if calls else 1
+        with self._code.loop(sweep.length // count) as trip:
+            indices = [trip * count + place for place in range(count)]
+            rows = [{number: self._rows[number].row(index) for number in direct} for index in indices]
             for group in self._each_group():
-                for sink, parts in value(group).items():
-                    if sink in direct:
-                        direct[sink][0].store(parts, direct[sink][1], group)
-                    else:
-                        self._put(sink, group, index, parts, step)
+                reads = [self._reader(*pair, group) for pair in zip(rows, [staged] * count, indices, strict=True)]
+                for index, row, sinks in zip(
+                    indices, rows, evaluated(self._code, self._kernel, sweep, reads), strict=True
+                ):
+                    for sink, parts in sinks.items():
+                        if sink in stores:
+                            self._rows[stores[sink]].store(parts, row[stores[sink]], group)
+                        else:
+                            self._put(sink, group, index, parts, step)
         for buffer in staged.values():
             self._work.release(buffer)
 
@@ -127,30 +139,28 @@ class Sweeper:
             parts = [code.op("select", step < 1, *pair) for pair in zip(parts, totals, strict=True)]
         self._work.put(buffer, group.number, index, parts)
 
-    def _evaluator(self, sweep: Sweep, staged: Mapping[int, Buffer]) -> _Evaluator:
+    def _reader(
+        self, rows: Mapping[int, Value], staged: Mapping[int, Buffer], index: Value, group: Group
+    ) -> Callable[[Leaf], Value]:
+        """`rows` are the addresses of the loads that are not staged."""
         code, work = self._code, self._work
+        loaded = cache(lambda number: self._rows[number].load(rows[number], group))
 
-        def value(index: Value, rows: dict[int, Value], group: Group) -> dict[int, Parts]:
-            loaded = {number: self._rows[number].load(row, group) for number, row in rows.items()}
+        def read(op: Leaf) -> Value:
+            if isinstance(op, Load):
+                is_staged = op.access in staged
+                return (
+                    work.get(staged[op.access], group.number, index, op.part)
+                    if is_staged
+                    else loaded(op.access)[op.part]
+                )
+            if isinstance(op, Index):
+                return self._rows[op.access].offsets(index, group, op.element)
+            if isinstance(op, Take):
+                return work.get(self._taken(op), group.number, index, op.part)
+            return code.splat(code.index(0) < code.look_up((op.row.table() >= 0).astype(int).tolist(), index))
 
-            def read(op: Leaf) -> Value:
-                if isinstance(op, Load):
-                    is_staged = op.access in staged
-                    return (
-                        work.get(staged[op.access], group.number, index, op.part)
-                        if is_staged
-                        else loaded[op.access][op.part]
-                    )
-                if isinstance(op, Index):
-                    return self._rows[op.access].offsets(index, group, op.element)
-                if isinstance(op, Take):
-                    return work.get(self._taken(op), group.number, index, op.part)
-                return code.splat(code.index(0) < code.look_up((op.row.table() >= 0).astype(int).tolist(), index))
-
-            return evaluated(code, self._kernel, sweep, read)
-
-        direct = [number for number in sweep.loads if number not in staged]
-        return lambda index: partial(value, index, {number: self._rows[number].row(index) for number in direct})
+        return read
 
     def _taken(self, take: Take) -> Buffer:
         (source,) = take.operands

@@ -57,7 +57,7 @@ class _Tiles:
             # An operand that is overwritten is prefetched for its result.
             cold = [x for x in kernel.moving if self._is_streamed(x) and x.array not in self._warm_results]
             queue, wanted = self._queued([rows[x] if kernel.is_store(x) else self._rows_of(x, following) for x in cold])
-            sweeper = Sweeper(code, kernel, self.work, rows, self._each_group, self._transformers)
+            sweeper = Sweeper(code, kernel, self.work, rows, self._each_group, self._transformers, schedule)
             for sweep in sweeps_of(kernel):
                 sweeper.write(sweep, step % steps, steps)
                 for number in (number for number in sweep.fills if number in self._transformers):

@@ -221,7 +221,7 @@ class _Block:
                     fetched[key] = in_registers.get(source) or self._result(item, source, op.row.filled()[indices])
             return fetched[key][op.part]
 
-        return evaluated(self._code, self._kernel, sweep, read)
+        return evaluated(self._code, self._kernel, sweep, [read])[0]
 
     def _result(self, item: _Item, number: int, indices: np.ndarray) -> Parts:
         """Of a finished transform or reduction."""

@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from hlotool.ir import Kind, Node, ValueType
+from hlotool.ir import Kind, Node, ValueType, constants
 from hlotool.kernels.description import DTYPES, Binding, Shift
 from hlotool.kernels.ops import Dft, Index, Load, Op, Reduce, Store, Take, Where
 from hlotool.layout import index_map
@@ -173,7 +173,7 @@ class _Lowering:
         producers, element = self._producers, node.type.real_element
         # Other constants are loaded, so that the steps of a solver share a kernel whatever their coefficients.
         if (scalar := scalar_of(node)) is not None:
-            if (zero := scalar.value) is None or zero != 0:
+            if (zero := constants.value_of(scalar)) is None or zero != 0:
                 return self._loaded(scalar, at.over_scalar())
             return tuple(self._ops.constant(x, element) for x in (zero.real, zero.imag)[: 1 + node.type.is_complex])
         if node.kind is Kind.IOTA and element in arithmetic.WIDE and not node.type.is_complex:
