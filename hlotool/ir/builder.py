@@ -78,9 +78,12 @@ class Builder:
     def full(self, value: complex, like: ValueType) -> Node:
         return self.broadcast(self.scalar(value, like.element), like.shape, ())
 
+    def array(self, values: np.ndarray, element: str) -> Node:
+        attributes = (("value", ir.DenseElementsAttr.get(np.ascontiguousarray(values))),)
+        return self.add(Node(Kind.CONSTANT, (), ValueType(values.shape, element), attributes=attributes))
+
     def integers(self, values: NDArray[np.int32]) -> Node:
-        attributes = (("value", ir.DenseIntElementsAttr.get(values)),)
-        return self.add(Node(Kind.CONSTANT, (), ValueType(values.shape, "i32"), attributes=attributes))
+        return self.array(values, "i32")
 
     def iota(self, length: int, element: str) -> Node:
         return self.add(Node(Kind.IOTA, (), ValueType((length,), element)))

@@ -17,6 +17,10 @@ class Backend(Hashable, Protocol):
         """That keep the machine busy."""
 
     @property
+    def fewest_rows(self) -> int:
+        """Fewer are better split into shorter ones."""
+
+    @property
     def functions(self) -> frozenset[str]:
         """Those that its library has."""
 

@@ -114,6 +114,6 @@ def _is_mixed(radix: int) -> bool:
 def _factorings(length: int, largest: int) -> Iterator[tuple[int, ...]]:
     if length == 1:
         yield ()
-    for radix in range(2, min(length, largest) + 1):
-        if length % radix == 0:
-            yield from ((radix, *rest) for rest in _factorings(length // radix, radix))
+    for radix in range(2, min(length, max(largest, PRIMES[-1])) + 1):
+        if length % radix == 0 and (radix <= largest or radix in PRIMES):
+            yield from ((radix, *rest) for rest in _factorings(length // radix, min(radix, largest)))

@@ -46,6 +46,8 @@ from hlotool.rewrite.indexing.halos import share_halos
 from hlotool.rewrite.indexing.short_axes import split_short_axes
 from hlotool.rewrite.indexing.stored_columns import store_columns
 from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
+from hlotool.rewrite.kernels.lengths.bluestein import convolve_with_chirps
+from hlotool.rewrite.kernels.lengths.four_step import split_long_ffts
 from hlotool.rewrite.kernels.rotation import rotate_loops
 from hlotool.rewrite.loops.hoist import hoist_invariants
 from hlotool.rewrite.loops.sink_sums import sink_sums
@@ -170,6 +172,9 @@ PER_DEVICE: tuple[_Step, ...] = (
     tile,
     choose_axis_orders,
     reuse_buffers,
+    split_long_ffts,
+    convolve_with_chirps,
+    split_long_ffts,  # the convolutions
     rotate_loops,
     fold_before_kernels,
     fuse_ffts,
@@ -185,6 +190,11 @@ PER_DEVICE: tuple[_Step, ...] = (
     store_before_broadcasts,
     share_pack_kernels,
 )
+
+WITH_KERNELS = frozenset(
+    step.name for step in (fuse_ffts, split_long_ffts, convolve_with_chirps, rotate_loops, convolve_by_frames)
+)
+"""The rewrites that fire only where kernels are on."""
 
 
 def registered() -> list[Pass]:
@@ -240,7 +250,8 @@ def restricted(settings: Settings, spellings: Iterable[str], target: Target) -> 
             )
             raise HlotoolError(f"{step.name} {reason}.")
         names.update(step.purposes)
-    overlap, kernels = settings.overlap or overlap_exchanges.name in names, fuse_ffts.name in names
+    overlap, kernels = settings.overlap or overlap_exchanges.name in names, not names.isdisjoint(WITH_KERNELS)
+    names.update([fuse_ffts.name] * kernels)
     return replace(settings, only=frozenset(names), overlap=overlap, kernels=kernels)
 
 

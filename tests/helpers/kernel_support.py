@@ -13,8 +13,7 @@ from checks import kernels_alone
 from hlotool.kernels import calls
 from hlotool.kernels.cpu import machine, schedule
 from hlotool.kernels.cpu.tiles import write_tiles
-from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
-from hlotool.rewrite.kernels.rotation import rotate_loops
+from hlotool.rewrite.passes import WITH_KERNELS
 
 _libc = ctypes.CDLL(None)
 _NO_ACCESS = 0
@@ -22,7 +21,7 @@ _NO_ACCESS = 0
 
 def with_kernels():
     """A plan in which no other rewrite fires."""
-    return replace(plan_with(smallest_kernel_bytes=1), only=frozenset([fuse_ffts.name, rotate_loops.name]))
+    return replace(plan_with(smallest_kernel_bytes=1), only=WITH_KERNELS)
 
 
 def guarded(values, at_end=True):

@@ -15,6 +15,7 @@ _MOST_POINTS = 3 << 12  # in a row's live buffers. With the widest vectors that 
 class CpuBackend:
     may_differ: bool = False  # other hosts must form the same kernels, whatever their libraries
     parallel_rows = 128
+    fewest_rows = 8
 
     @property
     def functions(self) -> frozenset[str]:

@@ -25,6 +25,7 @@ class GpuBackend:
     shared_bytes: int  # that a block may use
     architecture: str
     parallel_rows = 4096
+    fewest_rows = 4
 
     @property
     def functions(self) -> frozenset[str]:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, ValueType, effects, rebuild
-from hlotool.rewrite.common import Context, rewrite
+from hlotool.rewrite.common import Context, of_kind, rewrite
 from hlotool.rewrite.common.context import FFT_KERNELS
 from hlotool.rewrite.common.log import ON, slug
 from hlotool.rewrite.common.views import collapse_views
@@ -12,7 +12,7 @@ from hlotool.rewrite.kernels import storage
 from hlotool.rewrite.kernels.by_axis import one_axis_each
 from hlotool.rewrite.kernels.calling import called, with_blank_tiles
 from hlotool.rewrite.kernels.drafts import Draft
-from hlotool.rewrite.kernels.eligibility import why_no_kernel
+from hlotool.rewrite.kernels.eligibility import get_kernels, is_asked_for, why_no_kernel, why_not_along
 from hlotool.rewrite.kernels.growth import Segment, Site
 from hlotool.rewrite.kernels.lowering import drafted
 from hlotool.rewrite.kernels.segments import segmented
@@ -24,15 +24,16 @@ def fuse_ffts(graph: Graph, context: Context) -> Graph:
     """Generates one kernel for each transformed axis, with the copies and pointwise ops around it."""
     if context.is_idle and context.log.pins.get(slug(context.name)) != ON:
         return graph
-    origins, graph = set(), with_blank_tiles(graph, context.target)
-    for fft in (node for node in graph.nodes if node.kind is Kind.FFT):
-        if reason := why_no_kernel(fft, context.target, is_asked=not context.is_idle):
+    graph, is_asked = with_blank_tiles(graph, context.target), is_asked_for(context)
+    for fft in of_kind(graph, Kind.FFT):
+        by_axis = (why_not_along(fft, length, is_asked) for length in fft.transform.lengths if length > 1)
+        if reason := why_no_kernel(fft, context.target, is_asked) or next(filter(None, by_axis), None):
             context.decline(reason, fft)
-        else:
-            origins.add(fft)
-    if not origins:
+    if not (ffts := get_kernels(graph, context)):
         return graph
-    graph, drafts = _drafted(*one_axis_each(graph, origins), context)
+    graph, ffts = one_axis_each(graph, ffts)
+    ffts = {x for x in ffts if (length := x.transform.lengths[0]) > 1 and not why_not_along(x, length, is_asked)}
+    graph, drafts = _drafted(graph, ffts, context)
     storage.reorder(graph, drafts, context.target)
     return collapse_views(called(graph, drafts, context.target))
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hlotool.ir import Builder, Graph, Kind, New, Node, effects, parameter, rebuild, walks
 from hlotool.rewrite.common import Context, rewrite
 from hlotool.rewrite.kernels.by_axis import one_axis_each
-from hlotool.rewrite.kernels.eligibility import eligible
+from hlotool.rewrite.kernels.eligibility import get_kernels
 from hlotool.rewrite.kernels.segments import segmented
 from hlotool.rewrite.loops.trips import count_of, inlined, invariants, is_users_loop
 
@@ -24,7 +24,7 @@ def rotate_loops(graph: Graph, context: Context) -> Graph:
             return carries[node.operands[0]][node.index]
         if not is_users_loop(node) or not effects.is_pure(node) or node.attributes:
             return None
-        if not (ffts := eligible(node.regions[1], context)):
+        if not (ffts := get_kernels(node.regions[1], context)):
             return None
         loop = replace(node, regions=(node.regions[0], one_axis_each(node.regions[1], ffts)[0]))
         if not (tail := _tail(loop, context)):
@@ -47,7 +47,7 @@ def _tail(loop: Node, context: Context) -> set[Node]:
         firsts[node] = build.add(node.on(tuple(firsts[operand] for operand in node.operands)))
     given = [firsts[x] for x in (*body.results, *body.parameters[len(body.results) :])]
     twice = build.finish([firsts[x] for x in body.parameters], inlined(build, body, given))
-    site, segments = segmented(twice, eligible(twice, context), context.target)
+    site, segments = segmented(twice, get_kernels(twice, context), context.target)
     own, taken = set(firsts.values()), list[set[Node]]()
     passes = walks.dependents(twice.nodes, (x for x in own if x.kind is Kind.FFT))
     for segment in (segment for segment in segments if not own.issuperset(segment.ffts)):

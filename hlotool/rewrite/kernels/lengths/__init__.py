@@ -1,0 +1,1 @@
+"""Spells FFTs of other lengths as transforms that one kernel can hold."""
