@@ -25,6 +25,8 @@ class Costs:
     scratch_byte: float = 0
     flop: float = 0
     fused_byte: float = 0  # that an op inside one of XLA's loops computes
+    long_fft: float = 0  # further passes of XLA's FFT, for each cache that its row outgrows
+    lone_fft: float = 0  # likewise, if it has too few rows for its vectors
     generated_byte: float = 1  # that a generated kernel moves, where XLA's FFT costs 1
     cached_generated_byte: float = 1  # as a share of that. Its arithmetic remains
     reordering: float = 0.9  # of the cost of storing as it loads, which may work in place, that a kernel must beat
@@ -119,6 +121,8 @@ CPU = Target(
         scratch_byte=2,  # scratch is mapped afresh on each call, page by page
         flop=0.25,  # estimated: 10 GB/s and 40 GFLOP/s for one core
         fused_byte=0.05,  # timed: 0.02 to 0.07 ns for an element
+        long_fft=1,  # timed
+        lone_fft=2,  # timed
         generated_byte=0.5,  # timed: 0.3 on one core, and more when all cores share the memory
         cached_generated_byte=0.32,  # timed
     ),
@@ -146,6 +150,7 @@ GPU = Target(
         first_collective=1 << 22,
         wire_byte=7,
         flop=0.05,
+        long_fft=0.5,
         reordering=0.97,
     ),
     merged_bytes=512 << 10,

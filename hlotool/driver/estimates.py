@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 from math import inf, prod
 
 from hlotool.ir import ANCHORS, Effect, Graph, Kind, Node, table
+from hlotool.kernels import lengths
 from hlotool.rewrite.arithmetic.transposed_convolutions import Transposed
 from hlotool.rewrite.common import is_op
 from hlotool.rewrite.common.ops import is_transcendental
@@ -14,6 +15,8 @@ from hlotool.target import Target
 _PASSES_AROUND = 4  # over its arrays that an op which XLA cannot fuse may cause, with its packing and its scratch
 # In passes over the op's largest array. Timed on the CPU.
 _SHORT_SUM, _ROOT = 3, 2
+_LONG_FFTS, _FEW_ROWS = (1 << 12, 1 << 15, 1 << 18), 8
+_CONVOLVED = 4  # times the cost, for a length with a large prime factor
 _STORED = (Kind.FFT, Kind.EXCHANGE, Kind.PAD, Kind.CONCATENATE, Kind.ROLL, Kind.READ_WINDOW, Kind.WRITE_WINDOW)
 
 
@@ -33,9 +36,22 @@ def flops(graph: Graph) -> float:
     return sum(entry.flops(node) * repeats for entry, node, repeats in entries if entry.fusion is table.Fusion.NONE)
 
 
-def transposed_flops(graph: Graph) -> float:
-    """Of the transposed convolutions, which `flops` leaves out."""
-    return sum(found.flops * repeats for node, repeats in each_run(graph) if (found := Transposed.of(node)))
+def hidden_work(graph: Graph, target: Target) -> float:
+    """The cost that XLA's slow cases add to their bytes: transposed convolutions, and awkward FFTs."""
+
+    def cost(node: Node) -> float:
+        if node.kind is Kind.FFT:
+            moved = node.type.bytes + node.operands[0].type.bytes
+            return moved * sum(_extra_passes(node, length, target) for length in node.transform.lengths)
+        return target.costs.flop * found.flops if (found := Transposed.of(node)) else 0
+
+    return sum(each * repeats for node, repeats in each_run(graph) if (each := cost(node)))
+
+
+def _extra_passes(fft: Node, length: int, target: Target) -> float:
+    costs, rows = target.costs, max(fft.type.size, fft.operands[0].type.size) // length
+    passes = 1 + costs.long_fft * sum(length > bound for bound in _LONG_FFTS) + costs.lone_fft * (rows < _FEW_ROWS)
+    return passes * (1 if lengths.is_smooth(length, lengths.PRIMES[-1]) else _CONVOLVED) - 1
 
 
 def stalls(graph: Graph, target: Target) -> float:

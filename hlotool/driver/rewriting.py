@@ -31,10 +31,11 @@ class Rewriting:
         return max(0, before - after)
 
     @cached_property
-    def spared_convolutions(self) -> float:
-        """The cost of the arithmetic of the transposed convolutions that are gone."""
-        before, after = map(estimates.transposed_flops, (self.start.graph, self.graph))
-        return self.recipe.plan.target.costs.flop * max(0, before - after)
+    def spared_work(self) -> float:
+        before, after = (
+            estimates.hidden_work(graph, self.recipe.plan.target) for graph in (self.start.graph, self.graph)
+        )
+        return max(0, before - after)
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -49,7 +50,7 @@ class Rewriting:
         if self.start.log.fired:
             return True
         saved = estimates.most_saved(self.start.graph, self.graph, self.recipe.plan.target)
-        return saved + self.spared_convolutions >= LEAST_GAIN * original_cost
+        return saved + self.spared_work >= LEAST_GAIN * original_cost
 
 
 def would_differ(log: Log, plan: Plan, following: Plan) -> bool:

@@ -122,7 +122,7 @@ class Workbench:
                 module = rewriting.start.emit(rewriting.graph)
                 module_options.declare(module, xla_options(rewriting.log))
                 adjustments = Adjustments(rewriting.extra_flops, rewriting.spared_stalls)
-                if spared := rewriting.spared_convolutions:
+                if spared := rewriting.spared_work:
                     adjustments.share = self.original.cost / (self.original.cost + spared)
                 with logs.held_back(self.original.target) as held:
                     executable = self.compiler.compile(module)
