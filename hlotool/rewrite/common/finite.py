@@ -10,7 +10,7 @@ from math import inf, log2
 
 import numpy as np
 
-from hlotool.ir import Builder, Graph, Kind, New, Node, constants, names, rebuild
+from hlotool.ir import Builder, Graph, Kind, New, Node, ValueType, constants, names, rebuild
 from hlotool.ir.table import entry_of
 from hlotool.ir.walks import map_regions, reachable
 from hlotool.kernels.description import DTYPES
@@ -135,6 +135,9 @@ def _folded(build: Builder, node: Node, new: New) -> Node | None:
     for way in products(node):
         if node.type.is_complex and way.factor.type.is_complex and _scale(way) == 1:
             return new(way.value)  # its zero imaginary part would spread an infinity to the other part
+        if node.type.is_complex and way.op == "divide" and _is_normal(scale := _scale(way), node) and not scale.imag:
+            real = node.type.real_element  # XLA multiplies by a constant's reciprocal too
+            return build.product("multiply", new(way.value), build.full(scale.real, ValueType(node.shape, real)))
         for inner in products(new(way.value)):
             if inner.factor.type == way.factor.type and _is_normal(both := _scale(inner) * _scale(way), node):
                 return build.product("multiply", inner.value, build.full(both, way.factor.type))
