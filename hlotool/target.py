@@ -50,11 +50,14 @@ class Target:
     product_speedup: float | None = None  # FLOPs of a matrix product in the time of one of XLA's FFT
     longest_short_axis: int | None = None  # None where XLA's loops over a short last axis lose nothing
     smallest_kernel_bytes: int | None = None  # of an FFT worth a generated kernel; None where there are none
+    smallest_stencil_bytes: int | None = None  # of a grid worth one
     shared_bytes: int = 0  # that a block of a generated kernel may use
     architecture: str = ""  # of a GPU, as ptxas names it
     shared_pack_peers: int | None = None  # the fewest; None where XLA does not compile a pack kernel for each peer
     scratch_slack: int | None = None  # bytes that a rewrite may add; None where scratch is not scarce
 
+    convolves_slowly: bool = False  # with few channels, XLA runs under a GFLOP/s
+    fuses_beside_kernels: bool = False  # XLA's loops between FFT kernels are worth replacing too
     stores_shifts: bool = False  # XLA makes a pass over memory for each shift of a stencil
     recomputes_broadcasts: bool = False  # XLA evaluates a broadcast's producer for each element, and that shows
     transposes_for_convolutions: bool = False  # XLA copies their arrays so that the features come last
@@ -132,6 +135,9 @@ CPU = Target(
     product_speedup=4,
     longest_short_axis=8,
     smallest_kernel_bytes=64 << 10,
+    smallest_stencil_bytes=64 << 10,
+    convolves_slowly=True,
+    fuses_beside_kernels=True,
     stores_shifts=True,
     recomputes_broadcasts=True,
     transposes_for_convolutions=True,
@@ -156,6 +162,7 @@ GPU = Target(
     merged_bytes=512 << 10,
     smallest_respelled_bytes=4 << 20,
     smallest_kernel_bytes=64 << 10,  # small kernels save launches, and the race tells whether that pays
+    smallest_stencil_bytes=1 << 20,
     shared_bytes=163 << 10,  # an A100's
     architecture="sm_80",
     scratch_slack=1 << 20,  # for alignment and loop counters
@@ -197,11 +204,11 @@ def _for_generation(gpu: Target) -> Target:
 def _tile_cache_bytes(devices: int) -> int:
     own = cores() // devices
     # A device with several cores forks and joins in every kernel, which takes larger tiles to pay for.
-    return _l2_bytes() * (_FORKED_TILE * own if own > 1 else 1)
+    return l2_bytes() * (_FORKED_TILE * own if own > 1 else 1)
 
 
 @cache
-def _l2_bytes() -> int:
+def l2_bytes() -> int:
     for level in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         try:
             if int((level / "level").read_text()) == 2:

@@ -13,6 +13,7 @@ from hlotool.rewrite.collectives.local_copies import exchange_by_copies
 from hlotool.rewrite.collectives.overlap import overlap_exchanges
 from hlotool.rewrite.common.log import Log, Site
 from hlotool.rewrite.fft.unscale import unscale_inverse_ffts
+from hlotool.rewrite.passes import GENERATING
 from hlotool.target import Target
 from hlotool.xla.compiler import Compiler
 from hlotool.xla.hlo import defects, parser, traffic
@@ -47,6 +48,10 @@ class Candidate:
     @property
     def name(self) -> str:
         return " + ".join(self.log.rewrites) or "the original"
+
+    @property
+    def has_kernels(self) -> bool:
+        return any(map(self.log.has, GENERATING))
 
     @cached_property
     def text(self) -> str:

@@ -51,6 +51,6 @@ class Counts:
 
     def _why_it_loses(self, rival: Candidate, best: Candidate) -> str | None:
         original, compiler = self.bench.original, self.bench.compiler
-        if self.bench.settings.kernels and best is original and rival.log.has(fuse_ffts.name):
+        if self.bench.settings.kernels and best is original and rival.has_kernels:
             return cost.why_unsafe(rival, original, compiler)
         return cost.why_it_loses(rival, best, original, compiler)

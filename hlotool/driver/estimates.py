@@ -10,12 +10,14 @@ from hlotool.rewrite.arithmetic.transposed_convolutions import Transposed
 from hlotool.rewrite.common import is_op
 from hlotool.rewrite.common.ops import is_transcendental
 from hlotool.rewrite.loops.trips import count_of
+from hlotool.rewrite.stencils.convolutions import Convolution
 from hlotool.target import Target
 
 _PASSES_AROUND = 4  # over its arrays that an op which XLA cannot fuse may cause, with its packing and its scratch
 # In passes over the op's largest array. Timed on the CPU.
 _SHORT_SUM, _ROOT = 3, 2
 _LONG_FFTS, _FEW_ROWS = (1 << 12, 1 << 15, 1 << 18), 8
+_FEW_CHANNELS = 8  # times the cost of the arithmetic of a direct convolution
 _CONVOLVED = 4  # times the cost, for a length with a large prime factor
 _STORED = (Kind.FFT, Kind.EXCHANGE, Kind.PAD, Kind.CONCATENATE, Kind.ROLL, Kind.READ_WINDOW, Kind.WRITE_WINDOW)
 
@@ -37,12 +39,14 @@ def flops(graph: Graph) -> float:
 
 
 def hidden_work(graph: Graph, target: Target) -> float:
-    """The cost that XLA's slow cases add to their bytes: transposed convolutions, and awkward FFTs."""
+    """The cost that XLA's slow cases add to their bytes: some convolutions, and awkward FFTs."""
 
     def cost(node: Node) -> float:
         if node.kind is Kind.FFT:
             moved = node.type.bytes + node.operands[0].type.bytes
             return moved * sum(_extra_passes(node, length, target) for length in node.transform.lengths)
+        if target.convolves_slowly and (direct := Convolution.of(node)):
+            return target.costs.flop * _FEW_CHANNELS * direct.flops
         return target.costs.flop * found.flops if (found := Transposed.of(node)) else 0
 
     return sum(each * repeats for node, repeats in each_run(graph) if (each := cost(node)))

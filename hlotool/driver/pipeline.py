@@ -19,7 +19,6 @@ from hlotool.driver.workbench import Workbench, identity_of
 from hlotool.errors import TacticError
 from hlotool.kernels.description import Kernel
 from hlotool.rewrite.fft.merge_ffts import merge_ffts
-from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
 from hlotool.rewrite.passes import removing_work
 from hlotool.settings import LEAVE, PROGRAM, Settings
 from hlotool.target import cores
@@ -74,13 +73,13 @@ def shortlist(
     def heats(standing: Standing) -> Iterator[Heat]:
         plain, has_fft = Recipe(bench.plans[0]), original.hlo.count("fft") > 0
         if bench.sources.has_localized():
-            yield from of_each_plan(standing, replace(plain, kernels=has_kernels and has_fft, is_localized=True))
+            yield from of_each_plan(standing, replace(plain, kernels=has_kernels, is_localized=True))
             if stops_early and standing.best is not original and not has_fft:
                 return  # the other plans would mostly rearrange the exchanges that it has removed
         if has_kernels:
             before = standing.best
             yield from of_each_plan(standing, replace(plain, kernels=True))
-            has_won = standing.best is not before and standing.best.log.has(fuse_ffts.name)
+            has_won = standing.best is not before and standing.best.has_kernels
             if has_won and (bench.settings.kernels or (stops_early and not inspector)):
                 return  # those have the other rewrites too
         tried = len(found.tried)
@@ -95,7 +94,7 @@ def shortlist(
         found.chosen = search(bench, heats, Counts(bench, inspector), _budget(bench))
         if not has_kernels and original.hlo.count("fft"):
             bench.notes.decline(bench.why_no_kernels())
-    found.has_kernels = any(candidate.log.has(fuse_ffts.name) for candidate in found.tried)
+    found.has_kernels = any(candidate.has_kernels for candidate in found.tried)
     return found
 
 

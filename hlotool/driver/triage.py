@@ -8,8 +8,10 @@ from dataclasses import replace
 from math import prod
 
 from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 from hlotool.ir import Kind, names, query, table
+from hlotool.rewrite.stencils.convolutions import MOST_CHANNELS
 from hlotool.target import Target
 
 SMALLEST_WORK = 256 << 10  # bytes that ops which some rewrite acts on touch in one call, on all devices together
@@ -17,6 +19,7 @@ SMALL = f"its FFTs, exchanges and loops work on less than {SMALLEST_WORK >> 10} 
 NO_ANCHOR = "it has no FFT, exchange or loop, and no large op that a rewrite acts on"
 
 _UNKNOWN_TRIPS = 32
+_TAPS_IN_A_PASS = 8
 _ROOTS = ("stablehlo.abs", "stablehlo.sqrt")
 _COPIES = tuple(f"stablehlo.{name}" for name in ("concatenate", "pad", "gather", "scatter"))
 # With these and pointwise ops alone, the partitioner adds an exchange only where shardings differ.
@@ -69,7 +72,7 @@ class _Survey:
         if name in table.ANCHOR_NAMES:
             # In a manual region this is one device's block. Outside, XLA would give every device the whole array.
             work += _largest([*operation.operands, *operation.results]) * self._devices
-        elif name == "stablehlo.convolution" and (spread := self._spread(operation)):
+        elif name == "stablehlo.convolution" and (spread := self._spread(operation) or self._taps(operation)):
             work += spread
         elif is_sum or is_loop or self._devices > 1:  # the partitioner may add an exchange for any such op
             work += _largest([*operation.operands, *operation.results])
@@ -87,6 +90,17 @@ class _Survey:
         size = hops * _largest([*convolution.operands, *convolution.results])
         is_wasteful = hops > 1 and self._target.multiplies_inserted_zeros
         return size if is_wasteful and self._target.is_worth_respelling(size) else 0
+
+    def _taps(self, convolution: ir.OpView) -> int:
+        """The bytes that a convolution with few channels reads, once for each weight."""
+        weights = convolution.operands[1].type
+        numbers = stablehlo.ConvDimensionNumbers(convolution.attributes["dimension_numbers"])
+        inputs, outputs = (
+            weights.shape[x] for x in (numbers.kernel_input_feature_dimension, numbers.kernel_output_feature_dimension)
+        )
+        is_few = inputs * outputs <= MOST_CHANNELS or convolution.attributes["feature_group_count"].value == outputs
+        size = _largest(convolution.results) * prod(weights.shape) // max(outputs, 1) // _TAPS_IN_A_PASS
+        return size if is_few and self._target.smallest_stencil_bytes and self._target.is_worth_respelling(size) else 0
 
     def _is_short(self, reduction: ir.OpView) -> bool:
         operand, result = reduction.operands[0], reduction.results[0]

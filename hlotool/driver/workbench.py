@@ -21,6 +21,8 @@ from hlotool.rewrite.fft.spectra import may_change_lengths
 from hlotool.rewrite.kernels.eligibility import why_no_kernel
 from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
 from hlotool.rewrite.passes import apply_plan, plans_for, xla_options
+from hlotool.rewrite.stencils.blocks import may_have_stencils
+from hlotool.rewrite.stencils.fuse_stencils import fuse_stencils
 from hlotool.settings import LEAVE, Settings
 from hlotool.xla import generated, logs, module_options
 from hlotool.xla.compiler import Compiler
@@ -77,14 +79,25 @@ class Workbench:
         return Recipe(plan, bool(self.settings.kernels), is_binding=is_binding).pinning(pins)
 
     def suits_kernels(self) -> bool:
-        """Whether some FFT could get one."""
-        if not (self.plans and fuse_ffts.is_available(plan := self.plans[0]) and fuse_ffts.is_selected(plan)):
+        """Whether some FFT or stencil could get one."""
+        passes = [
+            x
+            for x in (fuse_ffts, fuse_stencils)
+            for plan in self.plans[:1]
+            if x.is_available(plan) and x.is_selected(plan)
+        ]
+        if not (
+            passes and self.plans[0].target.smallest_kernel_bytes and (source := self.sources.of(Recipe(self.plans[0])))
+        ):
             return False
-        if (source := self.sources.of(Recipe(plan))) is None:
-            return False
-        ffts = (node for node in source.graph.walk() if node.kind is Kind.FFT)
-        suits = any(not why_no_kernel(fft, plan.target, bool(self.settings.kernels)) for fft in ffts)
-        return suits or may_change_lengths(source.graph, plan.target)
+        graph, target, is_asked = source.graph, self.plans[0].target, bool(self.settings.kernels)
+        ffts = (node for node in graph.walk() if node.kind is Kind.FFT)
+        if fuse_ffts in passes and (
+            any(not why_no_kernel(x, target, is_asked) for x in ffts) or may_change_lengths(graph, target)
+        ):
+            return True
+        with self.original.module.context:
+            return fuse_stencils in passes and may_have_stencils(graph, target, is_asked)
 
     def why_no_kernels(self) -> list[Event]:
         """For each FFT of a program for which no candidate with kernels is built, so that their pass never runs."""

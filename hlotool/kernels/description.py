@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from hlotool.kernels.ops import Constant, Dft, Index, Load, Map, Op, Reduce, Store, Take
+from hlotool.kernels.ops import Constant, Dft, Index, Load, Map, Op, Reduce, Shifted, Stage, Store, Take, Taps
 from hlotool.layout.piecewise import Piecewise
 
 FORMAT = 2
@@ -82,15 +82,22 @@ class Kernel:
     binding: Binding
     stored_text: str = field(default="", repr=False)  # if it was read from one. Its name is a hash of that
 
+    kind: ClassVar[str] = "rows"
+
     @cached_property
     def text(self) -> str:
-        return self.stored_text or json.dumps([FORMAT, *_values(self)[:-1]], separators=(",", ":"), default=_values)
+        return self.stored_text or json.dumps(
+            [FORMAT, self.kind, *_values(self)[:-1]], separators=(",", ":"), default=_values
+        )
 
     @cached_property
     def name(self) -> str:
         """Says what it transforms, for reports and profilers, and ends with a hash of all the rest."""
-        transforms = "".join(f"{dft.type}_{dft.length}_" for dft in self.transforms[:_MOST_NAMED])
-        return PREFIX + transforms + hashlib.sha256(self.text.encode()).hexdigest()[:24]
+        return PREFIX + self.label + hashlib.sha256(self.text.encode()).hexdigest()[:24]
+
+    @property
+    def label(self) -> str:
+        return "".join(f"{dft.type}_{dft.length}_" for dft in self.transforms[:_MOST_NAMED])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Kernel) and self.name == other.name
@@ -119,6 +126,7 @@ class Kernel:
     def moving(self) -> tuple[Access, ...]:
         """The accesses that load or store. The others give shifts or indices."""
         numbers = {op.access for op in self.ops if isinstance(op, Load | Store)}
+        numbers.update(*((op.signal, op.weights) for op in self.ops if isinstance(op, Taps)))
         return tuple(self.accesses[number] for number in sorted(numbers))
 
     @cached_property
@@ -136,7 +144,9 @@ class Kernel:
         for op in self.ops:
             if isinstance(op, Load | Store):
                 found.append(self.array_of(self.accesses[op.access]).element)
-            elif isinstance(op, Take | Dft | Reduce):
+            elif isinstance(op, Taps):
+                found.append(self.precision)
+            elif isinstance(op, Take | Dft | Reduce | Stage | Shifted):
                 found.append(found[op.operands[0]])
             else:
                 found.append(op.element if isinstance(op, Index | Constant | Map) else "i1")

@@ -1,7 +1,8 @@
 """Reads a kernel's text, in any released format. A kernel keeps the text that it came in, and so its name."""
 
 import json
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import fields, replace
 from functools import lru_cache
 from itertools import zip_longest
 from typing import Any, get_args
@@ -10,6 +11,7 @@ import numpy as np
 
 from hlotool.kernels.description import FORMAT, Access, Array, Binding, Kernel, Shift
 from hlotool.kernels.ops import Constant, Dft, Load, Map, Op, Store, Take, Where
+from hlotool.kernels.stencils.description import GridAccess, Stencil
 from hlotool.kernels.verifier import verify
 from hlotool.layout.piecewise import Piece, Piecewise
 
@@ -30,20 +32,23 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def _kernel(precision: str, batch: Any, operands: Any, results: Any, accesses: Any, ops: Any, binding: Any) -> Kernel:
-    return Kernel(
-        precision,
-        batch,
-        tuple(Array(*array) for array in operands),
-        tuple(Array(*array) for array in results),
-        tuple(Access(array, strides, _piecewise(row), _shifts(shifts)) for array, strides, row, shifts in accesses),
-        tuple(_op(*op) for op in ops),
-        Binding(*binding),
-    )
+def _kernel(
+    kind: str, precision: str, batch: Any, operands: Any, results: Any, accesses: Any, ops: Any, binding: Any
+) -> Kernel:
+    arrays = (tuple(Array(*array) for array in side) for side in (operands, results))
+    given = *arrays, tuple(_access(*access) for access in accesses), tuple(_op(*op) for op in ops), Binding(*binding)
+    return {each.kind: each for each in (Kernel, Stencil)}[kind](precision, batch, *given)  # type: ignore[arg-type]
 
 
-def _op(name: str, first: Any, *others: Any) -> Op:
-    return _OPS[name](_piecewise(first) if _OPS[name] in (Where, Take) else first, *others)
+def _access(array: int | None, strides: Any, row: Any, shifts: Any, outer: Any = None) -> Access:
+    given = array, strides, _piecewise(row), _shifts(shifts)
+    return Access(*given) if outer is None else GridAccess(*given, tuple(map(_piecewise, outer)))
+
+
+def _op(name: str, *values: Any) -> Op:
+    readers: dict[str, Callable[[Any], Any]] = {"row": _piecewise, "axes": lambda axes: tuple(map(_piecewise, axes))}
+    named = zip(fields(_OPS[name]), values, strict=True)
+    return _OPS[name](*(readers.get(field.name, lambda x: x)(value) for field, value in named))
 
 
 def _piecewise(pieces: Any) -> Piecewise:

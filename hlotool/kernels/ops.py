@@ -93,7 +93,46 @@ class Store:
     operands: tuple[int, ...]
 
 
-Op = Load | Index | Constant | Where | Map | Take | Dft | Reduce | Store
+# In a stencil each value is a grid. It has these ops in place of `Where`, `Take`, `Dft` and `Reduce`.
+
+
+@dataclass(frozen=True)
+class Inside:
+    """True except in the gaps along one axis."""
+
+    axis: int
+    row: Piecewise
+    operands: ClassVar[tuple[int, ...]] = ()
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Holds a grid for the points near it. Deeper ones are computed first, and stores have the depth 0."""
+
+    shape: tuple[int, ...]
+    depth: int
+    operands: tuple[int]
+
+
+@dataclass(frozen=True)
+class Shifted:
+    """Picks from a `Stage`, by a map for each axis. In the gaps its value is arbitrary."""
+
+    axes: tuple[Piecewise, ...]
+    operands: tuple[int]
+
+
+@dataclass(frozen=True)
+class Taps:
+    """The sum of the products of two accesses, over a box of further offsets."""
+
+    signal: int
+    weights: int
+    box: tuple[tuple[int, int, int], ...]  # sizes, each with its stride in the signal and in the weights
+    operands: ClassVar[tuple[int, ...]] = ()
+
+
+Op = Load | Index | Constant | Where | Map | Take | Dft | Reduce | Store | Inside | Stage | Shifted | Taps
 Sink = Dft | Reduce | Store
 _Op = TypeVar("_Op", bound=Op)
 

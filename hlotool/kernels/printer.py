@@ -3,7 +3,23 @@
 from collections.abc import Iterator
 
 from hlotool.kernels.description import Access, Kernel
-from hlotool.kernels.ops import Constant, Dft, Index, Load, Map, Op, Reduce, Store, Take, Where
+from hlotool.kernels.ops import (
+    Constant,
+    Dft,
+    Index,
+    Inside,
+    Load,
+    Map,
+    Op,
+    Reduce,
+    Shifted,
+    Stage,
+    Store,
+    Take,
+    Taps,
+    Where,
+)
+from hlotool.kernels.stencils.description import GridAccess
 from hlotool.layout.piecewise import Piece, Piecewise
 
 _MOST_PIECES = 6
@@ -51,6 +67,16 @@ def described(kernel: Kernel, op: Op) -> tuple[str, str]:
             return f"reduce.{function}", ""
         case Store(access, function):
             return f"store.{function}".rstrip("."), f"to {_access(kernel, kernel.accesses[access])}"
+        case Inside(axis, row):
+            return "inside", f"i{axis} in " + described(kernel, Where(row))[1]
+        case Stage(shape, depth):
+            return "stage", f"{list(shape)} depth={depth}"
+        case Shifted(axes):
+            return "shifted", f"[{', '.join(map(_row, axes))}]"
+        case Taps(signal, weights, box):
+            return "taps", f"{[size for size, _, _ in box]} of " + " * ".join(
+                _access(kernel, kernel.accesses[x]) for x in (signal, weights)
+            )
     assert isinstance(op, Map)
     return op.function, ""
 
@@ -62,6 +88,7 @@ def _array(kernel: Kernel, number: int) -> str:
 def _access(kernel: Kernel, access: Access) -> str:
     terms = [f"{stride}*i{axis}" for axis, stride in enumerate(access.strides) if stride]
     terms += [f"{x.stride}*clamp({_access(kernel, kernel.accesses[x.access])}, {x.most})" for x in access.shifts]
+    terms += [f"({_row(axis)})" for axis in access.outer] if isinstance(access, GridAccess) else []
     array = "" if access.array is None else _array(kernel, access.array)
     return f"{array}[{' + '.join([*terms, _row(access.row)])}]"
 

@@ -2,35 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
-from hlotool.kernels.description import DTYPES, Access, Array, Kernel
+from hlotool.kernels.description import Access, Kernel
 from hlotool.kernels.ops import Constant, Dft, Index, Load, Map, Op, Reduce, Store, Take, Where
 from hlotool.kernels.scalars import SCALARS
+from hlotool.kernels.stencils import reference as on_grids
+from hlotool.kernels.stencils.description import Stencil
+from hlotool.kernels.values import Read, Written, converted, dtype_of, joined, part_of
 
-Read = Callable[[int, np.ndarray], np.ndarray]
-"""Gives the elements at these offsets in the operand of that number."""
+__all__ = ["Written", "dtype_of", "independent_rows", "numpy_transform", "written"]
+
 Transform = Callable[[Dft, np.ndarray], np.ndarray]
 """Of rows, with no scaling."""
-
-
-class Written(NamedTuple):
-    """What one store does. Both arrays are [row, index]."""
-
-    array: int
-    offsets: np.ndarray
-    values: np.ndarray
-
-
-def dtype_of(array: Array) -> np.dtype:
-    return _dtype(array.element) if array.parts == 1 else np.dtype(f"c{array.item_bytes}")
-
-
-def _dtype(element: str) -> np.dtype:
-    return np.dtype({"i1": bool, "bf16": ml_dtypes.bfloat16}.get(element, DTYPES[element]))
 
 
 def numpy_transform(dft: Dft, rows: np.ndarray) -> np.ndarray:
@@ -44,6 +29,8 @@ def independent_rows(kernel: Kernel) -> int:
 
 def written(kernel: Kernel, rows: np.ndarray, read: Read, transform: Transform = numpy_transform) -> list[Written]:
     """`rows` are numbers below `independent_rows`. Each stands for all of the serial axes."""
+    if isinstance(kernel, Stencil):
+        return on_grids.written(kernel, rows, read)
     return _Interpreter(kernel, rows, read, transform).run()
 
 
@@ -61,7 +48,7 @@ class _Interpreter:
         with np.errstate(all="ignore"):
             for op, element in zip(self._kernel.ops, self._kernel.elements, strict=True):
                 value = self._value(op, [values[operand] for operand in op.operands])
-                values.append(value if isinstance(op, Dft | Store) else _converted(value, element))
+                values.append(value if isinstance(op, Dft | Store) else converted(value, element))
                 found += [self._written(op, value)] if isinstance(op, Store) else []
         return found
 
@@ -70,7 +57,7 @@ class _Interpreter:
             case Load(number, part):
                 if number not in self._loaded:
                     self._loaded[number] = self._elements(self._kernel.accesses[number])
-                return _part(self._loaded[number], part)
+                return part_of(self._loaded[number], part)
             case Index(number):
                 return self._offsets(self._kernel.accesses[number])
             case Constant(_, number):
@@ -78,7 +65,7 @@ class _Interpreter:
             case Where(row):
                 return row.table() >= 0
             case Take(row, part):
-                return _part(operands[0][:, row.filled()], part)
+                return part_of(operands[0][:, row.filled()], part)
             case Dft():
                 return self._transform(op, self._joined(operands, op.input_length))
             case Reduce(function, length):
@@ -107,23 +94,10 @@ class _Interpreter:
         return self._read(access.array, self._offsets(access))
 
     def _joined(self, parts: Sequence[np.ndarray], length: int) -> np.ndarray:
-        parts = [np.broadcast_to(part, (self._batch.shape[1], length)) for part in parts]
-        return parts[0] if len(parts) == 1 else np.stack(parts, -1).view(f"c{2 * parts[0].itemsize}")[..., 0]
-
-
-def _part(values: np.ndarray, part: int) -> np.ndarray:
-    return values if values.dtype.kind != "c" else values.imag if part else values.real
+        return joined([np.broadcast_to(part, (self._batch.shape[1], length)) for part in parts])
 
 
 def _reduced(function: str, values: np.ndarray, axis: int) -> np.ndarray:
     combine = SCALARS[function].meaning
     assert isinstance(combine, np.ufunc)
     return combine.reduce(values, axis, values.dtype)
-
-
-def _converted(values: np.ndarray, element: str) -> np.ndarray:
-    """As XLA does: a float saturates in an integer, and NaN becomes 0."""
-    dtype = _dtype(element)
-    if dtype.kind in "iu" and values.dtype.kind == "f":
-        values = np.nan_to_num(values.astype(np.longdouble)).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return values.astype(dtype)

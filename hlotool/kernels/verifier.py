@@ -1,30 +1,53 @@
 """Checks that a kernel is well formed, and that none of its accesses can leave its array."""
 
+from collections.abc import Iterator
+
 from hlotool.kernels import lengths
 from hlotool.kernels.description import Access, Kernel
-from hlotool.kernels.ops import Constant, Dft, Index, Load, Map, Op, Reduce, Store, Take, Where
+from hlotool.kernels.ops import Dft, Index, Inside, Load, Map, Op, Reduce, Shifted, Stage, Store, Take, Taps, Where
 from hlotool.kernels.scalars import COMPARISONS, REDUCING, SCALARS
+from hlotool.kernels.stencils import verifier as stencils
+from hlotool.kernels.stencils.description import Stencil
+
+_ON_ROWS, _ON_GRIDS = (Where, Take, Dft, Reduce), (Inside, Stage, Shifted, Taps)
 
 
 def verify(kernel: Kernel) -> None:
     """Raises `ValueError`."""
-    rows: list[int | None] = []  # each value's length, or None if it fits any
     for number, op in enumerate(kernel.ops):
         _require(all(0 <= x < number for x in op.operands), f"%{number} reads a value that is not yet defined")
     for number, op in enumerate(kernel.ops):
-        is_whole = [isinstance(kernel.ops[x], Dft | Reduce | Store) for x in op.operands]
-        _require(isinstance(op, Take) or not any(is_whole), f"%{number} must read its operand through a take")
-        given = {rows[x] for x in op.operands} - {None}
-        rows.append(own := _length(kernel, op, next(iter(given), None)))
-        _require(isinstance(op, Take) or given <= {own}, f"the rows of %{number} differ in length")
+        is_whole = [isinstance(kernel.ops[x], Dft | Reduce | Store | Stage) for x in op.operands]
+        _require(isinstance(op, Take | Shifted) or not any(is_whole), f"%{number} must read its operand through a take")
+        _require(
+            not isinstance(op, _ON_ROWS if isinstance(kernel, Stencil) else _ON_GRIDS), f"%{number} is foreign here"
+        )
         _require(_is_typed(kernel, op), f"the operands of %{number} do not fit it")
-    for access in kernel.accesses:
-        _require(len(access.strides) == len(kernel.batch), "an access does not fit the batch")
-        _require(access.array is None or _stays_inside(kernel, access), "an access leaves its array")
+    for fault in stencils.faults(kernel) if isinstance(kernel, Stencil) else _faults_of_rows(kernel):
+        _require(False, fault)
     for array, count in zip(kernel.arrays, kernel.binding.buffers, strict=True):
         _require(array.size % count == 0, "an array does not part into its buffers")
     for result, operand in kernel.binding.aliases:
         _require(kernel.arrays[result] == kernel.operands[operand], "a result does not fit the buffer that it takes")
+
+
+def _faults_of_rows(kernel: Kernel) -> Iterator[str]:
+    rows: list[int | None] = []  # each value's length, or None if it fits any
+    for number, op in enumerate(kernel.ops):
+        given = {rows[x] for x in op.operands} - {None}
+        rows.append(own := _length(kernel, op, next(iter(given), None)))
+        if not (isinstance(op, Take) or given <= {own}):
+            yield f"the rows of %{number} differ in length"
+    for access in kernel.accesses:
+        if len(access.strides) != len(kernel.batch):
+            yield "an access does not fit the batch"
+        elif access.array is not None and not _stays_inside(kernel, access):
+            yield "an access leaves its array"
+    for store in kernel.stores:
+        access = kernel.accesses[store.access]
+        repeated = tuple(axis for axis, size in enumerate(kernel.batch) if size > 1 and not access.strides[axis])
+        if access.distinct < access.row.length or repeated != (kernel.serial_axes if store.function else ()):
+            yield "a store writes an element twice"
 
 
 def _require(holds: bool, fault: str) -> None:
@@ -62,16 +85,16 @@ def _is_typed(kernel: Kernel, op: Op) -> bool:
             return op.function in REDUCING and elements[0] in SCALARS[op.function].elements
         case Store():
             return _is_stored(kernel, op, elements)
-    return isinstance(op, Constant | Index | Where)
+        case Taps(signal, weights):
+            return all(kernel.array_of(kernel.accesses[x])[:2] == (kernel.precision, 1) for x in (signal, weights))
+    return True
 
 
 def _is_stored(kernel: Kernel, store: Store, elements: list[str]) -> bool:
     access = kernel.accesses[store.access]
     array = kernel.array_of(access)
-    repeated = tuple(axis for axis, size in enumerate(kernel.batch) if size > 1 and not access.strides[axis])
-    is_once = access.distinct == access.row.length and repeated == (kernel.serial_axes if store.function else ())
     fits = kernel.is_store(access) and elements == [array.element] * array.parts
-    return fits and is_once and store.function in ("", *REDUCING)
+    return fits and store.function in ("", *REDUCING)
 
 
 def _stays_inside(kernel: Kernel, access: Access) -> bool:

@@ -64,6 +64,7 @@ from hlotool.rewrite.partition.distribute_fft import distribute_ffts
 from hlotool.rewrite.partition.exchange_halos import exchange_halos
 from hlotool.rewrite.partition.reshard import reshard_by_exchanges
 from hlotool.rewrite.partition.split_loops import split_loops
+from hlotool.rewrite.stencils.fuse_stencils import fuse_stencils, fuse_stencils_beside_ffts
 from hlotool.settings import Settings
 from hlotool.target import Target
 
@@ -127,6 +128,7 @@ PER_DEVICE: tuple[_Step, ...] = (
     sink_sums,
     hoist_collectives,
     _collapse,
+    fuse_stencils,
     unroll_loops,
     square_moduli,
     multiply_matrices,
@@ -178,6 +180,7 @@ PER_DEVICE: tuple[_Step, ...] = (
     rotate_loops,
     fold_before_kernels,
     fuse_ffts,
+    fuse_stencils_beside_ffts,
     block_unpacks,
     share_halos,
     gather_shifts,
@@ -191,10 +194,11 @@ PER_DEVICE: tuple[_Step, ...] = (
     share_pack_kernels,
 )
 
+GENERATING = (fuse_ffts.name, fuse_stencils.name)
 WITH_KERNELS = frozenset(
     step.name for step in (fuse_ffts, split_long_ffts, convolve_with_chirps, rotate_loops, convolve_by_frames)
 )
-"""The rewrites that fire only where kernels are on."""
+"""The rewrites that fire only where FFT kernels are on."""
 
 
 def registered() -> list[Pass]:
@@ -250,14 +254,17 @@ def restricted(settings: Settings, spellings: Iterable[str], target: Target) -> 
             )
             raise HlotoolError(f"{step.name} {reason}.")
         names.update(step.purposes)
-    overlap, kernels = settings.overlap or overlap_exchanges.name in names, not names.isdisjoint(WITH_KERNELS)
-    names.update([fuse_ffts.name] * kernels)
+    overlap, kernels = (
+        settings.overlap or overlap_exchanges.name in names,
+        not names.isdisjoint({*WITH_KERNELS, *GENERATING}),
+    )
+    names.update([] if names.isdisjoint(WITH_KERNELS) else [fuse_ffts.name])
     return replace(settings, only=frozenset(names), overlap=overlap, kernels=kernels)
 
 
 def plans_for(target: Target, settings: Settings) -> list[Plan]:
     """Simplest first. All have the same sites."""
-    asked = {overlap_exchanges.name: settings.overlap, fuse_ffts.name: settings.kernels}
+    asked = {overlap_exchanges.name: settings.overlap, **dict.fromkeys(GENERATING, settings.kernels)}
     asked[exchange_by_copies.name] = exchange_by_copies.name in (settings.only or ())
     idle = frozenset(name for name, is_asked in asked.items() if not is_asked)
     if settings.kernels is False:

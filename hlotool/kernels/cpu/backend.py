@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hlotool.kernels.cpu import lanes, libmvec, schedule
-from hlotool.kernels.cpu.schedule import Schedule
 from hlotool.kernels.description import Kernel
+from hlotool.kernels.stencils import cpu_schedule as on_grids
+from hlotool.kernels.stencils.description import Stencil
 from hlotool.kernels.sweeps import longest_buffer, most_live
 
+Schedule = schedule.Schedule | on_grids.Schedule
+_STENCIL_COST = 2  # XLA's loops move bytes as fast, and only its FFT is slower
 _MOST_POINTS = 3 << 12  # in a row's live buffers. With the widest vectors that is 1.5 MiB, about a second-level cache
 
 
@@ -27,18 +30,23 @@ class CpuBackend:
         machine.jit()
 
     def can_schedule(self, kernel: Kernel) -> bool:
+        if isinstance(kernel, Stencil):
+            return on_grids.can_schedule(kernel)
         return most_live(kernel) * longest_buffer(kernel) <= _MOST_POINTS
 
     def candidates(self, kernel: Kernel) -> Iterator[Schedule]:
         from hlotool.kernels.cpu import machine
 
-        return schedule.candidates(kernel, machine.host().vector_bytes)
+        host = machine.host()
+        if isinstance(kernel, Stencil):
+            return on_grids.candidates(kernel, host.vector_bytes, host.cache_bytes, host.cores)
+        return schedule.candidates(kernel, host.vector_bytes)
 
     def chosen(self, kernel: Kernel) -> Schedule:
         return next(self.candidates(kernel))
 
     def cost(self, kernel: Kernel, schedule: Schedule) -> float:
-        return lanes.cost(kernel, lanes.ranked_axes(kernel)[0])
+        return _STENCIL_COST if isinstance(kernel, Stencil) else lanes.cost(kernel, lanes.ranked_axes(kernel)[0])
 
     def emit(self, kernel: Kernel, schedule: Schedule) -> bytes:
         from hlotool.kernels.cpu import machine

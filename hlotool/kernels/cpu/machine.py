@@ -13,8 +13,9 @@ import llvmlite.binding as llvm
 
 from hlotool.kernels import compiling
 from hlotool.kernels.cpu import libmvec
-from hlotool.kernels.cpu.schedule import Schedule
 from hlotool.kernels.description import Kernel
+from hlotool.kernels.stencils.description import Stencil
+from hlotool.target import cores, l2_bytes
 
 _BYTES_PER_THREAD = 128 << 10  # less takes no longer than waking a thread
 _HUGE_PAGE_BYTES = 2 << 20
@@ -30,6 +31,8 @@ class Machine:
     features: str
     vector_bytes: int
     vector_functions: tuple[str, ...] = ()  # that its code takes from libmvec. The rest come from libm
+    cache_bytes: int = 1 << 20  # of a core's second level
+    cores: int = 1
 
 
 @cache
@@ -37,18 +40,34 @@ def host() -> Machine:
     features = llvm.get_host_cpu_features()
     vector_bytes = 64 if features.get("avx512f") else 32 if features.get("avx") else 16
     functions = tuple(sorted(libmvec.functions()))
-    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), vector_bytes, functions)
+    return Machine(
+        llvm.get_process_triple(),
+        llvm.get_host_cpu_name(),
+        features.flatten(),
+        vector_bytes,
+        functions,
+        l2_bytes(),
+        cores(),
+    )
 
 
-def object_code(kernel: Kernel, schedule: Schedule, machine: Machine) -> bytes:
+def object_code(kernel: Kernel, schedule: Any, machine: Machine) -> bytes:
     """Its own object file, the handler's and its callees', each after its length. Only the first is compiled anew."""
     from llvmlite import ir  # a warm start only links
 
     from hlotool.kernels.cpu.tiles import write_tiles
+    from hlotool.kernels.stencils import cpu_tiles
+    from hlotool.kernels.stencils.halos import loops_of
 
     module = ir.Module()
-    tiles, work_bytes, callees = write_tiles(module, kernel, schedule)
-    most_threads = min(tiles, kernel.points * max(x.item_bytes for x in kernel.arrays) // _BYTES_PER_THREAD)
+    callees: dict[str, Any] = {}
+    if isinstance(kernel, Stencil):
+        tiles, work_bytes = cpu_tiles.write_tiles(module, kernel, schedule)
+        size = int(kernel.points * sum(loop.weight for loop in loops_of(kernel)) / 4)  # the bytes of a like FFT
+    else:
+        tiles, work_bytes, callees = write_tiles(module, kernel, schedule)
+        size = kernel.points * max(array.item_bytes for array in kernel.arrays)
+    most_threads = min(tiles, size // _BYTES_PER_THREAD)
     advised = list(_advised_bytes(kernel))
     sizes = ir.GlobalVariable(
         module, ir.ArrayType(ir.IntType(64), 3 + len(advised)), "sizes"

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING
 
 from hlotool.kernels.description import Kernel
 from hlotool.kernels.gpu import assembler, libdevice
-from hlotool.kernels.gpu.schedule import PADDING, RESIDENT_THREADS, Schedule, row_bytes, schedule
+from hlotool.kernels.gpu.schedule import PADDING, RESIDENT_THREADS, Schedule as RowSchedule, row_bytes, schedule
+from hlotool.kernels.stencils import gpu_schedule as on_grids
+from hlotool.kernels.stencils.description import Stencil
 from hlotool.kernels.sweeps import most_live
 
 if TYPE_CHECKING:
     from hlotool.kernels.gpu.ptx import Launch
 
+Schedule = RowSchedule | on_grids.Schedule
 _ALL_SHARED_BYTES = {"sm_90": 228 << 10, "sm_100": 228 << 10}  # where that is more than one block is allowed
 _USUALLY_ENOUGH = 512  # resident threads, to leave each its registers
 _ROWS_IN_A_SECTOR = 4
@@ -38,6 +41,8 @@ class GpuBackend:
 
     def can_schedule(self, kernel: Kernel) -> bool:
         """A second buffer must leave room for a tile that uses whole sectors."""
+        if isinstance(kernel, Stencil):
+            return on_grids.can_schedule(kernel, self.shared_bytes)
         if not kernel.transforms or max(kernel.binding.buffers) > 1 or kernel.binding.spares:
             return False
         is_across = any(1 in map(abs, x.strides) and 8 * kernel.touched_bytes(x) > kernel.points for x in kernel.moving)
@@ -47,6 +52,9 @@ class GpuBackend:
     def candidates(self, kernel: Kernel) -> Iterator[Schedule]:
         """Blocks that share a multiprocessor hide each other's waiting. Each later one leaves a thread more registers,
         or needs fewer."""
+        if isinstance(kernel, Stencil):
+            yield from on_grids.candidates(kernel, self.shared_bytes)
+            return
         plan = schedule(kernel, self.shared_bytes)
         while True:
             yield from (replace(plan, resident=threads) for threads in RESIDENT_THREADS)

@@ -8,8 +8,9 @@ from hlotool.kernels import compiling
 from hlotool.kernels.description import Kernel
 from hlotool.kernels.gpu import libdevice
 from hlotool.kernels.gpu.blocks import write_block
-from hlotool.kernels.gpu.schedule import Schedule
 from hlotool.kernels.gpu.threads import ThreadCode
+from hlotool.kernels.stencils import gpu_blocks
+from hlotool.kernels.stencils.description import Stencil
 
 _MOST_BLOCKS = 16  # on a multiprocessor
 
@@ -27,7 +28,7 @@ def machine() -> Any:
     return compiling.target("nvptx64-nvidia-cuda", "sm_75", "+ptx70")
 
 
-def compiled(kernel: Kernel, schedule: Schedule, all_shared_bytes: int) -> Launch:
+def compiled(kernel: Kernel, schedule: Any, all_shared_bytes: int) -> Launch:
     """Its parameters are the operands, and then the results. `all_shared_bytes` are a multiprocessor's."""
     text, used = _assembly(kernel, replace(schedule, resident=0))
     at_once = max(min(schedule.resident // schedule.threads, all_shared_bytes // (used or 1), _MOST_BLOCKS), 1)
@@ -36,8 +37,12 @@ def compiled(kernel: Kernel, schedule: Schedule, all_shared_bytes: int) -> Launc
 
 
 @lru_cache(64)
-def _assembly(kernel: Kernel, schedule: Schedule) -> tuple[str, int]:
+def _assembly(kernel: Kernel, schedule: Any) -> tuple[str, int]:
     code = ThreadCode(kernel.name, len(kernel.arrays), schedule.threads)
-    used = write_block(code, kernel, schedule)
+    used = (
+        gpu_blocks.write_block(code, kernel, schedule)
+        if isinstance(kernel, Stencil)
+        else write_block(code, kernel, schedule)
+    )
     with compiling.lock:
         return machine().emit_assembly(libdevice.linked(machine(), str(code.module))), used

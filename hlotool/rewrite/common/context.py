@@ -12,7 +12,7 @@ from hlotool.rewrite.common.log import ON, Log, slug
 from hlotool.settings import LEAVE
 from hlotool.target import Target
 
-FFT_KERNELS = "FFT kernels"
+FFT_KERNELS, STENCIL_KERNELS = "FFT kernels", "stencil kernels"
 
 
 @dataclass(frozen=True)

@@ -118,8 +118,10 @@ def _with_signed_zeros(graph: Graph) -> set[Node]:
 @helper("fold before kernels", exact=False, needs=[Kind.FFT], suits="smallest_kernel_bytes")
 def fold_before_kernels(graph: Graph, context: Context) -> Graph:
     """Joins constant factors, and leaves to XLA the other ops that it may fold."""
-    if not context.has_kernels:
-        return graph
+    return with_folds_of_xla(graph, context) if context.has_kernels else graph
+
+
+def with_folds_of_xla(graph: Graph, context: Context) -> Graph:
     graph = rebuild(join_scalings.rewrite(graph, context), _folded)
     kept = {op for node in graph.nodes for op in _folded_by_xla(node)}
 

@@ -5,6 +5,7 @@ from hlotool.layout.piecewise import Piecewise
 
 Parts = tuple[int, ...]
 """The ops that give a real number, or the two parts of a complex one."""
+_TAME = 1e30
 
 
 class OpList:
@@ -24,6 +25,12 @@ class OpList:
 
     def __call__(self, function: str, *operands: int, element: str = "") -> int:
         """By default it has its last operand's type."""
+        if (
+            function == "divide"
+            and isinstance(by := self._ops[operands[1]], Constant)
+            and _TAME > abs(by.number) > 1 / _TAME
+        ):
+            function, operands = "multiply", (operands[0], self.constant(1 / by.number, by.element))  # as XLA does
         return self.add(Map(function, element or self.elements[operands[-1]], operands))
 
     def constant(self, value: complex, element: str) -> int:

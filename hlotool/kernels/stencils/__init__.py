@@ -1,0 +1,1 @@
+"""Kernels whose values are grids, and whose points read their neighbours."""

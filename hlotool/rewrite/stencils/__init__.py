@@ -1,0 +1,1 @@
+"""Generates kernels for stencils and direct convolutions."""

@@ -1,0 +1,153 @@
+"""Generates stencil kernels in every block, and gives the loops around them several steps a pass and no copies."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from hlotool.ir import Builder, Graph, Kind, New, Node, effects, parameter, rebuild
+from hlotool.kernels.stencils.description import Stencil
+from hlotool.kernels.stencils.halos import loops_of
+from hlotool.rewrite.common import Context, rewrite
+from hlotool.rewrite.common.context import STENCIL_KERNELS
+from hlotool.rewrite.common.log import ON, slug
+from hlotool.rewrite.loops.trips import count_of, given_to, inlined, is_users_loop
+from hlotool.rewrite.stencils.blocks import fused, stencils_in
+from hlotool.settings import LEAVE
+
+_STEPS = (2, 3, 4, 5, 8)  # in one pass
+_MOST_WEIGHT = 300  # of all steps of a pass by default. Heavier ones are bound by their arithmetic
+_MOST_OFFERED_WEIGHT = 1200
+_USUAL_STEPS = 5
+_CACHED_BYTES = 2 << 20  # that a step may move and find in the cores' own caches
+
+
+@rewrite(STENCIL_KERNELS, whole=True, suits="smallest_stencil_bytes")
+def fuse_stencils(graph: Graph, context: Context) -> Graph:
+    """Generates one kernel for each step of a grid solver, or for several, and for direct convolutions."""
+    return _fused(graph, context, lambda block: not block.has(Kind.FFT))
+
+
+def _fuse_beside_ffts(graph: Graph, context: Context) -> Graph:
+    """Blocks with FFTs wait until those have taken their own neighbours."""
+
+    def has_ffts(block: Graph) -> bool:
+        return any(x.kind is Kind.FFT or (x.kind is Kind.KERNEL and x.call.kernel.transforms) for x in block.walk())
+
+    return _fused(graph, context, has_ffts)
+
+
+fuse_stencils_beside_ffts = replace(fuse_stencils, rewrite=_fuse_beside_ffts)
+
+
+def _fused(graph: Graph, context: Context, is_due: Callable[[Graph], bool]) -> Graph:
+    is_on = context.log.pins.get(slug(STENCIL_KERNELS), LEAVE if context.is_idle else ON) == ON
+    return _Fuser(context, is_due).block(graph, {}) if is_on and context.target.smallest_kernel_bytes else graph
+
+
+class _Fuser:
+    def __init__(self, context: Context, is_due: Callable[[Graph], bool]) -> None:
+        self._context, self._is_due = context, is_due
+
+    def block(self, graph: Graph, bound: Mapping[Node, Node]) -> Graph:
+        carries: dict[Node, list[Node]] = {}
+
+        def visit(build: Builder, node: Node, new: New) -> Node | None:
+            if node.kind is Kind.RESULT and node.operands[0] in carries:
+                return carries[node.operands[0]][node.index]
+            if node.unpartitioned or not node.regions:
+                return None
+            bounds = [
+                {**bound, **{x: bound.get(y, y) for x, y in given_to(node, each).items()}} for each in node.regions
+            ]
+            regions = tuple(map(self.block, node.regions, bounds))
+            if regions == node.regions:
+                return None
+            operands = list(map(new, node.operands))
+            if is_users_loop(node) and (found := self._unrolled(build, node, operands, regions[1], bounds[1])):
+                carries[node] = found
+                return found[0]  # a placeholder: only RESULT nodes read a loop
+            return build.add(replace(node, operands=tuple(operands), regions=regions))
+
+        graph = rebuild(graph, visit)
+        return fused(graph, bound, self._context) if self._is_due(graph) else graph
+
+    def _unrolled(
+        self, build: Builder, loop: Node, operands: list[Node], step: Graph, bound: Mapping[Node, Node]
+    ) -> list[Node] | None:
+        """`step` is its body with kernels. A kernel cannot write the carry that it reads, so they take turns."""
+        if not _would_copy(step) or not effects.lets_pure_ops_pass(loop):
+            return None
+        if (count := count_of(loop)) is None:
+            self._context.decline("the number of trips is not a constant, so XLA copies the fields in each", loop)
+            return None
+        steps, one_pass = self._pass_of(loop, count.trips, step, bound)
+        passes = next(n for n in range(2, 6) if n == 5 or not _would_copy(_repeated(one_pass, n)))
+        # What is left over runs first, which also spares XLA a copy of the loop's first values.
+        peeled = count.trips % (steps * passes) or min(steps * passes, count.trips)
+        peeled = count.trips if count.trips - peeled < 2 * steps * passes else peeled
+        carried = len(step.results)
+        for body in [step] * (peeled % steps) + [one_pass] * (peeled // steps):
+            operands[:carried] = inlined(build, body, operands)
+        if peeled == count.trips:
+            return operands[:carried]
+        made = build.add(
+            replace(loop, operands=tuple(operands), regions=(loop.regions[0], _repeated(one_pass, passes)))
+        )
+        return [build.result(made, index) for index in range(carried)]
+
+    def _pass_of(self, loop: Node, trips: int, step: Graph, bound: Mapping[Node, Node]) -> tuple[int, Graph]:
+        """As many steps as are chosen, in one kernel."""
+        context, (first, *others), body = self._context, stencils_in(step), loop.regions[1]
+        kernel = first.call.kernel
+        assert isinstance(kernel, Stencil)
+        weight = sum(each.weight for each in loops_of(kernel))
+        offered = {f"steps-{n}": n for n in _STEPS if n <= trips and n * weight <= _MOST_OFFERED_WEIGHT}
+        if others or not offered or not effects.is_pure(loop) or body.has(Kind.WHILE, Kind.KERNEL):
+            return 1, step
+        is_streamed = context.target.has_cache and sum(size for _, size in kernel.touches()) > _CACHED_BYTES
+        usual = [x for x, n in offered.items() if is_streamed and n <= _USUAL_STEPS and n * weight <= _MOST_WEIGHT]
+        default = max(usual, key=lambda x: (trips % offered[x] == 0, offered[x]), default=LEAVE)
+        what = f"loop of {trips} steps on a grid of {list(kernel.batch)}"
+        tactic = replace(context, plan=replace(context.plan, idle=frozenset()), tactics=["steps-N"]).choose(
+            what, loop, list(offered), default
+        )
+        for steps in [n for n in _STEPS[::-1] if n == offered.get(tactic) or (n == 2 and tactic != LEAVE)]:
+            longer = _repeated(body, steps)
+            inner = {
+                **bound,
+                **{
+                    new: bound[old] for new, old in zip(longer.parameters, body.parameters, strict=True) if old in bound
+                },
+            }
+            trial = fused(longer, inner, replace(context, log=context.log.draft()))
+            if len(list(stencils_in(trial))) == 1:
+                context.fire(f"{steps} steps in one pass", loop)
+                return steps, trial
+        return 1, step
+
+
+def _repeated(body: Graph, times: int) -> Graph:
+    build, parameters = Builder(), [parameter(old.type, old.overwritable) for old in body.parameters]
+    carries = parameters[: len(body.results)]
+    for _ in range(times):
+        carries = inlined(build, body, [*carries, *parameters[len(body.results) :]])
+    return build.finish(parameters, carries, body)
+
+
+def _would_copy(body: Graph) -> bool:
+    """Whether a stencil's result becomes a carry whose old value is read by that kernel, or later."""
+    position, users, stencils = (
+        {node: place for place, node in enumerate(body.nodes)},
+        body.users(),
+        set(stencils_in(body)),
+    )
+    for old, new in zip(body.parameters, body.results, strict=False):
+        while new.kind is Kind.RESHAPE:
+            new = new.operands[0]
+        if new.kind is Kind.RESULT and (kernel := new.operands[0]) in stencils:
+            readers = [
+                x for user in users[old] for x in (users[user] if user and user.kind is Kind.RESHAPE else [user])
+            ]
+            is_updated = any(kernel.operands[x] is old for _, x in kernel.call.kernel.binding.aliases)
+            if not is_updated and any(x is None or position[x] >= position[kernel] for x in readers):
+                return True
+    return False
