@@ -89,6 +89,7 @@ class _Trial:
             return results
 
         wanted = reference.written(kernel, self._sampled_rows(), partial(read, operands), self._fft)
+        wanted = [each for each in wanted if each.values.size]  # a sample may miss a face
         if any(np.isfinite(each.values).mean() < 0.5 for each in wanted):
             return None
         results, flips = call(), _FLIPPED_ROWS * _may_flip(kernel)
@@ -99,18 +100,27 @@ class _Trial:
         is_right = all(np.mean(found > most) <= flips for found, most in zip(errors, allowed, strict=True))
         moved = sum(size for _, size in kernel.touches())
         seconds = _seconds(call, executable, moved)
-        return Finding(is_right, float(max(map(np.max, errors))), seconds, library_speed * seconds / moved)
+        return Finding(is_right, float(max(map(np.max, errors), default=0)), seconds, library_speed * seconds / moved)
 
     def _sampled_rows(self) -> np.ndarray:
         """Some of the first and the last, and others from anywhere."""
-        count = max(_SAMPLED_POINTS * self._rows // self._kernel.points, 4)
+        count = max(_SAMPLED_POINTS * self._rows // self._kernel.points // len(self._kernel.accesses), 4)
         if count >= self._rows:
             return np.arange(self._rows)
         ends = np.arange(-(count // 4), count // 4) % self._rows
         return np.concatenate([ends, np.random.default_rng(0).integers(self._rows, size=count // 2)])
 
     def _library_speed(self) -> float:
-        """In bytes read and written each second, for a forward transform, which needs no pass to scale it."""
+        """In bytes read and written each second, for a forward transform, which needs no pass to scale it.
+
+        A kernel with no transform is compared with a pointwise op.
+        """
+        if not self._kernel.transforms:
+            x = self._noise(
+                (min(sum(size for _, size in self._kernel.touches()) // 2, TIMED_BYTES) // 4,), np.dtype("f4"), 0
+            )
+            negate = self._compiled(lax.neg, x)
+            return 2 * x.nbytes / _seconds(partial(negate, x), negate, 2 * x.nbytes)
         length, kind = max((dft.length, dft.type) for dft in self._kernel.transforms)
         dtype = np.dtype(self._kernel.precision.replace("f", "float"))
         dtype = dtype if "R" in kind else np.result_type(dtype, np.complex64)

@@ -6,13 +6,11 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from llvmlite import ir
 from support import plan_with
 
 from checks import kernels_alone
 from hlotool.kernels import calls
 from hlotool.kernels.cpu import machine, schedule
-from hlotool.kernels.cpu.tiles import write_tiles
 from hlotool.rewrite.passes import WITH_KERNELS
 
 _libc = ctypes.CDLL(None)
@@ -41,12 +39,12 @@ def compiled(kernel, vector_bytes=None, chosen=None):
     """A function of a list of operands and a list of results. LLVM splits vectors that the host lacks."""
     chosen = chosen or next(schedule.candidates(kernel, vector_bytes or machine.host().vector_bytes))
     library = machine.linked(machine.object_code(kernel, chosen, machine.host()))
-    tiles, work_bytes, _ = write_tiles(ir.Module(), kernel, chosen)
+    tiles, work_bytes = (ctypes.c_int64 * 2).from_address(library["sizes"])
 
     def run(operands, results):
         function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)(library["run_tiles"])
         lists = [(ctypes.c_void_p * len(arrays))(*(x.ctypes.data for x in arrays)) for arrays in (operands, results)]
-        work = guarded(np.zeros(work_bytes, np.uint8))
+        work = guarded(np.zeros(work_bytes or 64, np.uint8))
         function(*lists, work.ctypes.data, 0, tiles)
 
     return run

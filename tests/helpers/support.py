@@ -56,7 +56,7 @@ def exchange(x, axis="z", split=0, join=0):
     return lax.all_to_all(x, axis, split, join, tiled=True)
 
 
-def assert_close(actual, expected, tolerance=2e-5):
+def assert_close(actual, expected, tolerance=2e-5, where_finite=False):
     assert jax.tree.structure(actual) == jax.tree.structure(expected)
     for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         got, wanted = np.asarray(got), np.asarray(wanted)
@@ -64,6 +64,7 @@ def assert_close(actual, expected, tolerance=2e-5):
         if tolerance == 0 or wanted.dtype.kind in "biu":
             np.testing.assert_array_equal(got, wanted)
         else:
+            got, wanted = (x[np.isfinite(wanted)] if where_finite else x for x in (got, wanted))
             assert np.isfinite(wanted).all()
             np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * np.abs(wanted).max(initial=1e-30))
 
@@ -105,7 +106,7 @@ class Rewritten:
         return sum(node.type.size for node in self.nodes(Kind.EXCHANGE))
 
 
-def check(function, *args, using=None, tolerance=2e-5):
+def check(function, *args, using=None, tolerance=2e-5, where_finite=False):
     """Forces a plan or a pass on a program, runs it, and compares with jax.jit."""
     compiler = LoweredCompiler(jax.jit(function).lower(*args))
     using = using or plan_with()
@@ -113,7 +114,7 @@ def check(function, *args, using=None, tolerance=2e-5):
         before, log = lift(compiler.module), Log()
         after = apply_plan(before, using, log) if isinstance(using, Plan) else using(before, log)
         module = emit(after, compiler.module)
-    assert_close(compiler.compile(module)(*args), compiler.compile(compiler.module)(*args), tolerance)
+    assert_close(compiler.compile(module)(*args), compiler.compile(compiler.module)(*args), tolerance, where_finite)
     return Rewritten(before, after, log)
 
 

@@ -12,6 +12,7 @@ from hlotool.driver.verification import memory
 from hlotool.driver.verification.attempts import MOST_FAULTS, Attempts
 from hlotool.errors import Declined, HlotoolError, first_line
 from hlotool.kernels.description import Kernel
+from hlotool.kernels.stencils.description import Stencil
 from hlotool.settings import is_set
 from hlotool.target import Target
 from hlotool.xla import targets
@@ -50,7 +51,13 @@ class Inspector:
         own: dict[str, Any] = {"declined": "a host could not build them"}
         try:
             if kernels is not None:
-                own = {"costs": {kernel.name: self._cost(kernel) for kernel in kernels if kernel.transforms}}
+                own = {
+                    "costs": {
+                        kernel.name: self._cost(kernel)
+                        for kernel in kernels
+                        if kernel.transforms or isinstance(kernel, Stencil)
+                    }
+                }
         except Declined as reason:
             own = {"declined": str(reason)}
         except Exception as error:  # the other hosts are waiting
@@ -74,7 +81,7 @@ class Inspector:
         with self._attempt(kernel):
             finding = kernel_trial.tried(kernel, self.device)
         if not finding.is_right:
-            raise HlotoolError(f"the kernel for {kernel} differs from XLA's FFT by {finding.error:.1e} on the device")
+            raise HlotoolError(f"the kernel for {kernel} is off by {finding.error:.1e} on the device")
         return finding.cost
 
     def _attempt(self, kernel: Kernel) -> AbstractContextManager[None]:

@@ -67,6 +67,8 @@ class RowWriter:
         code, lanes = self._code, self._code.lanes
         count = _ACCUMULATORS if any(isinstance(op, Taps) for op in self._ops) else 1
         for start, vectors in self._runs():
+            if self._loop.gaps and not self._loop.gaps[-1].table()[start : start + lanes].any():
+                continue
             with ExitStack() as nest:
                 first, limit = code.index(0), code.index(vectors)
                 if chunk:
@@ -176,21 +178,23 @@ class RowWriter:
         code, vector = self._code, others.llvm.type
         if all(wanted):
             return code.load(address, vector)
-        mask = ir.Constant(ir.VectorType(TYPES["i1"], len(wanted)), wanted)
-        name = f"llvm.masked.load.v{len(wanted)}{vector.element.intrinsic_name}.p0"
-        return code.call(name, vector, address, I32(1), mask, others)
+        return code.call(f"llvm.masked.load.{_spelled(others)}.p0", vector, address, I32(1), _mask(wanted), others)
 
     def _store(self, row: Row, start: int, move: Value, vectors: Parts) -> None:
-        code, ((_, offset, step),), parts = self._code, self._stretches(row.offsets, start), row.parts
+        code, ((lanes, offset, step),), parts = self._code, self._stretches(row.offsets, start), row.parts
+        if self._stencil.binding.aliases:  # the last vector's first lanes have read what the one before has written
+            lanes = range(max(lanes.start, -start % code.lanes), lanes.stop)
         vectors = [code.op("zext", vectors[0], ir.VectorType(BYTE, code.lanes))] if row.element == "i1" else vectors
         whole = code.shuffle(
             vectors[0], vectors[-1], [x + part * code.lanes for x in range(code.lanes) for part in range(parts)]
         )
         address = row.address + (move * step + offset) * row.item_bytes
-        if step == 1:
+        if step == 1 and len(lanes) == code.lanes:
             code.store(whole, address)
-            return
-        for lane in range(code.lanes):
+        elif step == 1:
+            mask = _mask([place // parts in lanes for place in range(parts * code.lanes)])
+            code.call(f"llvm.masked.store.{_spelled(whole)}.p0", ir.VoidType(), whole, address, I32(1), mask)
+        for lane in lanes if step != 1 else ():
             code.store(
                 code.shuffle(whole, whole, range(lane * parts, (lane + 1) * parts)),
                 address + lane * step * row.item_bytes,
@@ -213,3 +217,11 @@ class RowWriter:
             for total, move in zip(totals, moves, strict=True):
                 code.store(code.load(total, vector) + self._load(signal, start, move)[0] * weight, total)
         return [code.load(total, vector) for total in totals]
+
+
+def _mask(wanted: list[bool]) -> ir.Constant:
+    return ir.Constant(ir.VectorType(TYPES["i1"], len(wanted)), wanted)
+
+
+def _spelled(vector: Value) -> str:
+    return f"v{vector.llvm.type.count}{vector.llvm.type.element.intrinsic_name}"

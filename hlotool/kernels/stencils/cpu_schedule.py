@@ -32,7 +32,8 @@ class Schedule:
 def streamed_axis(stencil: Stencil) -> int | None:
     outer = range(len(stencil.batch) - 1)
     has_halo = (axis for axis in outer if any(x.reach[axis] != (0, 0) for x in loops_of(stencil)))
-    return next(has_halo, max(len(stencil.batch) - 3, 0) if outer else None)
+    longer = [axis for axis in outer if stencil.batch[axis] > 1][-2:] or list(outer)
+    return next(has_halo, longer[0] if longer else None)
 
 
 def rings(stencil: Stencil) -> dict[int, int]:

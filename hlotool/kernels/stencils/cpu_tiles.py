@@ -17,8 +17,8 @@ from hlotool.kernels.ops import Index, Inside, Load, Shifted, Stage, Store, Taps
 from hlotool.kernels.stencils.cpu_rows import Row, RowWriter
 from hlotool.kernels.stencils.cpu_schedule import Schedule, rings, streamed_axis
 from hlotool.kernels.stencils.description import Stencil
-from hlotool.kernels.stencils.halos import Loop, loops_of, nearest
-from hlotool.kernels.stencils.indexing import evaluated_at, presence, shifted_by, without_gaps, wrapped
+from hlotool.kernels.stencils.halos import Loop, loops_of, nearest, presence
+from hlotool.kernels.stencils.indexing import evaluated_at, shifted_by, without_gaps, wrapped
 from hlotool.layout import view as views
 from hlotool.layout.piecewise import Piecewise
 
@@ -120,6 +120,10 @@ class _Tiles:
             index = wrapped(virtual, period, low) if (low, high) != (0, 0) else virtual
             if loop.shape[axis] < period:
                 nest.enter_context(code.builder.if_then((index < loop.shape[axis]).llvm))
+            if loop.gaps:
+                nest.enter_context(
+                    code.builder.if_then((code.index(0) < evaluated_at(code, loop.gaps[axis], index)).llvm)
+                )
             yield virtual, index
 
     def _keys(self, loop: Loop) -> Iterator[int | Shifted | Stage]:

@@ -27,7 +27,7 @@ class GridAccess(Access):
 
 @dataclass(frozen=True, eq=False)
 class Stencil(Kernel):
-    """It never overwrites an array that it loads, since other tiles may still need it."""
+    """It overwrites no array that it reads at neighbours, since other tiles may still need those."""
 
     accesses: tuple[GridAccess, ...]
     kind = "stencil"

@@ -13,8 +13,8 @@ from hlotool.kernels.gpu.threads import ThreadCode
 from hlotool.kernels.ops import Index, Inside, Load, Op, Shifted, Store
 from hlotool.kernels.stencils.description import GridAccess, Stencil
 from hlotool.kernels.stencils.gpu_schedule import Schedule, extents, stage_bytes
-from hlotool.kernels.stencils.halos import Loop, loops_of, nearest
-from hlotool.kernels.stencils.indexing import evaluated_at, presence, shifted_by, without_gaps, wrapped
+from hlotool.kernels.stencils.halos import Loop, loops_of, nearest, presence
+from hlotool.kernels.stencils.indexing import evaluated_at, shifted_by, without_gaps, wrapped
 from hlotool.layout import view as views
 from hlotool.layout.piecewise import Piecewise
 
@@ -99,6 +99,7 @@ class _Block:
                     wrapped(indices[axis], stencil.batch[axis], loop.reach[axis].low) if loop.depth else indices[axis]
                 )
                 tests.append(indices[axis] < loop.shape[axis])
+            tests += [code.index(0) < evaluated_at(code, *pair) for pair in zip(loop.gaps, indices, strict=False)]
             nest.enter_context(code.builder.if_then(reduce(and_, tests).llvm))
             self._write_point(
                 loop,
@@ -128,7 +129,7 @@ class _Block:
         @cache
         def loaded(number: int, is_scalar: bool = False) -> Parts:
             element, parts, _ = stencil.array_of(access := stencil.accesses[number])
-            return code.read(address(access, is_scalar), element, parts, is_constant=True)
+            return code.read(address(access, is_scalar), element, parts, is_constant=not stencil.is_overwritten(access))
 
         def read(op: Op) -> Value:
             if isinstance(op, Load):

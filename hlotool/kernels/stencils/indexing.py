@@ -11,11 +11,6 @@ def without_gaps(row: Piecewise) -> Piecewise:
     return Piecewise(tuple(Piece(piece.length, some, 0) if piece.start is None else piece for piece in row.pieces))
 
 
-def presence(row: Piecewise) -> Piecewise:
-    """Gives 0 in the gaps, and 1 elsewhere."""
-    return Piecewise(tuple(Piece(piece.length, int(piece.start is not None), 0) for piece in row.pieces))
-
-
 def evaluated_at(code: Code, row: Piecewise, index: Value, known: int | None = None) -> Value:
     """Of a map with no gaps. `known` is an index that lies in the same piece, if one is."""
     pieces = [(at, x) for at, x in row.placed() if known is None or at <= known < at + x.length]

@@ -22,7 +22,11 @@ def written(stencil: Stencil, points: np.ndarray, read: Read) -> list[Written]:
         if loop.depth:
             at[loop] = np.unique(np.concatenate([each for sink in loop.sinks for each in wanted[sink]]))
         else:
-            at[loop] = points[np.all([index < size for index, size in zip(sample, loop.shape, strict=True)], 0)]
+            is_inside = [index < size for index, size in zip(sample, loop.shape, strict=True)]
+            is_inside += [
+                row.table().take(index, mode="clip") > 0 for index, row in zip(sample, loop.gaps, strict=False)
+            ]
+            at[loop] = points[np.all(is_inside, 0)]
         for op in (stencil.ops[number] for number in loop.ops):
             if isinstance(op, Shifted):
                 wanted.setdefault(op.operands[0], []).append(

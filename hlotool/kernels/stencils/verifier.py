@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from hlotool.kernels.ops import Index, Inside, Load, Shifted, Stage, Store, Taps
+from hlotool.kernels.ops import Index, Inside, Load, Shifted, Stage, Taps
 from hlotool.kernels.stencils.description import GridAccess, Stencil
-from hlotool.kernels.stencils.halos import Loop, is_near, loops_of
+from hlotool.kernels.stencils.halos import Loop, is_near, loops_of, may_overwrite
 from hlotool.layout.piecewise import Piecewise
 
 
@@ -18,11 +18,9 @@ def faults(stencil: Stencil) -> Iterator[str]:
     for number, box in [*((number, []) for number in range(len(stencil.accesses))), *boxes]:
         if (access := stencil.accesses[number]).array is not None and not _stays_inside(stencil, access, box):
             yield "an access leaves its array"
-    stored = (stencil.accesses[op.access] for op in stencil.ops if isinstance(op, Store))
-    if any(axis.has_gaps for access in stored for axis in access.axes):
-        yield "a store has gaps"
-    if any(stencil.is_overwritten(access) for access in stencil.accesses):
-        yield "it overwrites an array that it reads"
+    for result, operand in stencil.binding.aliases:
+        if any(x.array == operand for x in stencil.accesses) and not may_overwrite(stencil, result, operand):
+            yield "it overwrites what another point reads"
 
 
 def _fits(stencil: Stencil, loop: Loop, number: int) -> bool:

@@ -60,7 +60,8 @@ def call(
         types[new] = operands[old].type
     payload = KernelCall(kernel, max(len(target.local_devices), 1))
     made = build.add(Node(Kind.KERNEL, tuple(operands), ValueType(), payload=payload, result_types=tuple(types)))
-    joined = (build.concatenate([build.result(made, place) for place in own], 0) for own in places)
+    parts = ([build.result(made, place) for place in own] for own in places)
+    joined = (build.concatenate(each, 0) if len(each) > 1 else each[0] for each in parts)
     return [build.reshape(array, result.shape) for array, result in zip(joined, results, strict=True)]
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, rebuild, walks
 from hlotool.kernels.backends import backend_of
-from hlotool.kernels.stencils.description import Stencil
 from hlotool.rewrite.common import Context, is_op
 from hlotool.rewrite.common.finite import with_folds_of_xla
 from hlotool.rewrite.indexing.folding import folded
 from hlotool.rewrite.indexing.indexed import Indexed
 from hlotool.rewrite.kernels.calling import call
 from hlotool.rewrite.kernels.eligibility import is_asked_for
+from hlotool.rewrite.stencils.buffers import stencils_in
 from hlotool.rewrite.stencils.convolutions import Convolution
 from hlotool.rewrite.stencils.expansions import Expander
 from hlotool.rewrite.stencils.lowering import Lowered, lowered
@@ -50,8 +50,11 @@ def _convolution(node: Node, target: Target, is_asked: bool) -> Convolution | No
     )
 
 
-def fused(block: Graph, bound: Mapping[Node, Node], context: Context) -> Graph:
-    """`bound` has the values of its parameters, where they come from outside."""
+def fused(block: Graph, bound: Mapping[Node, Node], context: Context, is_split: bool = False) -> Graph:
+    """`bound` has the values of its parameters, where they come from outside.
+
+    If it `is_split`, no kernel reads a result of the block that it computes itself.
+    """
     target, is_asked, backend = context.target, is_asked_for(context), backend_of(context.target)
     least = least_size(target, is_asked)
     has_glue = target.fuses_beside_kernels and any(
@@ -60,7 +63,10 @@ def fused(block: Graph, bound: Mapping[Node, Node], context: Context) -> Graph:
     if not (has_glue or may_have_stencils(block, target, is_asked)):
         return block
     graph, expander = with_folds_of_xla(folded(block), context), Expander(bound, backend.functions)
-    regions, kernels = Regions(graph, expander, least), list[tuple[Region, Lowered]]()
+    regions, kernels = (
+        Regions(graph, expander, least, graph.results if is_split else ()),
+        list[tuple[Region, Lowered]](),
+    )
     for region in _merged(regions, (x for x in regions if _may_gain(x, regions, has_glue))):
         try:
             found = lowered(region, regions, expander, regions.writes_of(region))
@@ -76,11 +82,7 @@ def fused(block: Graph, bound: Mapping[Node, Node], context: Context) -> Graph:
         except Unfit as reason:
             context.decline(str(reason), region.outputs[0])
     result = _with_convolutions(_called(regions.in_order(), kernels, target), context)
-    return result if kernels or len([*stencils_in(result)]) > len([*stencils_in(graph)]) else block
-
-
-def stencils_in(block: Graph) -> Iterator[Node]:
-    return (node for node in block.nodes if node.kind is Kind.KERNEL and isinstance(node.call.kernel, Stencil))
+    return result if kernels or len(stencils_in(result)) > len(stencils_in(graph)) else block
 
 
 def _may_gain(region: Region, regions: Regions, has_glue: bool) -> bool:
@@ -103,11 +105,8 @@ def _merged(regions: Regions, found: Iterator[Region]) -> list[Region]:
     merged: list[Region] = []
 
     def inputs(region: Region) -> set[Node]:
-        reached = (
-            x
-            for node in region.members
-            for x in walks.reachable(node, lambda x: x.operands if x is node or x in regions.inlined else ())
-        )
+        operands = (operand for node in region.members for operand in node.operands)
+        reached = (x for each in operands for x in walks.reachable(each, lambda x: x.operands * (x in regions.inlined)))
         return {x for x in reached if x not in regions.inlined and regions.grid_axes(x)}
 
     for region in found:

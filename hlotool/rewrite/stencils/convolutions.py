@@ -40,7 +40,7 @@ class Convolution:
             return None
         if not all(x.type.is_plain and x.type.element == node.type.element for x in node.operands):
             return None
-        attributes, (signal, weights) = dict(node.attributes), node.operands
+        attributes, signal = dict(node.attributes), node.operands[0]
         numbers = stablehlo.ConvDimensionNumbers(attributes["dimension_numbers"])
         rank, groups = len(numbers.input_spatial_dimensions), attributes["feature_group_count"].value
         inputs, outputs = signal.shape[numbers.input_feature_dimension], node.shape[numbers.output_feature_dimension]

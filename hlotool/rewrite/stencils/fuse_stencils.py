@@ -3,20 +3,21 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from hlotool.ir import Builder, Graph, Kind, New, Node, effects, parameter, rebuild
-from hlotool.kernels.stencils.description import Stencil
+from hlotool.ir import Builder, Graph, Kind, New, Node, effects, in_every_block, parameter, rebuild
 from hlotool.kernels.stencils.halos import loops_of
 from hlotool.rewrite.common import Context, rewrite
 from hlotool.rewrite.common.context import STENCIL_KERNELS
 from hlotool.rewrite.common.log import ON, slug
 from hlotool.rewrite.loops.trips import count_of, given_to, inlined, is_users_loop
-from hlotool.rewrite.stencils.blocks import fused, stencils_in
+from hlotool.rewrite.stencils.blocks import fused
+from hlotool.rewrite.stencils.buffers import in_place, stencils_in, would_copy
 from hlotool.settings import LEAVE
 
 _STEPS = (2, 3, 4, 5, 8)  # in one pass
 _MOST_WEIGHT = 300  # of all steps of a pass by default. Heavier ones are bound by their arithmetic
 _MOST_OFFERED_WEIGHT = 1200
-_USUAL_STEPS = 5
+_USUAL_STEPS, _MOST_PASSES = 5, 4
+_IN_PLACE = "in-place"
 _CACHED_BYTES = 2 << 20  # that a step may move and find in the cores' own caches
 
 
@@ -40,7 +41,8 @@ fuse_stencils_beside_ffts = replace(fuse_stencils, rewrite=_fuse_beside_ffts)
 
 def _fused(graph: Graph, context: Context, is_due: Callable[[Graph], bool]) -> Graph:
     is_on = context.log.pins.get(slug(STENCIL_KERNELS), LEAVE if context.is_idle else ON) == ON
-    return _Fuser(context, is_due).block(graph, {}) if is_on and context.target.smallest_kernel_bytes else graph
+    result = _Fuser(context, is_due).block(graph, {}) if is_on and context.target.smallest_kernel_bytes else graph
+    return graph if result is graph else in_every_block(result, in_place)
 
 
 class _Fuser:
@@ -74,13 +76,13 @@ class _Fuser:
         self, build: Builder, loop: Node, operands: list[Node], step: Graph, bound: Mapping[Node, Node]
     ) -> list[Node] | None:
         """`step` is its body with kernels. A kernel cannot write the carry that it reads, so they take turns."""
-        if not _would_copy(step) or not effects.lets_pure_ops_pass(loop):
+        if not would_copy(step) or not effects.lets_pure_ops_pass(loop):
             return None
         if (count := count_of(loop)) is None:
             self._context.decline("the number of trips is not a constant, so XLA copies the fields in each", loop)
             return None
         steps, one_pass = self._pass_of(loop, count.trips, step, bound)
-        passes = next(n for n in range(2, 6) if n == 5 or not _would_copy(_repeated(one_pass, n)))
+        passes = next((n for n in range(1, _MOST_PASSES + 1) if not would_copy(_repeated(one_pass, n))), 1)
         # What is left over runs first, which also spares XLA a copy of the loop's first values.
         peeled = count.trips % (steps * passes) or min(steps * passes, count.trips)
         peeled = count.trips if count.trips - peeled < 2 * steps * passes else peeled
@@ -96,30 +98,29 @@ class _Fuser:
 
     def _pass_of(self, loop: Node, trips: int, step: Graph, bound: Mapping[Node, Node]) -> tuple[int, Graph]:
         """As many steps as are chosen, in one kernel."""
-        context, (first, *others), body = self._context, stencils_in(step), loop.regions[1]
-        kernel = first.call.kernel
-        assert isinstance(kernel, Stencil)
-        weight = sum(each.weight for each in loops_of(kernel))
-        offered = {f"steps-{n}": n for n in _STEPS if n <= trips and n * weight <= _MOST_OFFERED_WEIGHT}
-        if others or not offered or not effects.is_pure(loop) or body.has(Kind.WHILE, Kind.KERNEL):
+        context, (kernel, *others), body = self._context, stencils_in(step).values(), loop.regions[1]
+        if others or not effects.is_pure(loop) or body.has(Kind.WHILE, Kind.KERNEL):
             return 1, step
+        weight, quiet = sum(each.weight for each in loops_of(kernel)), replace(context, log=context.log.draft())
+        offered = {f"steps-{n}": n for n in _STEPS if n <= trips and n * weight <= _MOST_OFFERED_WEIGHT}
         is_streamed = context.target.has_cache and sum(size for _, size in kernel.touches()) > _CACHED_BYTES
         usual = [x for x, n in offered.items() if is_streamed and n <= _USUAL_STEPS and n * weight <= _MOST_WEIGHT]
         default = max(usual, key=lambda x: (trips % offered[x] == 0, offered[x]), default=LEAVE)
-        what = f"loop of {trips} steps on a grid of {list(kernel.batch)}"
-        tactic = replace(context, plan=replace(context.plan, idle=frozenset()), tactics=["steps-N"]).choose(
-            what, loop, list(offered), default
-        )
-        for steps in [n for n in _STEPS[::-1] if n == offered.get(tactic) or (n == 2 and tactic != LEAVE)]:
+        # Fields that are updated in turn need no second buffer, which XLA does not take either.
+        split = fused(body, bound, quiet, is_split=True) if len(loops_of(kernel)) > 1 else step
+        if len(stencils_in(split)) > 1 and not would_copy(split):
+            offered[default := _IN_PLACE] = 1
+        what, free = f"loop of {trips} steps on a grid of {list(kernel.batch)}", replace(context.plan, idle=frozenset())
+        site = replace(context, plan=free, tactics=["steps-N", _IN_PLACE])
+        if (tactic := site.choose(what, loop, list(offered), default) if offered else LEAVE) == _IN_PLACE:
+            context.fire(f"{len(stencils_in(split))} kernels update the fields in place", loop)
+            return 1, split
+        for steps in dict.fromkeys([offered[tactic], 2] if tactic != LEAVE else []):
             longer = _repeated(body, steps)
             inner = {
-                **bound,
-                **{
-                    new: bound[old] for new, old in zip(longer.parameters, body.parameters, strict=True) if old in bound
-                },
+                new: bound[old] for new, old in zip(longer.parameters, body.parameters, strict=True) if old in bound
             }
-            trial = fused(longer, inner, replace(context, log=context.log.draft()))
-            if len(list(stencils_in(trial))) == 1:
+            if len(stencils_in(trial := fused(longer, {**bound, **inner}, quiet))) == 1:
                 context.fire(f"{steps} steps in one pass", loop)
                 return steps, trial
         return 1, step
@@ -131,23 +132,3 @@ def _repeated(body: Graph, times: int) -> Graph:
     for _ in range(times):
         carries = inlined(build, body, [*carries, *parameters[len(body.results) :]])
     return build.finish(parameters, carries, body)
-
-
-def _would_copy(body: Graph) -> bool:
-    """Whether a stencil's result becomes a carry whose old value is read by that kernel, or later."""
-    position, users, stencils = (
-        {node: place for place, node in enumerate(body.nodes)},
-        body.users(),
-        set(stencils_in(body)),
-    )
-    for old, new in zip(body.parameters, body.results, strict=False):
-        while new.kind is Kind.RESHAPE:
-            new = new.operands[0]
-        if new.kind is Kind.RESULT and (kernel := new.operands[0]) in stencils:
-            readers = [
-                x for user in users[old] for x in (users[user] if user and user.kind is Kind.RESHAPE else [user])
-            ]
-            is_updated = any(kernel.operands[x] is old for _, x in kernel.call.kernel.binding.aliases)
-            if not is_updated and any(x is None or position[x] >= position[kernel] for x in readers):
-                return True
-    return False

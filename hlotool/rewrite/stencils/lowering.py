@@ -74,23 +74,44 @@ class _Lowering:
         return list(nodes)
 
     def lowered(self) -> Lowered:
-        stores = [(node, place) for node in self._region.outputs for place in self._components(node)]
-        for node, place in stores:
-            self._demands[node][_Demand(0, place)] = None
+        stores = [store for node in self._region.outputs for store in self._stores(node)]
+        for _, source, place in stores:
+            self._demands[source][_Demand(0, place)] = None
         self._propagate()
         for node in self._nodes:
             for demand, (sources, combine) in self._expansions[node].items():
                 values = [self._value(source, _Demand(demand.depth, place)) for source, place in sources]
                 self._values[node, demand] = combine(self._ops, values)
-        for node, place in stores:
-            write = self._writes.get(node)
-            access = (
-                self._window(write, place, is_result=True)
-                if write
-                else self._access(node, place.offsets(node.shape), True)
-            )
-            self._ops.add(Store(access, "", self._value(node, _Demand(0, place))))
+        for access, source, place in stores:
+            self._ops.add(Store(access, "", self._value(source, _Demand(0, place))))
         return self._assembled()
+
+    def _stores(self, output: Node) -> Iterator[tuple[int, Node, Place]]:
+        """The access of each, and what it stores. A face is stored by a loop over its whole grid, which has gaps."""
+        if not (face := self._regions.face_of(output)):
+            for place in self._components(output):
+                write = self._writes.get(output)
+                yield (
+                    self._window(write, place, True)
+                    if write
+                    else self._access(output, place.offsets(output.shape), True),
+                    output,
+                    place,
+                )
+            return
+        (source,) = face.operands
+        back = {
+            axis: Piecewise.placing(face.shape[axis], start, source.shape[axis])
+            for axis, (start, _, _) in face.windows.items()
+        }
+        for whole in self._components(source):
+            if part := whole.selected(back, face.shape):
+                along = tuple(part.narrower_than(whole).get(axis, row) for axis, row in enumerate(whole.along))
+                yield (
+                    self._access(output, part.offsets(face.shape, keeps_gaps=True), True),
+                    source,
+                    Place(whole.axes, along),
+                )
 
     def _components(self, node: Node) -> Iterator[Place]:
         grid = self._regions.grid_axes(node)
@@ -197,11 +218,12 @@ class _Lowering:
             for node, is_result, axes, shifts in keys
         )
         aliases = tuple((len(operands) + result, place) for place, (result, _) in enumerate(written, len(loaded)))
-        arrays = [tuple(_array(node.type) for node in side) for side in (operands, results)]
+        taken, given = (tuple(_array(node.type) for node in side) for side in (operands, results))
         stencil = Stencil(
-            "f64" if any(x.element == "f64" for x in arrays[1]) else "f32",
+            "f64" if any(x.element == "f64" for x in given) else "f32",
             self._domain,
-            *arrays,
+            taken,
+            given,
             accesses,
             tuple(replace(op, access=places[op.access]) if isinstance(op, Load | Index | Store) else op for op in ops),
             Binding((1,) * (len(operands) + len(results)), aliases),

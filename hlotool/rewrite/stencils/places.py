@@ -23,7 +23,7 @@ class Place:
         return Place(axes, tuple(Piecewise.taking(range(shape[axis])) for axis in grid))
 
     def on(self, axes: Sequence[int]) -> "Place":
-        """In another array. An axis of the loop that it lacks keeps only its gaps, so that equal places compare equal."""
+        """In another array. An axis of the loop that it lacks keeps only its gaps, so that like places are equal."""
         return Place(tuple(axes), tuple(x if ~d in axes else _gaps_of(x) for d, x in enumerate(self.along)))
 
     def selected(self, maps: Mapping[int, Piecewise], source: Shape) -> "Place | None":
@@ -52,12 +52,12 @@ class Place:
                 axes[pairs.index((size, stride))] = index
         return self.on(axes)
 
-    def offsets(self, shape: Shape, strides: Shape = ()) -> tuple[Piecewise, ...]:
+    def offsets(self, shape: Shape, keeps_gaps: bool = False) -> tuple[Piecewise, ...]:
         """For each axis of the loop, its term of the offset in a dense array."""
-        pairs = list(zip(self.axes, strides or views.strides_of(shape), strict=True))
+        pairs = list(zip(self.axes, views.strides_of(shape), strict=True))
         first, terms = sum(index * stride for index, stride in pairs if index >= 0), []
         for axis, pieces in enumerate(self.along):
-            if stride := dict(pairs).get(~axis):
+            if (stride := dict(pairs).get(~axis, 0)) or keeps_gaps:
                 scaled = (
                     x if x.start is None else Piece(x.length, first + x.start * stride, x.step * stride)
                     for x in pieces.pieces

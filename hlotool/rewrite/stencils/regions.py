@@ -4,7 +4,7 @@ An op's *level* counts the times that a path to it leaves a region. No path leav
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Set
+from collections.abc import Collection, Iterator, Set
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -27,8 +27,9 @@ class Region:
 
 
 class Regions:
-    def __init__(self, graph: Graph, expander: Expander, least_size: int) -> None:
-        """Arrays of fewer elements are left to XLA."""
+    def __init__(self, graph: Graph, expander: Expander, least_size: int, cuts: Collection[Node]) -> None:
+        """Arrays of fewer elements are left to XLA. A region ends at each of the `cuts`."""
+        self._cuts = set(cuts)
         self._graph, self._expander, self._users = graph, expander, graph.users()
         large = [node for node in graph.nodes if max(x.type.size for x in (node, *node.operands)) >= least_size]
         self._has_fences = not all(map(effects.lets_pure_ops_pass, graph.nodes))
@@ -45,7 +46,9 @@ class Regions:
                 loose := {
                     x
                     for x in self._thin
-                    if any(self._levels[user] != self._levels[x] for user in self._users[x] if user)
+                    if any(
+                        self._levels[user] != self._levels[x] for user in self._users[x] if user and not self.face_of(x)
+                    )
                 }
             ):
                 break
@@ -62,6 +65,17 @@ class Regions:
     def is_thin(self, node: Node) -> bool:
         return node in self._thin
 
+    def face_of(self, node: Node) -> Node | None:
+        """The slice of a grid that a thin op is, but for its shape."""
+        while node.kind is Kind.RESHAPE and node in self._thin:
+            node = node.operands[0]
+        is_box = node.kind is Kind.SLICE and all(step == 1 for _, _, step in node.windows.values())
+        return (
+            node
+            if is_box and node in self._thin and not any(node.operands[0] in x for x in (self._thin, self._cuts))
+            else None
+        )
+
     def may_read_in_place(self, window: Node) -> bool:
         """Whether a kernel should load a dynamic slice from its whole array."""
         is_stored = window.operands[0] not in self.inlined and window.operands[0] not in self._grids
@@ -69,10 +83,16 @@ class Regions:
 
     def writes_of(self, region: Region) -> dict[Node, Node]:
         """The outputs that only update a slice of a loop's carry, each with that update."""
-        found = {}
+        found = dict[Node, Node]()
         for node in region.outputs:
             write, *others = self._users[node]
-            if write and not others and write.kind is Kind.WRITE_WINDOW and write.operands[1] is node:
+            if (
+                write
+                and not others
+                and node not in self._thin
+                and write.kind is Kind.WRITE_WINDOW
+                and write.operands[1] is node
+            ):
                 whole, _, *starts = write.operands
                 is_ready = all(x not in self._grids and self._levels[x] <= region.level for x in (whole, *starts))
                 is_spent = len(self._users[whole]) == 1 and write not in self._grids and not self._has_fences
@@ -138,9 +158,11 @@ class Regions:
             self._grids[node] = grid
 
     def _drop_loose_parts(self) -> None:
-        """A thin op is a member only if it leads back to a grid."""
+        """A thin op is a member only if it leads back to a grid, or is a face that the kernel can store."""
         for node in reversed(self._graph.nodes):
-            if node in self._thin and not all(user in self._grids for user in self._users[node]):
+            if node in self._thin and not (
+                self.face_of(node) or all(user in self._grids for user in self._users[node])
+            ):
                 self._thin.remove(node)
                 del self._grids[node]
 
@@ -150,7 +172,8 @@ class Regions:
         is_private: dict[Node, bool] = {}  # whether only members read it, and all the members before it
         for node in self._graph.nodes:
             leaves = (
-                (x, x in grids and not (node in grids and _is_near(grids[x], grids[node]))) for x in node.operands
+                (x, x in grids and not (node in grids and _is_near(grids[x], grids[node]) and x not in self._cuts))
+                for x in node.operands
             )
             level = max([floor, *(levels[x] + step for x, step in leaves)])
             if not effects.lets_pure_ops_pass(node):
@@ -160,7 +183,9 @@ class Regions:
             levels[node], highest = level, max(highest, level)
             if node in grids:
                 is_inner = all(user in grids and _is_near(grids[node], grids[user]) for user in self._users[node])
-                is_private[node] = is_inner and all(is_private.get(x, True) for x in node.operands)
+                is_private[node] = (
+                    is_inner and node not in self._cuts and all(is_private.get(x, True) for x in node.operands)
+                )
         if not self._has_fences:  # what only a later region needs is computed there
             for node in reversed(self._graph.nodes):
                 if is_private.get(node):
