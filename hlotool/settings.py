@@ -6,6 +6,7 @@ from pathlib import Path
 
 DEFAULT_BUDGET = 60.0  # seconds
 LEAVE = "none"  # the tactic that every site has
+SCHEDULE = "schedule"  # starts the key of a kernel's site, whose tactic may be any setting of its knobs
 PROGRAM = "program"  # the site that holds all others
 
 

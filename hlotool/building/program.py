@@ -27,12 +27,12 @@ from hlotool.driver.verification.inspector import Inspector, checks_on_device
 from hlotool.driver.workbench import Workbench
 from hlotool.errors import FallbackWarning, HlotoolError, TacticError
 from hlotool.ir import query
-from hlotool.rewrite.common.log import Site, slug
+from hlotool.rewrite.common.log import Site, is_schedule, slug
 from hlotool.rewrite.passes import rewrite_names
 from hlotool.settings import LEAVE, PROGRAM, Settings, is_set
 from hlotool.target import Target
 from hlotool.tune.record import Pin, Record
-from hlotool.xla import calls, compiler, environment, generated, logs
+from hlotool.xla import calls, compiler, environment, generated, logs, targets
 from hlotool.xla.calls import Call
 from hlotool.xla.compiler import Compiler
 from hlotool.xla.peers import Peers
@@ -247,8 +247,13 @@ class Program:
         if settings.tune:
             from hlotool.tune import descent
 
-            return descent.tune(bench, inspector, self.peers, call)
+            return descent.tune(bench, inspector, self.peers, call, store)
         found = pipeline.shortlist(bench, inspector, self.peers if have_met else None)
+        has_schedules = any(map(is_schedule, found.chosen.log.sites)) and targets.is_attached(self.target)
+        if all(self.peers.gather(has_schedules)) if inspector else has_schedules and not self.peers.are_several:
+            from hlotool.tune import schedules
+
+            found = schedules.applied(found, Counts(bench, inspector), store, self.peers)
         chosen, race = self._raced(found, Counts(bench, inspector), call, have_met, start, not settings.insists)
         return concluded(bench, chosen, found.chosen if found.chosen.log.fired else found.runner_up, race=race)
 
@@ -287,12 +292,14 @@ class Program:
         return replace(outcome, lost=[])
 
     def _check_sites(self, record: Record, outcome: Outcome) -> None:
-        present = [ranking.site.key for ranking in outcome.sites]
+        """Schedules are left out, since another release may build other kernels from the same pins."""
+        present = [ranking.site.key for ranking in outcome.sites if not is_schedule(ranking.site.key)]
         where = f"{self.settings.tactics}: programs.{self.id}"
         unpinned = [key for key in present if key not in record.sites]
         if self.settings.strict_tactics and unpinned:
             raise TacticError(f"{where} does not pin: {', '.join(unpinned)}")
-        absent = [key for key, tactic in record.pins.items() if key not in present and (unpinned or tactic != LEAVE)]
+        pins = {key: tactic for key, tactic in record.pins.items() if not is_schedule(key)}
+        absent = [key for key, tactic in pins.items() if key not in present and (unpinned or tactic != LEAVE)]
         if absent and (outcome.is_rewritten or (KERNELS in absent and record.pins.get(PROGRAM) != LEAVE)):
             self._has_stray_pins = True
             message = f"{where} pins {', '.join(absent)}, which this build lacks. Its sites are: {', '.join(present)}"

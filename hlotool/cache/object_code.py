@@ -9,6 +9,7 @@ from pathlib import Path
 from hlotool.cache.key import Key, digest_of
 from hlotool.cache.store import Store
 from hlotool.kernels import description, formats
+from hlotool.kernels.cpu.host import host
 from hlotool.kernels.description import Kernel
 from hlotool.xla import ffi
 
@@ -53,12 +54,14 @@ def _register(store: Store, kernel: Kernel) -> None:
 
 
 def _key(kernel: Kernel) -> Key:
-    from hlotool.kernels.cpu import machine  # it loads LLVM
+    return Key("kernel", {"description": kernel.name, "generator": generator(), "processor": processor()})
 
-    return Key("kernel", {"description": kernel.name, "generator": _generator(), "processor": str(machine.host())})
+
+def processor() -> str:
+    return str(host())
 
 
 @cache
-def _generator() -> str:
+def generator() -> str:
     sources = sorted(path for path in Path(description.__file__).parent.rglob("*") if path.suffix in (".py", ".ll"))
     return f"llvmlite {metadata.version('llvmlite')}, {digest_of(b''.join(map(Path.read_bytes, sources)))}"

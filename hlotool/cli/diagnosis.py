@@ -122,7 +122,7 @@ def _kernels() -> Iterator[Check]:
     if fault := generated.fault(targets.by_name("cpu", 1)):
         yield Check(NOTE, f"{first_line(fault)}. {generated.LOSS}", "Run: pip install --upgrade llvmlite")
         return
-    from hlotool.kernels.cpu.machine import host
+    from hlotool.kernels.cpu.host import host
 
     x = np.random.default_rng(0).random((50, 60)).astype("complex64")
     with mock.patch.dict(os.environ, HLOTOOL_STRICT="1"), jax.default_device(targets.attached("cpu")[0]):

@@ -1,4 +1,4 @@
-"""The one search. The default build, the race on the machine and the tuner differ in their heats and their judge."""
+"""The one search. The default build, the race, the tuner and schedules differ in their heats and their judge."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import Protocol
 from hlotool.driver.cost import Candidate
 from hlotool.driver.recipe import Recipe
 from hlotool.driver.rewriting import Rewriting
-from hlotool.driver.workbench import Workbench
+from hlotool.driver.workbench import Screen
 from hlotool.xla.peers import ALONE, Peers
 
 Heat = Sequence[Recipe | Candidate]
@@ -20,6 +20,14 @@ Heat = Sequence[Recipe | Candidate]
 class Verdict:
     costs: list[float]  # seconds, or counted
     winner: int
+
+
+class Bench(Protocol):
+    """Builds the rivals: whole programs, or calls of one kernel."""
+
+    original: Candidate
+
+    def build(self, recipe: Recipe, screen: Screen) -> Candidate | str: ...
 
 
 class Judge(Protocol):
@@ -38,7 +46,7 @@ class Budget:
 
     builds: float = inf
     seconds: float = inf
-    fewest_builds: int = 0  # whatever the time
+    fewest_builds: float = 0  # whatever the time
     peers: Peers = ALONE
     _used: int = 0
     _start: float = field(default_factory=time.monotonic)
@@ -65,7 +73,7 @@ class Standing:
     costs: list[float | None] = field(default_factory=list)
 
 
-def search(bench: Workbench, heats: Callable[[Standing], Iterator[Heat]], judge: Judge, budget: Budget) -> Candidate:
+def search(bench: Bench, heats: Callable[[Standing], Iterator[Heat]], judge: Judge, budget: Budget) -> Candidate:
     def entered(entry: Recipe | Candidate) -> Candidate | None:
         if isinstance(entry, Candidate):
             return entry

@@ -30,7 +30,10 @@ class Backend(Hashable, Protocol):
     def can_schedule(self, kernel: Kernel) -> bool: ...
 
     def candidates(self, kernel: Kernel) -> Iterator[Any]:
-        """Schedules, the likeliest to be best first."""
+        """Schedules with the kernel's knobs, the likeliest to be best first. Raises `TacticError` past a limit."""
+
+    def offers(self, kernel: Kernel) -> list[str]:
+        """A handful of unlike settings of the knobs, which are worth timing."""
 
     def chosen(self, kernel: Kernel) -> Any:
         """The schedule that runs. Finding it may take compiling."""

@@ -80,6 +80,7 @@ class Kernel:
     accesses: tuple[Access, ...]
     ops: tuple[Op, ...]
     binding: Binding
+    knobs: str = ""  # of its schedule, where they differ from the back end's choice
     stored_text: str = field(default="", repr=False)  # if it was read from one. Its name is a hash of that
 
     kind: ClassVar[str] = "rows"
@@ -109,6 +110,11 @@ class Kernel:
         transforms = "+".join(f"{dft.type.lower()}{dft.length}" for dft in self.transforms)
         place = " in place" * bool(self.binding.aliases)
         return f"{transforms or ('copy' if self.ops else 'blank')} batch={list(self.batch)}{place}"
+
+    @property
+    def computes(self) -> bool:
+        """Whether it does more than copy."""
+        return bool(self.transforms)
 
     @property
     def arrays(self) -> tuple[Array, ...]:

@@ -33,10 +33,24 @@ def _tuples(value: Any) -> Any:
 
 
 def _kernel(
-    kind: str, precision: str, batch: Any, operands: Any, results: Any, accesses: Any, ops: Any, binding: Any
+    kind: str,
+    precision: str,
+    batch: Any,
+    operands: Any,
+    results: Any,
+    accesses: Any,
+    ops: Any,
+    binding: Any,
+    knobs: str,
 ) -> Kernel:
     arrays = (tuple(Array(*array) for array in side) for side in (operands, results))
-    given = *arrays, tuple(_access(*access) for access in accesses), tuple(_op(*op) for op in ops), Binding(*binding)
+    given = (
+        *arrays,
+        tuple(_access(*access) for access in accesses),
+        tuple(_op(*op) for op in ops),
+        Binding(*binding),
+        knobs,
+    )
     return {each.kind: each for each in (Kernel, Stencil)}[kind](precision, batch, *given)  # type: ignore[arg-type]
 
 

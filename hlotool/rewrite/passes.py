@@ -49,6 +49,7 @@ from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
 from hlotool.rewrite.kernels.lengths.bluestein import convolve_with_chirps
 from hlotool.rewrite.kernels.lengths.four_step import split_long_ffts
 from hlotool.rewrite.kernels.rotation import rotate_loops
+from hlotool.rewrite.kernels.scheduling import schedule_kernels
 from hlotool.rewrite.loops.hoist import hoist_invariants
 from hlotool.rewrite.loops.sink_sums import sink_sums
 from hlotool.rewrite.loops.unroll import unroll_loops
@@ -192,6 +193,7 @@ PER_DEVICE: tuple[_Step, ...] = (
     store_columns,
     store_before_broadcasts,
     share_pack_kernels,
+    schedule_kernels,
 )
 
 GENERATING = (fuse_ffts.name, fuse_stencils.name)

@@ -1,13 +1,16 @@
 """Tuning: tries the other tactics of one site at a time, and keeps what wins."""
 
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import inf
 
 import jax
 from rich.console import Console
 
+from hlotool.cache.store import Store
 from hlotool.driver import cost, pipeline
 from hlotool.driver.cost import TIE, Candidate, Ranking
 from hlotool.driver.counting import Counts
@@ -23,20 +26,23 @@ from hlotool.errors import FallbackWarning
 from hlotool.ir import query
 from hlotool.rewrite.collectives.overlap import overlap_exchanges
 from hlotool.rewrite.common.log import Site
-from hlotool.settings import LEAVE, PROGRAM
-from hlotool.tune import timing
+from hlotool.settings import LEAVE, PROGRAM, SCHEDULE
+from hlotool.tune import schedules, timing
 from hlotool.xla import targets
 from hlotool.xla.calls import Call
 from hlotool.xla.peers import Peers
 from hlotool.xla.trial import Trial
 
 _FINAL_SHARE, _HEAT_SHARE = 0.15, 0.05  # of the budget: what is kept for the last heat, and what one heat takes
+_SCHEDULES_SHARE = 0.4  # of the rest, that the other sites leave to kernels
 _LONGEST_HEAT_SECONDS = 1.0
 
 
-def tune(bench: Workbench, inspector: Inspector | None, peers: Peers, call: Call | None = None) -> Outcome:
+def tune(
+    bench: Workbench, inspector: Inspector | None, peers: Peers, call: Call | None = None, store: Store | None = None
+) -> Outcome:
     """Without a `call`, it runs on noise."""
-    budget = Budget(seconds=bench.settings.budget * (1 - _FINAL_SHARE), peers=peers)
+    budget, start = Budget(seconds=bench.settings.budget * (1 - _FINAL_SHARE), peers=peers), time.monotonic()
     found, original = pipeline.shortlist(bench, inspector, peers, stops_early=False), bench.original
     # Hosts must run the same programs in the same sequence, so all start from the first host's choice.
     place = next((index for index, candidate in enumerate(found.tried) if candidate is found.chosen), None)
@@ -44,6 +50,8 @@ def tune(bench: Workbench, inspector: Inspector | None, peers: Peers, call: Call
     if any(chosen != first for chosen, _ in others):
         bench.notes.fail("the hosts found different rewrites, so none was timed")
         return concluded(bench, found.chosen, found.runner_up)
+    if any(site.rewrite == SCHEDULE for each in found.tried for site in each.log.sites.values()):
+        budget.seconds *= 1 - _SCHEDULES_SHARE
     counted = original if place is None else found.tried[place]
     trial = _trial(bench, peers, call) if found.tried else None
     costs: dict[str, dict[str, float]] = {}
@@ -51,7 +59,7 @@ def tune(bench: Workbench, inspector: Inspector | None, peers: Peers, call: Call
 
     def open_sites(best: Candidate) -> Iterator[Site]:
         """No count shows what overlap and local copies gain, so without timings they stay as they are."""
-        sites = (site for key, site in best.log.sites.items() if key not in costs)
+        sites = (site for key, site in best.log.sites.items() if key not in costs and site.rewrite != SCHEDULE)
         return (site for site in sites if trial or site.rewrite not in cost.ONLY_IF_ASKED)
 
     def heats(standing: Standing) -> Iterator[Heat]:
@@ -70,6 +78,14 @@ def tune(bench: Workbench, inspector: Inspector | None, peers: Peers, call: Call
             bench.forget(
                 [rival for rival in standing.entrants if rival and rival is not standing.best and rival is not best]
             )
+
+        if trial and standing.best.has_kernels:
+            left = bench.settings.budget * (1 - _FINAL_SHARE) - (time.monotonic() - start)
+            won = schedules.winners(standing.best, judge.counts, store, peers, max(left, 0), say)
+            costs.update(won.seconds)
+            if won.pins:
+                budget.fewest_builds = inf
+                yield [standing.best, bench.pinned({**standing.best.log.chosen, **won.pins})]
 
         # Small losses at each site could add up, so the untuned choice runs again too.
         tuned.append(best := standing.best)

@@ -16,6 +16,7 @@ from tomlkit.items import InlineTable
 
 from hlotool import writing
 from hlotool.errors import TacticError
+from hlotool.rewrite.common.log import is_schedule
 from hlotool.tune.record import Pin, Record
 
 FORMAT = 1
@@ -89,7 +90,7 @@ class TacticFile:
         return records
 
     def check_tactic(self, program: str, key: str, pin: Pin, tactic: str) -> None:
-        if pin.choices and tactic not in pin.choices:
+        if pin.choices and tactic not in pin.choices and not is_schedule(key):
             choices = ", ".join(pin.choices)
             raise TacticError(f'{self.path}: "{tactic}" is no tactic of {program}/{key}. Choose from: {choices}')
 

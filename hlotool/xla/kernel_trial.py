@@ -68,7 +68,7 @@ class _Trial:
         self._rows = reference.independent_rows(kernel)
 
     def finding(self) -> Finding:
-        library_speed, executable = self._library_speed(), self._compiler.compile(_calling(self._kernel))
+        library_speed, executable = self._library_speed(), self._compiler.compile(calling(self._kernel))
         for values in (_USUAL_RANGE, _NARROW_RANGE):
             if found := self._on_noise(executable, library_speed, values):
                 return found
@@ -172,7 +172,9 @@ def _transform(kind: str, length: int) -> Callable[[jax.Array], jax.Array]:
     return lambda rows: lax.fft(rows, getattr(lax.FftType, kind), (length,))
 
 
-def _calling(kernel: Kernel) -> ir.Module:
+def calling(kernel: Kernel, devices: int = 1) -> ir.Module:
+    """A module that does nothing else. `devices` share the cores."""
+
     def typed(buffers: list[Array]) -> list[ir.Type]:
         return [ir.RankedTensorType.get((x.size,), mlir.dtype_to_ir_type(reference.dtype_of(x))) for x in buffers]
 
@@ -186,7 +188,7 @@ def _calling(kernel: Kernel) -> ir.Module:
         }
         main.arg_attrs = [ir.DictAttr.get(donations.get(place, {})) for place in range(len(operands))]
         with ir.InsertionPoint(main.add_entry_block()):
-            func.ReturnOp(calls.write(kernel, 1, main.arguments, results).results)
+            func.ReturnOp(calls.write(kernel, devices, main.arguments, results).results)
         calls.declare(module, [kernel])
     return module
 

@@ -10,7 +10,8 @@ from support import plan_with
 
 from checks import kernels_alone
 from hlotool.kernels import calls
-from hlotool.kernels.cpu import machine, schedule
+from hlotool.kernels.cpu import machine
+from hlotool.kernels.cpu.backend import CpuBackend
 from hlotool.rewrite.passes import WITH_KERNELS
 
 _libc = ctypes.CDLL(None)
@@ -37,7 +38,9 @@ def guarded(values, at_end=True):
 
 def compiled(kernel, vector_bytes=None, chosen=None):
     """A function of a list of operands and a list of results. LLVM splits vectors that the host lacks."""
-    chosen = chosen or next(schedule.candidates(kernel, vector_bytes or machine.host().vector_bytes))
+    chosen = chosen or CpuBackend().chosen(
+        replace(kernel, knobs=f"bits={8 * vector_bytes}") if vector_bytes else kernel
+    )
     library = machine.linked(machine.object_code(kernel, chosen, machine.host()))
     tiles, work_bytes = (ctypes.c_int64 * 2).from_address(library["sizes"])
 

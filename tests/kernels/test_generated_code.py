@@ -59,6 +59,6 @@ def test_the_error_is_at_most_twice_xlas(length, precision):
 def test_it_compiles_for_other_processors(target, machine_code, x64):
     program = KernelProgram(1)
     node, *_ = check(program, *program.arguments, using=with_kernels(), tolerance=1e-4).nodes(Kind.KERNEL)
-    chosen = next(schedule.candidates(node.call.kernel, target.vector_bytes))
+    chosen = schedule.schedule(node.call.kernel, target)
     elf, *_ = machine.objects_in(machine.object_code(node.call.kernel, chosen, target))
     assert (elf[:4], elf[18]) == (b"\x7fELF", machine_code)

@@ -12,7 +12,6 @@ from hlotool.driver.verification import memory
 from hlotool.driver.verification.attempts import MOST_FAULTS, Attempts
 from hlotool.errors import Declined, HlotoolError, first_line
 from hlotool.kernels.description import Kernel
-from hlotool.kernels.stencils.description import Stencil
 from hlotool.settings import is_set
 from hlotool.target import Target
 from hlotool.xla import targets
@@ -51,13 +50,7 @@ class Inspector:
         own: dict[str, Any] = {"declined": "a host could not build them"}
         try:
             if kernels is not None:
-                own = {
-                    "costs": {
-                        kernel.name: self._cost(kernel)
-                        for kernel in kernels
-                        if kernel.transforms or isinstance(kernel, Stencil)
-                    }
-                }
+                own = {"costs": {kernel.name: self._cost(kernel) for kernel in kernels if kernel.computes}}
         except Declined as reason:
             own = {"declined": str(reason)}
         except Exception as error:  # the other hosts are waiting

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hlotool.kernels.cpu import lanes, libmvec, schedule
+from hlotool.kernels.cpu import lanes, libmvec, schedule as on_rows
+from hlotool.kernels.cpu.host import host
 from hlotool.kernels.description import Kernel
 from hlotool.kernels.stencils import cpu_schedule as on_grids
 from hlotool.kernels.stencils.description import Stencil
 from hlotool.kernels.sweeps import longest_buffer, most_live
 
-Schedule = schedule.Schedule | on_grids.Schedule
+Schedule = on_rows.Schedule | on_grids.Schedule
 _STENCIL_COST = 2  # XLA's loops move bytes as fast, and only its FFT is slower
 _MOST_POINTS = 3 << 12  # in a row's live buffers. With the widest vectors that is 1.5 MiB, about a second-level cache
 
@@ -35,12 +36,10 @@ class CpuBackend:
         return most_live(kernel) * longest_buffer(kernel) <= _MOST_POINTS
 
     def candidates(self, kernel: Kernel) -> Iterator[Schedule]:
-        from hlotool.kernels.cpu import machine
+        yield on_grids.schedule(kernel, host()) if isinstance(kernel, Stencil) else on_rows.schedule(kernel, host())
 
-        host = machine.host()
-        if isinstance(kernel, Stencil):
-            return on_grids.candidates(kernel, host.vector_bytes, host.cache_bytes, host.cores)
-        return schedule.candidates(kernel, host.vector_bytes)
+    def offers(self, kernel: Kernel) -> list[str]:
+        return list(on_grids.offers(kernel, host()) if isinstance(kernel, Stencil) else on_rows.offers(kernel, host()))
 
     def chosen(self, kernel: Kernel) -> Schedule:
         return next(self.candidates(kernel))
@@ -51,4 +50,4 @@ class CpuBackend:
     def emit(self, kernel: Kernel, schedule: Schedule) -> bytes:
         from hlotool.kernels.cpu import machine
 
-        return machine.object_code(kernel, schedule, machine.host())
+        return machine.object_code(kernel, schedule, host())

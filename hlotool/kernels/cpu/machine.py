@@ -3,7 +3,6 @@
 import ctypes
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from itertools import count
@@ -13,42 +12,15 @@ import llvmlite.binding as llvm
 
 from hlotool.kernels import compiling
 from hlotool.kernels.cpu import libmvec
+from hlotool.kernels.cpu.host import Machine, host
 from hlotool.kernels.description import Kernel
 from hlotool.kernels.stencils.description import Stencil
-from hlotool.target import cores, l2_bytes
 
 _BYTES_PER_THREAD = 128 << 10  # less takes no longer than waking a thread
 _HUGE_PAGE_BYTES = 2 << 20
 _LENGTH_BYTES = 4
 _numbers = count()
 _shared: dict[tuple[str, "Machine"], bytes] = {}
-
-
-@dataclass(frozen=True)
-class Machine:
-    triple: str
-    processor: str
-    features: str
-    vector_bytes: int
-    vector_functions: tuple[str, ...] = ()  # that its code takes from libmvec. The rest come from libm
-    cache_bytes: int = 1 << 20  # of a core's second level
-    cores: int = 1
-
-
-@cache
-def host() -> Machine:
-    features = llvm.get_host_cpu_features()
-    vector_bytes = 64 if features.get("avx512f") else 32 if features.get("avx") else 16
-    functions = tuple(sorted(libmvec.functions()))
-    return Machine(
-        llvm.get_process_triple(),
-        llvm.get_host_cpu_name(),
-        features.flatten(),
-        vector_bytes,
-        functions,
-        l2_bytes(),
-        cores(),
-    )
 
 
 def object_code(kernel: Kernel, schedule: Any, machine: Machine) -> bytes:

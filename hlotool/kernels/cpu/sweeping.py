@@ -8,7 +8,6 @@ from math import gcd
 from hlotool.kernels.code import Value
 from hlotool.kernels.cpu.lanes import Way
 from hlotool.kernels.cpu.memory import Group, Rows
-from hlotool.kernels.cpu.schedule import Schedule
 from hlotool.kernels.cpu.transform import Transformer
 from hlotool.kernels.cpu.vectors import VectorCode
 from hlotool.kernels.cpu.work import Buffer, Work
@@ -19,6 +18,7 @@ from hlotool.kernels.scalars import SCALARS
 from hlotool.kernels.sweeps import Sweep
 
 _MOST_INLINED = 24  # the weight of a sweep that is repeated for each row of a transposed block
+_INTERLEAVED = 4  # elements of a sweep that calls a library, to hide the latency
 _FOLDED = 8  # elements that each pass of a reduction combines. A running sum would round more, and wait on itself
 
 
@@ -31,11 +31,10 @@ class Sweeper:
         rows: Mapping[Access, Rows],
         each_group: Callable[[], Iterator[Group]],
         transformers: Mapping[int, Transformer],
-        schedule: Schedule,
     ) -> None:
         self._code, self._kernel, self._work, self._each_group = code, kernel, work, each_group
         self._rows = {number: rows[access] for number, access in enumerate(kernel.accesses) if access in rows}
-        self._transformers, self._schedule = transformers, schedule
+        self._transformers = transformers
         # These last from one step to the next, so they are allocated before anything is released.
         self.buffers = {
             number: self._staging(op.access)
@@ -105,7 +104,7 @@ class Sweeper:
         }
         direct = [*(number for number in sweep.loads if number not in staged), *stores.values()]
         calls = any(isinstance(op := self._kernel.ops[n], Map) and SCALARS[op.function].library for n in sweep.ops)
-        count = gcd(sweep.length, self._schedule.interleaved) if calls else 1
+        count = gcd(sweep.length, _INTERLEAVED) if calls else 1
         with self._code.loop(sweep.length // count) as trip:
             indices = [trip * count + place for place in range(count)]
             rows = [{number: self._rows[number].row(index) for number in direct} for index in indices]

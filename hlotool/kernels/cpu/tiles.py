@@ -20,6 +20,8 @@ from hlotool.kernels.description import ELEMENT_BYTES, Access, Kernel, Shift
 from hlotool.kernels.ops import Dft
 from hlotool.kernels.sweeps import sweeps_of
 
+_SMALL_SHARE = 3  # an array that is this many times smaller than the largest is not prefetched
+
 
 def write_tiles(module: ir.Module, kernel: Kernel, schedule: Schedule) -> tuple[int, int, Callees]:
     """Writes `run_tiles(operands, results, work, first tile, last tile + 1)`.
@@ -38,7 +40,7 @@ class _Tiles:
 
     def __init__(self, code: VectorCode, kernel: Kernel, schedule: Schedule) -> None:
         self._code, self._kernel, self._axis, self._groups = code, kernel, schedule.axis, schedule.groups
-        self._cached_bytes = schedule.cached_bytes
+        self._prefetches = schedule.prefetches
         self._transformers = {
             number: Transformer(op, kernel.precision, code.lanes, schedule.radix)
             for number, op in enumerate(kernel.ops)
@@ -57,7 +59,7 @@ class _Tiles:
             # An operand that is overwritten is prefetched for its result.
             cold = [x for x in kernel.moving if self._is_streamed(x) and x.array not in self._warm_results]
             queue, wanted = self._queued([rows[x] if kernel.is_store(x) else self._rows_of(x, following) for x in cold])
-            sweeper = Sweeper(code, kernel, self.work, rows, self._each_group, self._transformers, schedule)
+            sweeper = Sweeper(code, kernel, self.work, rows, self._each_group, self._transformers)
             for sweep in sweeps_of(kernel):
                 sweeper.write(sweep, step % steps, steps)
                 for number in (number for number in sweep.fills if number in self._transformers):
@@ -82,7 +84,8 @@ class _Tiles:
     def _is_streamed(self, access: Access) -> bool:
         kernel, way = self._kernel, lanes.way_of(self._kernel, access, self._axis)
         is_regular = way in (Way.ACROSS, Way.ALONG) and not lanes.shifts_along(kernel, access, self._axis)
-        return bool(kernel.transforms) and is_regular and kernel.array_of(access).bytes > self._cached_bytes
+        is_large = _SMALL_SHARE * kernel.array_of(access).bytes > max(array.bytes for array in kernel.arrays)
+        return self._prefetches and bool(kernel.transforms) and is_regular and is_large
 
     def _first_index(self, step: Value) -> list[Value]:
         """Tiles follow one another in the order in which they are stored."""

@@ -4,12 +4,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import islice
 from math import prod
 from typing import TYPE_CHECKING
 
+from hlotool.errors import TacticError
 from hlotool.kernels.description import Kernel
-from hlotool.kernels.gpu import assembler, libdevice
-from hlotool.kernels.gpu.schedule import PADDING, RESIDENT_THREADS, Schedule as RowSchedule, row_bytes, schedule
+from hlotool.kernels.gpu import assembler, libdevice, schedule as on_rows
+from hlotool.kernels.gpu.buffers import shared_bytes_of
+from hlotool.kernels.gpu.schedule import PADDING, row_bytes
+from hlotool.kernels.knobs import Knobs
 from hlotool.kernels.stencils import gpu_schedule as on_grids
 from hlotool.kernels.stencils.description import Stencil
 from hlotool.kernels.sweeps import most_live
@@ -17,7 +21,7 @@ from hlotool.kernels.sweeps import most_live
 if TYPE_CHECKING:
     from hlotool.kernels.gpu.ptx import Launch
 
-Schedule = RowSchedule | on_grids.Schedule
+Schedule = on_rows.Schedule | on_grids.Schedule
 _ALL_SHARED_BYTES = {"sm_90": 228 << 10, "sm_100": 228 << 10}  # where that is more than one block is allowed
 _USUALLY_ENOUGH = 512  # resident threads, to leave each its registers
 _ROWS_IN_A_SECTOR = 4
@@ -55,12 +59,22 @@ class GpuBackend:
         if isinstance(kernel, Stencil):
             yield from on_grids.candidates(kernel, self.shared_bytes)
             return
-        plan = schedule(kernel, self.shared_bytes)
+        plan, knobs = on_rows.schedule(kernel, self.shared_bytes), Knobs(kernel.knobs, on_rows.KNOBS)
+        if "tile" in knobs:
+            on_rows.check_shared(knobs, shared_bytes_of(kernel, plan), self.shared_bytes)
         while True:
-            yield from (replace(plan, resident=threads) for threads in RESIDENT_THREADS)
-            if prod(plan.tile) == 1:
+            yield from (replace(plan, resident=threads) for threads in on_rows.residencies(knobs))
+            if prod(plan.tile) == 1 or "tile" in knobs:
                 return
-            plan = schedule(kernel, max(prod(plan.tile) * 3 // 4, 1) * row_bytes(kernel))
+            plan = on_rows.schedule(kernel, max(prod(plan.tile) * 3 // 4, 1) * row_bytes(kernel))
+
+    def offers(self, kernel: Kernel) -> list[str]:
+        found, bytes_ = [], self.shared_bytes
+        for knobs in on_grids.offers(kernel, bytes_) if isinstance(kernel, Stencil) else on_rows.offers(kernel, bytes_):
+            with suppress(TacticError):
+                next(self.candidates(replace(kernel, knobs=knobs)))
+                found.append(knobs)
+        return found
 
     def chosen(self, kernel: Kernel) -> Schedule:
         return _first_without_spills(self, kernel)
@@ -77,7 +91,7 @@ class GpuBackend:
 @lru_cache(256)
 def _first_without_spills(backend: GpuBackend, kernel: Kernel) -> Schedule:
     if assembler.ptxas(backend.architecture) is None:
-        return next(each for each in backend.candidates(kernel) if each.resident == _USUALLY_ENOUGH)
+        return min(islice(backend.candidates(kernel), 4), key=lambda each: abs(each.resident - _USUALLY_ENOUGH))
     spills: dict[str, tuple[int, Schedule]] = {}
     for candidate in backend.candidates(kernel):
         with suppress(ChildProcessError):  # ptxas 12.9 can crash when registers are scarce, and so could a driver

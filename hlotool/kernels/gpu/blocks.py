@@ -16,7 +16,7 @@ from hlotool.kernels.code import I64, TYPES, Value
 from hlotool.kernels.description import ELEMENT_BYTES, Access, Kernel, Shift
 from hlotool.kernels.evaluating import Leaf, Parts, combined, evaluated
 from hlotool.kernels.gpu.banks import Layout
-from hlotool.kernels.gpu.buffers import placed, writes_pairs
+from hlotool.kernels.gpu.buffers import placed, shared_bytes_of, writes_pairs
 from hlotool.kernels.gpu.schedule import HELD_BYTES, Schedule, Stage, is_packed, points_of
 from hlotool.kernels.gpu.threads import ThreadCode
 from hlotool.kernels.ops import Dft, Index, Load, Reduce, Store, Take
@@ -69,7 +69,7 @@ def write_block(code: ThreadCode, kernel: Kernel, schedule: Schedule) -> int:
             if steps > 1 or stage is not schedule.stages[-1]:
                 code.barrier()
     code.builder.ret_void()
-    return slot_bytes * max((slot + 1 for each in placements for slot, _ in each.fills.values()), default=0)
+    return shared_bytes_of(kernel, schedule)
 
 
 class _Block:

@@ -1,6 +1,7 @@
 """Places a kernel's work buffers in shared memory. Each stage that writes one gives it a new layout."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import count
 
 from hlotool.kernels.description import ELEMENT_BYTES, Kernel
@@ -21,6 +22,7 @@ class Placement:
         return any(slot == self.fills[op][0] for slot, _ in self.sources.values())
 
 
+@lru_cache(16)
 def placed(kernel: Kernel, schedule: Schedule) -> tuple[list[Placement], int]:
     """With the bytes of a slot. A stage may write one buffer over one that it is the last to read."""
     stages, live, found = schedule.stages, dict[int, tuple[int, Layout]](), list[Placement]()
@@ -42,6 +44,11 @@ def placed(kernel: Kernel, schedule: Schedule) -> tuple[list[Placement], int]:
         found.append(Placement(sources, fills))
         live |= fills
     return found, point_bytes * max((layout.size for each in found for _, layout in each.fills.values()), default=0)
+
+
+def shared_bytes_of(kernel: Kernel, schedule: Schedule) -> int:
+    placements, slot_bytes = placed(kernel, schedule)
+    return slot_bytes * max((slot + 1 for each in placements for slot, _ in each.fills.values()), default=0)
 
 
 def writes_pairs(kernel: Kernel, stage: Stage, op: int) -> bool:

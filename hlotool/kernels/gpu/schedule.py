@@ -15,6 +15,7 @@ import numpy as np
 
 from hlotool.kernels import butterflies
 from hlotool.kernels.description import ELEMENT_BYTES, Access, Kernel
+from hlotool.kernels.knobs import Knobs, written
 from hlotool.kernels.ops import Dft, Reduce, Store, Take
 from hlotool.kernels.sweeps import Sweep, longest_buffer, most_live, sweeps_of
 
@@ -23,7 +24,7 @@ WARP, SECTOR_BYTES, LINE_BYTES = 32, 32, 128
 _MOST_THREADS = 512  # each can then have 128 registers
 _LIGHT, _HEAVY = 12, 32  # weights of a sweep. A heavier one is not repeated for each leg of a butterfly
 HELD_BYTES = 128  # that a thread keeps in registers, as a rule
-_MOST_HELD_BYTES = 288
+_MOST_HELD_BYTES, _MOST_PINNED_BYTES = 288, 512
 _LARGEST_RADIX = {"f32": 16, "f64": 10}
 _SMALLEST_TILE_BYTES, _USUAL_TILE_BYTES = 16 << 10, 64 << 10  # two of the latter share a multiprocessor
 PADDING = 1.15  # of a tile in shared memory
@@ -31,7 +32,9 @@ _LINE_COST = 16  # in bytes, beside its sectors: memory is faster in long stretc
 _STAGING_COST = 1.15  # one more trip through shared memory, as a factor on the global accesses
 _SAMPLED_WARPS = 8
 _FOLDED = 16  # elements that each pass of a reduction combines
-RESIDENT_THREADS = (1024, 768, 512, 256)  # which leave 64, 80, 128 and 255 registers to each
+THREADS = range(WARP, 1025, WARP)
+KNOBS = ("tile", "threads", "resident", "radix", "fused")
+_RESIDENT_THREADS = (1024, 768, 512, 256)  # which leave 64, 80, 128 and 255 registers to each
 
 Tile = tuple[int, ...]  # rows along each batch axis
 
@@ -91,13 +94,23 @@ class Schedule:
     threads: int
     shared_bytes: int  # that a block may use
     resident: int  # threads that should share a multiprocessor, which limits their registers
+    radix: int  # the largest
+    is_fused: bool  # sweeps may join the passes beside them
     cost: float  # 1 if every warp reads and writes whole lines
 
     def __str__(self) -> str:
-        radices = " ".join(str(stage.radix) for stage in self.stages)
-        return (
-            f"tiles of {list(self.tile)} rows, {self.threads} threads of {self.resident} resident, stages of {radices}"
+        return written(
+            tile=self.tile, threads=self.threads, resident=self.resident, radix=self.radix, fused=self.is_fused
         )
+
+
+def residencies(knobs: Knobs) -> tuple[int, ...]:
+    return (knobs.number("resident", 0, _RESIDENT_THREADS),) if "resident" in knobs else _RESIDENT_THREADS
+
+
+def check_shared(knobs: Knobs, needed: int, most: int) -> None:
+    if "tile" in knobs and needed > most:
+        knobs.fail(f"its tile needs {needed} bytes of shared memory, and a block may have {most}")
 
 
 def is_packed(dft: Dft) -> bool:
@@ -120,6 +133,17 @@ def schedule(kernel: Kernel, shared_bytes: int) -> Schedule:
     return _Scheduler(kernel, shared_bytes).schedule()
 
 
+def offers(kernel: Kernel, shared_bytes: int) -> Iterator[str]:
+    """Some may not fit."""
+    usual = schedule(kernel, shared_bytes)
+    axis = max(range(len(usual.tile)), key=lambda axis: (usual.tile[axis], axis))
+    for extent in (usual.tile[axis] // 2, 2 * usual.tile[axis]):
+        yield written(tile=(*usual.tile[:axis], extent, *usual.tile[axis + 1 :]))
+    yield from (written(threads=2 * usual.threads), written(radix=8), written(resident=512))
+    if any(stage.op is not None and stage.sweeps for stage in usual.stages):
+        yield written(fused=False)
+
+
 class _Scheduler:
     def __init__(self, kernel: Kernel, shared_bytes: int) -> None:
         self._kernel, self._shared_bytes, self._sweeps = kernel, shared_bytes, sweeps_of(kernel)
@@ -131,16 +155,33 @@ class _Scheduler:
         self._is_light = is_one_complex and all(sweep.weight <= _LIGHT for sweep in self._sweeps)
 
     def schedule(self) -> Schedule:
-        kernel = self._kernel
+        kernel, knobs = self._kernel, Knobs(self._kernel.knobs, KNOBS)
+        self._radix = knobs.number("radix", _LARGEST_RADIX[kernel.precision], (4, 8, 10, 16))
+        self._may_fuse = knobs.switch("fused", True)
         passes = [stage for n, op in enumerate(kernel.ops) if isinstance(op, Dft) for stage in self._passes(n)]
-        self._tile = self._chosen_tile(passes)
-        stages, threads = tuple(self._spread_all(self._stages())), self._threads(passes, self._tile)
+        largest = tuple(1 if axis in kernel.serial_axes else size for axis, size in enumerate(kernel.batch))
+        self._tile = knobs.shape("tile", self._chosen_tile(passes), largest)
+        check_shared(knobs, prod(self._tile) * self._row_bytes, self._shared_bytes)
+        threads = knobs.number("threads", self._threads(passes, self._tile), THREADS)
+        if (held := self._held_bytes(passes, self._tile, threads)) > _MOST_PINNED_BYTES and kernel.knobs:
+            knobs.fail(f"each thread would hold {held} bytes, and has registers for {_MOST_PINNED_BYTES}")
+        stages = tuple(self._spread_all(self._stages()))
         spent = sum(self._cost(stage) for stage in stages)
         moved = sum(self._weight(x) * self._item_bytes(x) for stage in stages for x in self._accesses(stage))
         tiles = [-(-size // extent) for size, extent in zip(kernel.batch, self._tile, strict=True)]
         blocks = prod(count for axis, count in enumerate(tiles) if axis not in kernel.serial_axes)
         cost = max(spent / (moved * WARP * (1 + _LINE_COST / LINE_BYTES)), 1)
-        return Schedule(self._tile, stages, blocks, threads, self._shared_bytes, RESIDENT_THREADS[0], cost)
+        return Schedule(
+            self._tile,
+            stages,
+            blocks,
+            threads,
+            self._shared_bytes,
+            residencies(knobs)[0],
+            self._radix,
+            self._may_fuse,
+            cost,
+        )
 
     def _item_bytes(self, access: Access) -> int:
         return self._kernel.array_of(access).item_bytes
@@ -155,7 +196,7 @@ class _Scheduler:
             return passes
         assert isinstance(op, Dft)
         points = points_of(op)
-        radices = sorted(butterflies.radices(points, _LARGEST_RADIX[self._kernel.precision]), reverse=True)
+        radices = sorted(butterflies.radices(points, self._radix), reverse=True)
         return [Stage(points // radix, radix, prod(radices[:i]), number) for i, radix in enumerate(radices)]
 
     def _threads(self, passes: list[Stage], tile: Tile) -> int:
@@ -163,8 +204,7 @@ class _Scheduler:
         needed = max(-(-prod(tile) * stage.count // max(most // stage.radix, 1)) for stage in passes)
         return min(-(-needed // WARP) * WARP, _MOST_THREADS)
 
-    def _held_bytes(self, passes: list[Stage], tile: Tile) -> int:
-        threads = self._threads(passes, tile)
+    def _held_bytes(self, passes: list[Stage], tile: Tile, threads: int) -> int:
         return self._point_bytes * max(-(-prod(tile) * stage.count // threads) * stage.radix for stage in passes)
 
     def _chosen_tile(self, passes: list[Stage]) -> Tile:
@@ -175,7 +215,11 @@ class _Scheduler:
             wider = (*tile[:axis], min(2 * tile[axis], kernel.batch[axis]), *tile[axis + 1 :])
             size = prod(wider) * self._row_bytes
             fits = size <= min(most_bytes, self._shared_bytes / PADDING) and prod(wider) > prod(tile)
-            if fits := fits and axis not in kernel.serial_axes and self._held_bytes(passes, wider) <= _MOST_HELD_BYTES:
+            if (
+                fits := fits
+                and axis not in kernel.serial_axes
+                and self._held_bytes(passes, wider, self._threads(passes, wider)) <= _MOST_HELD_BYTES
+            ):
                 tile[axis] = wider[axis]
             return fits
 
@@ -234,7 +278,7 @@ class _Scheduler:
         return not feeds_transform and all(take.row.is_identity(dft.length) for take in takes)
 
     def _repays(self, fused: Stage, alone: Stage, others: float) -> bool:
-        if alone.sweeps[0].weight > _HEAVY:
+        if alone.sweeps[0].weight > _HEAVY or not self._may_fuse:
             return False
         return self._cost(self._spread(fused)) <= _STAGING_COST * (self._cost(self._spread(alone)) + others)
 

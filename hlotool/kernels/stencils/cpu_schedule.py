@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
+from hlotool.kernels.cpu.host import VECTOR_BITS, Machine
 from hlotool.kernels.description import ELEMENT_BYTES
+from hlotool.kernels.knobs import Knobs, written
 from hlotool.kernels.ops import Shifted, Stage
 from hlotool.kernels.stencils.description import Stencil
 from hlotool.kernels.stencils.halos import loops_of, nearest, redundancy
@@ -15,7 +17,7 @@ from hlotool.layout import Shape
 
 SHORTEST_ROW = 16  # the widest vector
 _NARROWEST_TILE = 8
-_MOST_WORK_BYTES = 4 << 20
+_MOST_WORK_BYTES, _MOST_PINNED_BYTES = 4 << 20, 64 << 20
 _TILES_FOR_A_CORE = 8  # if they cost no halo
 _ROW_CHUNK = 1 << 10  # the unit in which a row is shared among threads
 
@@ -26,7 +28,7 @@ class Schedule:
     tile: Shape
 
     def __str__(self) -> str:
-        return f"{8 * self.vector_bytes}-bit vectors, tiles of {list(self.tile)}"
+        return written(bits=8 * self.vector_bytes, tile=self.tile)
 
 
 def streamed_axis(stencil: Stencil) -> int | None:
@@ -73,9 +75,24 @@ def can_schedule(stencil: Stencil) -> bool:
     return work_bytes(stencil, tuple(min(size, _NARROWEST_TILE) for size in stencil.batch)) <= _MOST_WORK_BYTES
 
 
-def candidates(stencil: Stencil, vector_bytes: int, cache_bytes: int, cores: int) -> Iterator[Schedule]:
-    tiles = (_tile(stencil, int(cache_bytes * share), cores) for share in (0.75, 0.3, 2))
-    yield from (Schedule(vector_bytes, tile) for tile in dict.fromkeys(tiles))
+def schedule(stencil: Stencil, machine: Machine) -> Schedule:
+    knobs, domain, streamed = Knobs(stencil.knobs, ("bits", "tile")), stencil.batch, streamed_axis(stencil)
+    largest = tuple(1 if axis < (streamed or 0) else size for axis, size in enumerate(domain))
+    tile = knobs.shape("tile", _tile(stencil, machine.cache_bytes * 3 // 4, machine.cores), largest)
+    if tile[-1] < domain[-1] and (tile[-1] % _ROW_CHUNK or loops_of(stencil)[0].depth):
+        knobs.fail(f"a tile must hold whole rows of {domain[-1]}, or a multiple of {_ROW_CHUNK} if there is one stage")
+    if "tile" in knobs and work_bytes(stencil, tile) > _MOST_PINNED_BYTES:
+        knobs.fail(f"its stages need {work_bytes(stencil, tile)} bytes, and a thread may have {_MOST_PINNED_BYTES}")
+    return Schedule(knobs.number("bits", 8 * machine.vector_bytes, VECTOR_BITS) // 8, tile)
+
+
+def offers(stencil: Stencil, machine: Machine) -> Iterator[str]:
+    usual, cache = schedule(stencil, machine), machine.cache_bytes
+    limits = ((cache // 4, machine.cores), (2 * cache, machine.cores), (cache * 3 // 4, 4 * machine.cores))
+    tiles = dict.fromkeys(_tile(stencil, *limit) for limit in limits)
+    yield from (written(tile=x) for x in tiles if x != usual.tile and work_bytes(stencil, x) <= _MOST_PINNED_BYTES)
+    if usual.vector_bytes == 64:
+        yield written(bits=256)
 
 
 def _tile(stencil: Stencil, cache_bytes: int, cores: int) -> Shape:
@@ -109,4 +126,4 @@ def _tile(stencil: Stencil, cache_bytes: int, cores: int) -> Shape:
             break
     if is_staged or prod(parts) >= 2 * cores:
         return tile()
-    return (*tile()[:-1], -(-domain[-1] // (_TILES_FOR_A_CORE * cores * _ROW_CHUNK)) * _ROW_CHUNK)
+    return (*tile()[:-1], min(-(-domain[-1] // (_TILES_FOR_A_CORE * cores * _ROW_CHUNK)) * _ROW_CHUNK, domain[-1]))

@@ -38,6 +38,10 @@ class Stencil(Kernel):
         return f"{name} on {list(self.batch)}" + f" in {depth + 1} stages" * (depth > 0)
 
     @property
+    def computes(self) -> bool:
+        return True
+
+    @property
     def label(self) -> str:
         return f"STENCIL_{len(self.batch)}_"
 

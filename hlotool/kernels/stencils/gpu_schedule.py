@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from math import prod
 
 from hlotool.kernels.description import ELEMENT_BYTES
-from hlotool.kernels.gpu.schedule import RESIDENT_THREADS, WARP
+from hlotool.kernels.gpu.schedule import THREADS, WARP, check_shared, residencies
+from hlotool.kernels.knobs import Knobs, written
 from hlotool.kernels.ops import Taps
 from hlotool.kernels.stencils.description import Stencil
 from hlotool.kernels.stencils.halos import Loop, loops_of, redundancy
@@ -27,7 +28,7 @@ class Schedule:
     cost: float
 
     def __str__(self) -> str:
-        return f"tiles of {list(self.tile)}, {self.threads} threads of {self.resident} resident"
+        return written(tile=self.tile, threads=self.threads, resident=self.resident)
 
 
 def extents(loop: Loop, tile: Shape) -> Shape:
@@ -47,12 +48,24 @@ def can_schedule(stencil: Stencil, shared_bytes: int) -> bool:
 
 
 def candidates(stencil: Stencil, shared_bytes: int) -> Iterator[Schedule]:
-    limits = [(shared_bytes, _USUAL_POINTS), (shared_bytes, _USUAL_POINTS // 4), (shared_bytes, 2 * _USUAL_POINTS)]
-    if redundancy(stencil, _tile(stencil, usual := min(_USUAL_BYTES, shared_bytes), _USUAL_POINTS)) <= _MOST_REDUNDANCY:
-        limits.insert(0, (usual, _USUAL_POINTS))
-    for tile in dict.fromkeys(_tile(stencil, *limit) for limit in limits):
-        if sum(stage_bytes(stencil, tile).values()) <= shared_bytes:
-            yield from (scheduled(stencil, tile, _THREADS, resident) for resident in RESIDENT_THREADS)
+    knobs, tile = (
+        Knobs(stencil.knobs, ("tile", "threads", "resident")),
+        _tile(stencil, min(_USUAL_BYTES, shared_bytes), _USUAL_POINTS),
+    )
+    tile = tile if redundancy(stencil, tile) <= _MOST_REDUNDANCY else _tile(stencil, shared_bytes, _USUAL_POINTS)
+    tile = knobs.shape("tile", tile, stencil.batch)
+    check_shared(knobs, sum(stage_bytes(stencil, tile).values()), shared_bytes)
+    threads = knobs.number("threads", _THREADS, THREADS)
+    yield from (scheduled(stencil, tile, threads, resident) for resident in residencies(knobs))
+
+
+def offers(stencil: Stencil, shared_bytes: int) -> Iterator[str]:
+    usual = next(candidates(stencil, shared_bytes))
+    tiles = dict.fromkeys(
+        _tile(stencil, shared_bytes, points) for points in (_USUAL_POINTS // 4, _USUAL_POINTS, 4 * _USUAL_POINTS)
+    )
+    yield from (written(tile=tile) for tile in tiles if tile != usual.tile)
+    yield from (written(threads=threads) for threads in (_THREADS // 2, 2 * _THREADS))
 
 
 def scheduled(stencil: Stencil, tile: Shape, threads: int, resident: int) -> Schedule:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from hlotool.errors import TacticError
 from hlotool.ir import Kind, Node, query
-from hlotool.settings import LEAVE
+from hlotool.settings import LEAVE, SCHEDULE
 
 ON = "on"
 
@@ -66,10 +66,13 @@ class Log:
 
     def choose(self, rewrite: str, what: str, at: Node, tactics: Sequence[str], default: str) -> str:
         """Declares a site. `what` must not depend on the tactics of other sites; equal ones are numbered."""
-        stem = f"{slug(rewrite)}-{hashlib.sha256(what.encode()).hexdigest()[:6]}"
-        self._alike[stem] += 1
-        key = f"{stem}-{self._alike[stem]}"
+        key = self.next_key(rewrite, what)
+        self._alike[key.rpartition("-")[0]] += 1
         return self._decide(Site(key, what, query.source_line(at.location), (LEAVE, *tactics), default, rewrite))
+
+    def next_key(self, rewrite: str, what: str) -> str:
+        stem = f"{slug(rewrite)}-{hashlib.sha256(what.encode()).hexdigest()[:6]}"
+        return f"{stem}-{self._alike[stem] + 1}"
 
     def switch(self, rewrite: str, source: str = "") -> bool:
         """A site that turns one rewrite on or off in the whole program."""
@@ -104,6 +107,10 @@ class Log:
                 f'{site.key} = "{chosen}" is no tactic of that site. Choose from: {", ".join(site.tactics)}'
             )
         return self.sites.setdefault(site.key, replace(site, chosen=chosen)).chosen
+
+
+def is_schedule(key: str) -> bool:
+    return key.startswith(f"{SCHEDULE}-")
 
 
 def described(node: Node) -> str:
