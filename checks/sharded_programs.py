@@ -8,7 +8,7 @@ import os
 import random
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from math import lcm, prod
 from typing import Any
@@ -19,6 +19,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy import signal
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from checks.forcing import FAILED, XLA_FAILS, verify_result
@@ -27,6 +28,7 @@ from hlotool.driver.cost import Candidate
 from hlotool.errors import Declined
 from hlotool.rewrite.common.context import Plan
 from hlotool.rewrite.common.pass_type import watching
+from hlotool.rewrite.partition.pad_blocks import pad_blocks
 from hlotool.rewrite.passes import apply_plan
 from hlotool.target import Target
 from hlotool.xla.lowered import LoweredCompiler
@@ -42,11 +44,45 @@ def _along(axis: int, part: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, part)
 
 
-def _stencil(rng: random.Random, x: Array, axis: int, index: Array) -> Array:
-    """A halo may be wider than a shard."""
-    margins = [(rng.randint(0, min(3, n - 1)), rng.randint(0, min(3, n - 1))) for n in x.shape]
+def _padded(rng: random.Random, x: Array, margins: list[tuple[int, int]]) -> Array:
     mode = rng.choice(["wrap", "wrap", "constant", "reflect", "symmetric", "edge"])
-    padded = jnp.pad(x, margins, mode, **({"constant_values": rng.choice([0, 2])} if mode == "constant" else {}))
+    if mode in ("reflect", "symmetric") and rng.random() < 0.2:
+        return jnp.pad(x, margins, mode, reflect_type="odd")
+    return jnp.pad(x, margins, mode, **({"constant_values": rng.choice([0, 2])} if mode == "constant" else {}))
+
+
+def _margins(rng: random.Random, x: Array) -> list[tuple[int, int]]:
+    """A halo may be wider than a shard."""
+    widest = rng.choice([1, 2, 3, 5])
+    return [(rng.randint(0, min(widest, n - 1)), rng.randint(0, min(widest, n - 1))) for n in x.shape]
+
+
+def _convolution(rng: random.Random, x: Array, axis: int, index: Array) -> Array:
+    margins = _margins(rng, x)
+    weights = np.random.default_rng(rng.randrange(99)).uniform(-0.3, 0.3, [sum(each) + 1 for each in margins])
+    if rng.random() < 0.4:
+        return signal.convolve(_padded(rng, x, margins), weights, "valid", "direct")
+    outer = [each if rng.random() < 0.7 else (0, 0) for each in margins]
+    own, stride = np.subtract(margins, outer).tolist(), 2 if x.shape[axis] % 2 == 0 and rng.random() < 0.4 else 1
+    strides = [stride if other == axis else 1 for other in range(x.ndim)]
+    images, weights = _padded(rng, x, outer)[None, None], weights.astype(x.dtype)[None, None]
+    return jnp.repeat(lax.conv_general_dilated(images, weights, strides, own)[0, 0], stride, axis)
+
+
+def _fluxes(rng: random.Random, x: Array, axis: int, index: Array) -> Array:
+    padded = jnp.tanh(_padded(rng, x, [(1, 1) if other == axis else (0, 0) for other in range(x.ndim)]))
+    return x - jnp.diff(jnp.diff(padded, axis=axis) * padded[_along(axis, slice(1, None))], axis=axis)
+
+
+def _recurrence(rng: random.Random, x: Array, axis: int, index: Array) -> Array:
+    def combine(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        return a[0] * b[0], b[0] * a[1] + b[1]
+
+    return lax.associative_scan(combine, (jnp.tanh(x), x), rng.random() < 0.3, axis)[1]
+
+
+def _stencil(rng: random.Random, x: Array, axis: int, index: Array) -> Array:
+    padded = _padded(rng, x, margins := _margins(rng, x))
     starts = ([rng.randint(0, sum(margin)) for margin in margins] for _ in range(rng.randint(1, 3)))
     return sum((rng.uniform(-1, 1) * lax.slice(padded, at, np.add(at, x.shape)) for at in starts), 0.5 * x)
 
@@ -120,6 +156,9 @@ _STEPS: list[Step] = [
     _walk,
     _repeat,
     _paint,
+    _convolution,
+    _fluxes,
+    _recurrence,
 ]
 
 
@@ -129,14 +168,17 @@ def _spec(rng: random.Random, mesh: Mesh, rank: int) -> list[tuple[str, ...]]:
 
 
 def localized(
-    function: Callable[..., Any], *arguments: Any, on_compiled: Callable[[], object] = bool
+    function: Callable[..., Any],
+    *arguments: Any,
+    on_compiled: Callable[[], object] = bool,
+    without: Collection[str] = (),
 ) -> tuple[set[str], Any]:
     """The rewrites of whole arrays that fire, and the executable. None if nothing fires, or it would be refused."""
     compiler = LoweredCompiler(jax.jit(function).lower(*arguments), _QUICK_BUILD)
     target = replace(compiler.target, smallest_respelled_bytes=1)
     original = Candidate(compiler.module, compiler.compile(compiler.module), target)
     on_compiled()
-    plan = Plan(Target(smallest_respelled_bytes=1))
+    plan = Plan(Target(smallest_respelled_bytes=1), unknown=frozenset(without))
     with compiler.module.context, watching(verify_result):
         written = source.as_written(original)
         try:
@@ -151,8 +193,11 @@ def localized(
     return {event.rewrite for event in start.log.fired}, candidate.executable if is_safe else None
 
 
-def check(seed: int, on_compiled: Callable[[], object] = bool) -> set[str]:
-    """Gives the rewrites that fired. Raises if the result differs. `on_compiled` is told when XLA has the original."""
+def check(seed: int, on_compiled: Callable[[], object] = bool, kinds: int | None = None) -> set[str]:
+    """Gives the rewrites that fired. Raises if the result differs. `on_compiled` is told when XLA has the original.
+
+    With only the first `kinds` of steps, a seed keeps its program when more are added.
+    """
     rng = random.Random(seed)
     sizes, rank = rng.choice(_MESHES), rng.randint(2, 3)
     mesh = Mesh(np.reshape(rng.sample(jax.devices("cpu"), prod(sizes)), sizes), tuple("zyx"[: len(sizes)]))
@@ -165,7 +210,7 @@ def check(seed: int, on_compiled: Callable[[], object] = bool) -> set[str]:
     def steps(x: Array, index: Array) -> Array:
         own = random.Random(f"steps {seed}")
         x = x[1:] if is_uneven else x
-        for step in own.choices(_STEPS, k=own.randint(1, 3)):
+        for step in own.choices(_STEPS[:kinds], k=own.randint(1, 3)):
             x = step(own, x, own.choice([0, *range(rank)]), index)
         return jnp.concatenate([x[:1], x]) if is_uneven else x
 
@@ -177,7 +222,8 @@ def check(seed: int, on_compiled: Callable[[], object] = bool) -> set[str]:
     def sharded(x: Array, index: Array) -> Array:
         return lax.with_sharding_constraint(plain(x, index), where)
 
-    fired, executable = localized(sharded, *arguments, on_compiled=on_compiled)
+    without = [pad_blocks.name] if rng.random() < 0.25 else []  # which leaves its pads to `halo exchange`
+    fired, executable = localized(sharded, *arguments, on_compiled=on_compiled, without=without)
     if executable is None:
         return set()
     wanted = np.asarray(jax.jit(plain, compiler_options=_QUICK_BUILD)(values, index))

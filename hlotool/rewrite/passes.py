@@ -63,6 +63,7 @@ from hlotool.rewrite.memory.tiling import tile
 from hlotool.rewrite.partition.along_shards import keep_local
 from hlotool.rewrite.partition.distribute_fft import distribute_ffts
 from hlotool.rewrite.partition.exchange_halos import exchange_halos
+from hlotool.rewrite.partition.pad_blocks import pad_blocks
 from hlotool.rewrite.partition.reshard import reshard_by_exchanges
 from hlotool.rewrite.partition.split_loops import split_loops
 from hlotool.rewrite.stencils.fuse_stencils import fuse_stencils, fuse_stencils_beside_ffts
@@ -118,7 +119,14 @@ class _Fixpoint:
 
 _Step = Pass | _AroundAnchors | _Fixpoint
 
-ON_WHOLE_ARRAYS: tuple[Pass, ...] = (guard_masks, split_loops, reshard_by_exchanges, exchange_halos, keep_local)
+ON_WHOLE_ARRAYS: tuple[Pass, ...] = (
+    guard_masks,
+    split_loops,
+    reshard_by_exchanges,
+    pad_blocks,
+    exchange_halos,
+    keep_local,
+)
 
 BEFORE_PARTITIONING: tuple[_Step, ...] = (distribute_ffts,)
 

@@ -23,14 +23,14 @@ def exchange_halos(graph: Graph, context: Context) -> Graph:
     if not any(node.kind in KINDS or Indexed.of(node) for node in global_nodes(graph)):
         return graph
     before = len(context.log.fired)
-    plain = in_global_blocks(graph, _with_windows)
+    plain = in_global_blocks(graph, with_windows)
     framed = in_placed_blocks(plain, context, lambda block, placements: _framed(block, placements, context))
     if len(context.log.fired) == before:
         return graph
     return in_placed_blocks(framed, context, _with_halos)
 
 
-def _with_windows(graph: Graph) -> Graph:
+def with_windows(graph: Graph) -> Graph:
     """Spells windows at known places as slices and updates."""
     block = folded(graph)
     return rebuild(block, _as_window, (node for node in block.nodes if node.kind is Kind.OPAQUE))

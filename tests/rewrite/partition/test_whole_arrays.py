@@ -73,7 +73,7 @@ NEAR_MISSES = {
 }
 
 
-def rewritten(function, *values, specs=(ROWS, WHOLE), result=ROWS, mesh=None):
+def rewritten(function, *values, specs=(ROWS, WHOLE), result=ROWS, mesh=None, without=("padded blocks",)):
     """Checks the result against one device's, and gives the rewrites that fired, with the executable."""
     mesh = mesh or grid(4, 2)
     args = [placed(value, mesh, spec) for value, spec in zip(values, specs, strict=False)]
@@ -81,7 +81,7 @@ def rewritten(function, *values, specs=(ROWS, WHOLE), result=ROWS, mesh=None):
     def constrained(*xs):
         return lax.with_sharding_constraint(function(*xs), NamedSharding(mesh, result))
 
-    fired, executable = sharded_programs.localized(constrained, *args)
+    fired, executable = sharded_programs.localized(constrained, *args, without=without)
     if fired:
         assert_close(executable(*args), jax.jit(function)(*values))
     return fired, executable
@@ -148,7 +148,7 @@ def test_sharded_weights_are_not_gathered_before_the_loop():
 
 
 def test_a_random_program_that_hands_a_block_of_a_constant_to_a_manual_computation():
-    assert LOOP in sharded_programs.check(70)
+    assert LOOP in sharded_programs.check(70, kinds=11)
 
 
 def test_jit_chooses_it_and_a_tactic_file_repeats_or_predates_it(tmp_path):
