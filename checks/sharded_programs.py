@@ -44,24 +44,23 @@ def _along(axis: int, part: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, part)
 
 
-def _padded(rng: random.Random, x: Array, margins: list[tuple[int, int]]) -> Array:
+def _padded(rng: random.Random, x: Array, margins: list[tuple[int, int]], is_odd: bool = False) -> Array:
     mode = rng.choice(["wrap", "wrap", "constant", "reflect", "symmetric", "edge"])
-    if mode in ("reflect", "symmetric") and rng.random() < 0.2:
+    if mode in ("reflect", "symmetric") and is_odd:
         return jnp.pad(x, margins, mode, reflect_type="odd")
     return jnp.pad(x, margins, mode, **({"constant_values": rng.choice([0, 2])} if mode == "constant" else {}))
 
 
-def _margins(rng: random.Random, x: Array) -> list[tuple[int, int]]:
+def _margins(rng: random.Random, x: Array, widest: int = 3) -> list[tuple[int, int]]:
     """A halo may be wider than a shard."""
-    widest = rng.choice([1, 2, 3, 5])
     return [(rng.randint(0, min(widest, n - 1)), rng.randint(0, min(widest, n - 1))) for n in x.shape]
 
 
 def _convolution(rng: random.Random, x: Array, axis: int, index: Array) -> Array:
-    margins = _margins(rng, x)
+    margins = _margins(rng, x, rng.choice([1, 2, 5]))
     weights = np.random.default_rng(rng.randrange(99)).uniform(-0.3, 0.3, [sum(each) + 1 for each in margins])
     if rng.random() < 0.4:
-        return signal.convolve(_padded(rng, x, margins), weights, "valid", "direct")
+        return signal.convolve(_padded(rng, x, margins, rng.random() < 0.4), weights, "valid", "direct")
     outer = [each if rng.random() < 0.7 else (0, 0) for each in margins]
     own, stride = np.subtract(margins, outer).tolist(), 2 if x.shape[axis] % 2 == 0 and rng.random() < 0.4 else 1
     strides = [stride if other == axis else 1 for other in range(x.ndim)]

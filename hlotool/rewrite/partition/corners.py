@@ -8,9 +8,14 @@ from collections.abc import Mapping
 
 from hlotool.ir import Builder, Kind, Node
 from hlotool.ir.graph import Window
+from hlotool.layout.piecewise import Piecewise
+from hlotool.rewrite.indexing.selection import layers_of
 
 
 def sliced(build: Builder, x: Node, windows: Mapping[int, Window]) -> Node:
+    if x.kind is Kind.PAD and (layers := layers_of(x)):  # XLA fuses a pad that has one consumer
+        maps = {axis: Piecewise.taking(range(*window)) for axis, window in windows.items()}
+        return layers[0].selected(maps, x.operands[1]).written(build)
     if x.kind is not Kind.CONCATENATE:
         return build.slice(x, dict(windows))
     (axis,), parts = x.axes, _parts(x, x.axes[0])
