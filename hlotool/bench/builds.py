@@ -74,6 +74,17 @@ def copying(inputs: Sequence[jax.Array]) -> Compiled:
     return Compiled(lowered.compile(), time.perf_counter() - start, LoweredCompiler(lowered))
 
 
+def copying_each_step(inputs: Sequence[jax.Array], fields: int, steps: int) -> Compiled:
+    """Reads and writes the first arguments once a step. It changes their sign, since XLA would delete a true copy."""
+
+    def passes(*arrays: jax.Array) -> list[jax.Array]:
+        return jax.lax.fori_loop(0, steps, lambda _, state: [-field for field in state], list(arrays[:fields]))
+
+    start = time.perf_counter()
+    lowered = jax.jit(passes).lower(*inputs)
+    return Compiled(lowered.compile(), time.perf_counter() - start, LoweredCompiler(lowered))
+
+
 def exchanging(job: Job, inputs: Sequence[jax.Array]) -> Compiled:
     """One bare all_to_all of the first argument, among the devices of one mesh axis."""
     start, axis, spec = time.perf_counter(), job.mesh.axis_names[0], job.arguments[0].spec

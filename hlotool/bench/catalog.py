@@ -12,6 +12,8 @@ from hlotool.bench.ladder import LADDER
 from hlotool.bench.libraries.catalog import LIBRARIES
 from hlotool.bench.pencils import COLUMNS, ROWS
 from hlotool.bench.sharded import SHARDED
+from hlotool.bench.stencils import STENCILS
+from hlotool.bench.steps import STEPS
 from hlotool.bench.workload import Argument, Workload
 from hlotool.errors import HlotoolError
 
@@ -122,14 +124,16 @@ VARIANTS = (
     _on_one_device("complex_sum", "sum over a complex pointwise chain", programs.complex_sum, "complex64", "float32"),
 )
 
-WORKLOADS = {workload.name: workload for workload in (*CORE, *VARIANTS, *LIBRARIES, *SHARDED, *LADDER)}
 GROUPS: dict[str, Sequence[Workload]] = {
     "core": CORE,
     "variants": VARIANTS,
     "libraries": LIBRARIES,
     "sharded": SHARDED,
+    "steps": STEPS,
+    "stencils": STENCILS,
     "ladder": LADDER,
 }
+WORKLOADS = {workload.name: workload for group in GROUPS.values() for workload in group}
 DEFAULT_GROUPS = ("core", "variants")
 OVERHEADS = {
     "cost": "time and memory in hlotool's own passes, on a transformer's gradient",

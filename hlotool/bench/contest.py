@@ -1,10 +1,10 @@
 """One workload against jax.jit: compiles each contender, checks its result, and times those that are right."""
 
 import importlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -20,6 +20,7 @@ from hlotool.bench.results import (
     NO_KERNELS,
     OK,
     SKIPPED,
+    STEP_COPY,
     TUNED,
     WITH_KERNELS,
     WRONG,
@@ -27,6 +28,7 @@ from hlotool.bench.results import (
     Timings,
     WorkloadResult,
 )
+from hlotool.bench.stencils import GridSolver
 from hlotool.bench.workload import Job, TooLarge, Workload
 from hlotool.driver.verification import memory
 from hlotool.errors import Declined, HlotoolError, first_line
@@ -40,10 +42,22 @@ ROUNDS = 15
 Builders = Mapping[str, Callable[[Job], Compiled]]
 
 
+class Rival(Protocol):
+    """The same computation outside JAX, set up for given inputs."""
+
+    compile_seconds: float
+
+    def result(self) -> Any: ...
+
+    def sample(self) -> float:
+        """Runs once, and gives the seconds."""
+
+
 @dataclass(frozen=True)
 class Contest:
     workload: Workload
     harness: Harness
+    rivals: Mapping[str, Callable[[Sequence[jax.Array]], Rival]] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
@@ -124,6 +138,7 @@ class Contest:
         def sample(build: Compiled) -> float:
             return timing.seconds_of(lambda: jax.block_until_ready(build.executable(*inputs)))
 
+        rivals = {name: set_up(inputs) for name, set_up in self.rivals.items()}
         if self.as_share:
             for build in compiled.values():
                 sample(build)  # a warm-up, which whole programs get from their check
@@ -132,17 +147,25 @@ class Contest:
             expected = compiled[BASELINE].executable(*inputs)
             for name in compiled.keys() - {BASELINE}:
                 contenders[name] = judged(contenders[name], compiled[name].executable(*inputs), expected)
+            contenders |= {name: judged(Contender(), rival.result(), expected) for name, rival in rivals.items()}
             del expected
+        if isinstance(solver := self.workload, GridSolver):
+            copy = builds.copying_each_step(inputs, solver.fields, solver.steps)
+            compiled, contenders[STEP_COPY] = {**compiled, STEP_COPY: copy}, Contender(counted=copy.counts())
+            sample(copy)  # a warm-up
         if self.harness.settings.check:
             compiled, contenders[COPY] = {**compiled, COPY: builds.copying(inputs)}, Contender()
             if not self.as_share and any(each.counted and each.counted.collectives for each in contenders.values()):
                 compiled, contenders[EXCHANGE] = {**compiled, EXCHANGE: builds.exchanging(job, inputs)}, Contender()
-        samplers = {name: partial(sample, build) for name, build in compiled.items() if contenders[name].status == OK}
-        samples = timing.interleaved(samplers, ROUNDS, self.harness)
+        samplers: dict[str, Callable[[], float]] = {name: partial(sample, build) for name, build in compiled.items()}
+        samplers |= {name: rival.sample for name, rival in rivals.items()}
+        right = {name: sampler for name, sampler in samplers.items() if contenders[name].status == OK}
+        samples = timing.interleaved(right, ROUNDS, self.harness)
         for name, seconds in samples.items():
+            compile_seconds = rivals[name].compile_seconds if name in rivals else compiled[name].seconds
             contenders[name].timed = Timings(
-                compiled[name].seconds,
-                compiled[name].seconds / compiled[BASELINE].seconds,
+                compile_seconds,
+                compile_seconds / compiled[BASELINE].seconds,
                 timing.times_of(seconds),
                 timing.ratio_of(samples[BASELINE], seconds),
             )

@@ -8,6 +8,7 @@ from hlotool.bench.timing import Ratio, Times
 SCHEMA_VERSION = 1
 BASELINE, DEFAULT, TUNED, PEER = "jax.jit", "hlotool", "hlotool tuned", "Enzyme-JAX"
 COPY, EXCHANGE, WITH_KERNELS, NO_KERNELS = "copy", "all_to_all", "--kernels", "--no-kernels"
+STEP_COPY, DEVITO = "copy each step", "Devito"
 OK, WRONG, FAILED, SKIPPED = "ok", "wrong", "failed", "skipped"
 
 
@@ -55,7 +56,8 @@ class WorkloadResult:
     @property
     def is_faulty(self) -> bool:
         """A peer's wrong answer is a finding, and no fault of this run."""
-        return any(contender.status in (WRONG, FAILED) for name, contender in self.contenders.items() if name != PEER)
+        own = (contender for name, contender in self.contenders.items() if name not in (PEER, DEVITO))
+        return any(contender.status in (WRONG, FAILED) for contender in own)
 
     def speedup(self, name: str) -> float | None:
         contender = self.contenders.get(name)
@@ -89,6 +91,7 @@ class Overhead:
     name: str
     timed: dict[str, Any]
     counted: dict[str, int] = field(default_factory=dict)
+    group: str | None = None  # the lines that share a summary
 
 
 @dataclass

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from hlotool.bench import builds, calls, catalog, check, cost, peer, small_programs, transforms, warm_start
+from hlotool.bench import builds, calls, catalog, check, cost, devito_peer, peer, small_programs, transforms, warm_start
 from hlotool.bench.contest import Contest
 from hlotool.bench.harness import BenchSettings, Harness, show_in_terminal
 from hlotool.bench.machine import Machine, machine_for
@@ -21,11 +21,13 @@ _OVERHEADS = {
 }
 
 
-def run(names: Sequence[str], settings: BenchSettings, output: Path | None = None) -> Results:
+def run(names: Sequence[str], settings: BenchSettings, output: Path | None = None, for_chart: bool = False) -> Results:
     """`output` names the files of a check."""
     workloads, overheads = catalog.select(names or (["ladder", "core"] if output else []))
     machine = machine_for(settings.target)
     _refuse_what_cannot_work(workloads, overheads, machine, settings)
+    if for_chart and not (machine.can_run and (workloads or "transforms" in overheads)):
+        raise HlotoolError("--chart draws timed gains. Name workloads or transforms, with --target cpu or gpu.")
     if output:
         if overheads:
             raise HlotoolError(f"--check runs workloads only. Run {overheads[0]} without it.")
@@ -35,7 +37,8 @@ def run(names: Sequence[str], settings: BenchSettings, output: Path | None = Non
         with builds.cold_compiles(machine.devices[0]):
             for index, workload in enumerate(workloads, 1):
                 trial = Contest(workload, Harness(machine, settings, f"[{index}/{len(workloads)}] {workload.name}"))
-                results.workloads.append(result := trial.measure())
+                result = devito_peer.measure(trial) if devito_peer.takes_part(trial) else trial.measure()
+                results.workloads.append(result)
                 if settings.peer and machine.can_run and not result.skipped and peer.is_installed():
                     result.contenders[PEER] = peer.measure(trial)
             for name in overheads:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from operator import methodcaller
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 from hlotool.bench import catalog, results
 from hlotool.bench.results import BASELINE, DEFAULT, PEER, TUNED, Contender, Mean, Overhead, Results, WorkloadResult
-from hlotool.bench.timing import Ratio, Times
+from hlotool.bench.stencils import GridSolver
+from hlotool.bench.timing import Ratio, Times, ratio_of
 from hlotool.report.tables import Table
 from hlotool.units import format_bytes, format_ratio, format_seconds
 
@@ -15,6 +16,8 @@ _NOT_SHOWN = {results.WRONG: "wrong result", results.FAILED: "cannot run", resul
 _SHARE_NOTE = (
     "* One device's share, with exchanges among a group of one. Pack and unpack kernels run; nothing crosses a wire."
 )
+
+Figure = Callable[[WorkloadResult], float | None]
 
 
 def table(title: str, columns: Sequence[str], rows: list[Any], notes: Sequence[str] = (), labels: int = 1) -> Table:
@@ -27,6 +30,8 @@ def tables_of(found: Results, brief: bool = False) -> Iterator[Table]:
         yield _cases(found.cases)
     if found.workloads and found.machine["can_run"]:
         yield _speedups(found.workloads)
+        if solvers := [result for result in found.workloads if results.STEP_COPY in result.contenders]:
+            yield _stencils(solvers)
         if not brief:
             yield _times(found.workloads)
             yield _sizes(found.workloads)
@@ -41,7 +46,8 @@ def machine_line(found: Results) -> str:
     host = f"{machine['processor']}, {machine['cores']} cores, {format_bytes(machine['memory_bytes'])}"
     devices = f"{machine['devices']} × {machine['device']}"
     if machine["target"] == "cpu":
-        where = f"{machine['devices']} virtual CPU devices on {host}"
+        is_alone = not (found.overheads or found.cases) and all(result.devices == 1 for result in found.workloads)
+        where = f"One CPU device on {host}" if is_alone else f"{machine['devices']} virtual CPU devices on {host}"
     else:
         where = f"{devices} with {host}" if machine["can_run"] else f"Compiled for {devices}, with none present"
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
@@ -51,16 +57,20 @@ def machine_line(found: Results) -> str:
     return f"{where}; {machine['system']}; {versions}" + (f"; {' '.join(chosen)}." if chosen else ".")
 
 
-def means(workloads: Sequence[WorkloadResult], figure: Callable[[WorkloadResult], float | None]) -> dict[str, Mean]:
-    """Over all that ran, and over `core`, `libraries` or `sharded` too if the run held that whole group and more."""
+def means(workloads: Sequence[WorkloadResult], figure: Figure) -> dict[str, Mean]:
+    return {group: Mean(geometric_mean(each), len(each)) for group, each in _by_group(workloads, figure).items()}
+
+
+def _by_group(workloads: Sequence[WorkloadResult], figure: Figure) -> dict[str, list[float]]:
+    """Of all that ran, and of a group too if the run held that whole group and more."""
     groups = {}
-    for group in ("core", "libraries", "sharded"):
+    for group in ("core", "libraries", "sharded", "steps", "stencils"):
         names = {workload.name for workload in catalog.GROUPS[group]}
         if names < {result.workload for result in workloads}:
             groups[group] = [result for result in workloads if result.workload in names]
     groups["all"] = list(workloads)
     found = {group: list(filter(None, map(figure, members))) for group, members in groups.items()}
-    return {group: Mean(geometric_mean(figures), len(figures)) for group, figures in found.items() if figures}
+    return {group: figures for group, figures in found.items() if figures}
 
 
 def speedup_means(workloads: Sequence[WorkloadResult]) -> dict[str, dict[str, Mean]]:
@@ -90,9 +100,34 @@ def _speedups(workloads: Sequence[WorkloadResult]) -> Table:
     for group, own in by_name[DEFAULT].items() if len(workloads) > 1 else ():
         averages = (_mean(each.get(group), own) for each in by_name.values())
         rows.append([_mean_label(group, own), "", "", "", "", *averages, ""])
+        figures = [_by_group(workloads, methodcaller("speedup", name)).get(group) for name in by_name]
+        for label, show in (
+            (("median", lambda x: f"{median(x):.2f}×"), ("range", _extremes)) if own.workloads > 2 else ()
+        ):
+            rows.append([f"{label}, {group} {own.workloads}", *[""] * 4, *(show(x) if x else "" for x in figures), ""])
     headings = ["workload", "size", "devices", BASELINE, DEFAULT, "speed-up", *list(by_name)[1:], "cold compile"]
     title = "Timed: median run, speed-up over jax.jit, and compile time over jax.jit's"
     return table(title, headings, rows, _notes(workloads))
+
+
+def _stencils(solvers: Sequence[WorkloadResult]) -> Table:
+    rivals = {BASELINE: "over jax.jit", results.STEP_COPY: "of a copy's speed"}
+    if any(results.DEVITO in result.contenders for result in solvers):
+        rivals[results.DEVITO] = "over Devito"
+    names = [BASELINE, DEFAULT, *list(rivals)[1:]]
+
+    def cells(result: WorkloadResult) -> list[str]:
+        solver, state = catalog.WORKLOADS[result.workload], result.contenders[results.STEP_COPY].counted
+        assert isinstance(solver, GridSolver) and state
+        runs = {name: each.timed.run for name, each in result.contenders.items() if each.timed}
+        shown = {name: _NOT_SHOWN[each.status] for name, each in result.contenders.items() if not each.timed}
+        shown |= {name: format_seconds(run.median / solver.steps) for name, run in runs.items()}
+        gains = {name: _ratio(ratio_of(runs[name].samples, runs[DEFAULT].samples)) for name in runs if DEFAULT in runs}
+        figures = [*(shown.get(name, "") for name in names), *(gains.get(name, "") for name in rivals)]
+        return [result.workload, format_bytes(state.output_bytes), str(solver.steps), *figures]
+
+    headings = ["workload", "state", "steps", *names, *rivals.values()]
+    return table("Timed: median time of one step, and hlotool's speed", headings, [*map(cells, solvers)])
 
 
 def _times(workloads: Sequence[WorkloadResult]) -> Table:
@@ -209,7 +244,10 @@ def _transforms(rows: Sequence[Overhead], _: int) -> Iterator[Table]:
         [row.name, *map(format_seconds, times.values()), *(f"{gain:.2f}×" for gain in own)]
         for row, times, *own in zip(rows, medians, *gains.values(), strict=True)
     ]
-    cells.append(["geometric mean", *[""] * len(medians[0]), *(f"{geometric_mean(x):.2f}×" for x in gains.values())])
+    for group in dict.fromkeys(row.group for row in rows):
+        columns = [[x for x, row in zip(own, rows, strict=True) if row.group == group] for own in gains.values()]
+        for label, show in (("geometric mean", lambda x: f"{geometric_mean(x):.2f}×"), ("range", _extremes)):
+            cells.append([f"{label}, {group} {len(columns[0])}", *[""] * len(medians[0]), *map(show, columns)])
     yield table("Timed: median FFT on one core, and hlotool's speed", ["transform", *medians[0], *gains], cells)
 
 
@@ -255,6 +293,10 @@ def _ratio(ratio: Ratio) -> str:
 
 def _range(times: Times) -> list[str]:
     return [*map(format_seconds, (times.min, times.median, times.max)), f"{times.spread:.0%}"]
+
+
+def _extremes(figures: Sequence[float]) -> str:
+    return f"{min(figures):.2f}–{max(figures):.2f}×"
 
 
 def _mean_label(group: str, mean: Mean) -> str:

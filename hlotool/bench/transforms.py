@@ -19,8 +19,9 @@ from hlotool.errors import HlotoolError
 
 _ROUNDS = 15
 _TOLERANCE = 1e-5
+_PLANNING_SECONDS = 20  # FFTW can measure plans for a long row for minutes
 # The type, the shape, and how many of the last axes are transformed.
-_CASES = (
+_SMOOTH = (
     ("complex64", (128, 128, 128), 3),
     ("complex64", (256, 256, 256), 3),
     ("complex64", (180, 240, 300), 3),
@@ -31,6 +32,21 @@ _CASES = (
     ("float32", (2048, 2048), 2),
     ("complex64", (4096, 1024), 1),
 )
+_AWKWARD = (
+    ("complex64", (4096, 127), 1),
+    ("complex64", (1536, 368), 1),
+    ("complex64", (4, 368, 368), 2),
+    ("complex64", (512, 1009), 1),
+    ("float32", (1024, 1009), 1),
+    ("complex64", (48, 10979), 1),
+    ("complex64", (12, 44100), 1),
+    ("float32", (24, 44100), 1),
+    ("complex64", (8, 1 << 16), 1),
+    ("float32", (16, 1 << 16), 1),
+    ("complex64", (1 << 22,), 1),
+    ("float32", (1 << 22,), 1),
+)
+_CASES = {"short and smooth": _SMOOTH, "long, prime or awkward": _AWKWARD}
 
 Run = Callable[[], Any]  # gives a newly allocated result, as a jitted function does
 
@@ -39,13 +55,13 @@ def measure(harness: Harness) -> list[Overhead]:
     if harness.machine.platform != "cpu":
         raise HlotoolError("transforms compares CPU libraries. Use --target cpu.")
     rows, environment = [], {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1", "MKL_NUM_THREADS": "1"}
-    for dtype, shape, rank in _CASES:
+    for group, (dtype, shape, rank) in ((group, case) for group, cases in _CASES.items() for case in cases):
         name = f"{rank}-D, {dtype}[{', '.join(map(str, shape))}]"
         harness.step(name)
         rounds, options = harness.settings.runs or _ROUNDS, harness.settings.options
         with _on_one_core():
             seconds = in_fresh_process(samples_of, dtype, shape, rank, rounds, options, environment=environment)
-        rows.append(Overhead(name, {who: timing.times_of(samples) for who, samples in seconds.items()}))
+        rows.append(Overhead(name, {who: timing.times_of(samples) for who, samples in seconds.items()}, group=group))
     return rows
 
 
@@ -90,7 +106,9 @@ def _finished(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.A
 def _fftw(name: str, x: np.ndarray, axes: tuple[int, ...]) -> Run:
     import pyfftw
 
-    planned = getattr(pyfftw.builders, name)(np.empty_like(x), axes=axes, threads=1, planner_effort="FFTW_MEASURE")
+    shape = x.shape if name == "fftn" else (*x.shape[:-1], x.shape[-1] // 2 + 1)
+    arrays = pyfftw.empty_aligned(x.shape, x.dtype), pyfftw.empty_aligned(shape, np.result_type(x, np.complex64))
+    planned = pyfftw.FFTW(*arrays, axes, flags=["FFTW_MEASURE"], threads=1, planning_timelimit=_PLANNING_SECONDS)
     np.copyto(planned.input_array, x)
     return lambda: planned(None, pyfftw.empty_aligned(planned.output_shape, planned.output_dtype))
 

@@ -1,14 +1,19 @@
 """`hlotool bench`."""
 
+import json
 import sys
 from enum import StrEnum, auto
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hlotool import writing
 from hlotool.cli.common import ExactOption, KernelsOption, OverlapOption, TargetOption, check_kernels, configure_jax
 from hlotool.errors import HlotoolError
+
+if TYPE_CHECKING:
+    from hlotool.bench.gains import Gain
 
 EXAMPLES = "Example: hlotool bench pencil_ifft pencil_fft --format markdown"
 
@@ -29,7 +34,7 @@ def bench(
     share: Annotated[bool, typer.Option("--share", help="Run one device's share, as on a single GPU.")] = False,
     tune: Annotated[bool, typer.Option("--tune", help="Add hlotool.jit(tune=True) as a contender.")] = False,
     tune_budget: Annotated[float, typer.Option(min=0.1, help="Seconds of tuning for each workload.")] = 10.0,
-    peer: Annotated[bool, typer.Option(help="Add Enzyme-JAX as a contender if it is installed.")] = True,
+    peer: Annotated[bool, typer.Option(help="Add Enzyme-JAX and Devito as contenders if they are installed.")] = True,
     layers: Annotated[int, typer.Option(min=1, help="The transformer's depth in cost and warm_start.")] = 24,
     exact: ExactOption = False,
     overlap: OverlapOption = False,
@@ -42,6 +47,11 @@ def bench(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="NAME", help="Of those files. Default: hlotool-check.")
     ] = None,
+    chart: Annotated[Path | None, typer.Option(metavar="FILE.svg", help="Also draw the gains as a chart.")] = None,
+    saved: Annotated[
+        list[Path] | None,
+        typer.Option("--from", metavar="FILE.json", help="Run nothing, and draw this saved run. May be repeated."),
+    ] = None,
     list_only: Annotated[bool, typer.Option("--list", help="Name the workloads and exit.")] = False,
 ) -> None:
     """Check hlotool's results against jax.jit's, then time both. With a GPU model, count in place of timing."""
@@ -51,12 +61,21 @@ def bench(
         raise HlotoolError("--output names the files of --check. For other runs, redirect --format json.")
     if check and (exact or kernels is not None):
         raise HlotoolError("--check runs with kernels and without. Leave out --exact, --kernels and --no-kernels.")
-    from hlotool.bench import render, suite
+    if saved and (workloads or check or not chart):
+        raise HlotoolError("--from draws saved runs and runs nothing. Give it --chart, and no workload or --check.")
+    if chart:
+        if chart.suffix.lower() != ".svg":
+            raise HlotoolError(f"a chart is an SVG file, so its name must end in .svg, unlike {chart}.")
+        writing.check_writable(chart)
+    from hlotool.bench import gains, render, suite
     from hlotool.bench.check import files_of
     from hlotool.bench.harness import BenchSettings
 
     if list_only:
         render.list_workloads()
+        return
+    if saved and chart:
+        _draw(gains.in_files(saved), chart)
         return
     settings = BenchSettings(
         target,
@@ -71,9 +90,20 @@ def bench(
         check,
     )
     output = (output or Path("hlotool-check")) if check else None
-    results = suite.run(workloads or [], settings, output)
+    results = suite.run(workloads or [], settings, output, for_chart=chart is not None)
     render.FORMATS[output_format](results, brief or check)
     if output:
         print("Wrote {} and {}.".format(*files_of(output)), file=sys.stderr)
     if results.faults:
         raise HlotoolError(f"results differ from jax.jit's, or are missing, in: {', '.join(results.faults)}")
+    if chart:
+        _draw(gains.in_document(json.loads(render.json_of(results))), chart)
+
+
+def _draw(gains: list["Gain"], path: Path) -> None:
+    from hlotool.bench import chart
+
+    if not gains:
+        raise HlotoolError("every workload was skipped, so there is no gain to draw.")
+    writing.write_text(path, chart.svg_of(gains))
+    print(f"Wrote {path}.", file=sys.stderr)
