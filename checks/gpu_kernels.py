@@ -17,8 +17,9 @@ from checks.generator.kernel_programs import KernelProgram
 from checks.gpu import kernels, simulator
 from checks.gpu.memory import Counts, KernelFault
 from checks.random_programs import seed_range
-from hlotool.bench import builds, catalog
-from hlotool.bench.workload import Job
+from hlotool.bench.measuring import builds
+from hlotool.bench.workloads import catalog
+from hlotool.bench.workloads.workload import Job
 from hlotool.kernels.calls import declared_in
 from hlotool.kernels.description import Kernel
 from hlotool.settings import Settings

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from checks import forcing
 from checks.forcing import Result
-from hlotool.bench.isolation import ChildFailed, in_fresh_process
+from hlotool.bench.measuring.isolation import ChildFailed, in_fresh_process
 from hlotool.errors import first_line
 from hlotool.rewrite.passes import purposes
 from hlotool.xla import targets

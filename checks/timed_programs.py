@@ -19,7 +19,7 @@ import numpy as np
 
 import hlotool
 from checks.generator.case import Case
-from hlotool.bench.isolation import ChildFailed, in_fresh_process
+from hlotool.bench.measuring.isolation import ChildFailed, in_fresh_process
 from hlotool.xla import targets
 
 _ELEMENTS = 1 << 19  # on all devices together

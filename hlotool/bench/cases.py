@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import PartitionSpec as P
 
-from hlotool.bench import arrays, builds
-from hlotool.bench.contest import judged
-from hlotool.bench.machine import Machine
-from hlotool.bench.pencils import ROWS
+from hlotool.bench.measuring import arrays, builds
+from hlotool.bench.measuring.contest import judged
+from hlotool.bench.measuring.machine import Machine
 from hlotool.bench.results import FAILED, SKIPPED, CaseResult, Contender
-from hlotool.bench.workload import Argument, Job, Workload
+from hlotool.bench.workloads.pencils import ROWS
+from hlotool.bench.workloads.workload import Argument, Job, Workload
 from hlotool.errors import first_line
 from hlotool.kernels.calls import declared_in
 from hlotool.settings import Settings

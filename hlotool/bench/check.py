@@ -10,13 +10,16 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from hlotool import writing
-from hlotool.bench import builds, cases, catalog, render
-from hlotool.bench.contest import Contest
-from hlotool.bench.harness import BenchSettings, Harness, show_in_terminal
-from hlotool.bench.isolation import ChildFailed, in_fresh_process
-from hlotool.bench.machine import Machine, machine_for
+from hlotool.bench import cases
+from hlotool.bench.measuring import builds
+from hlotool.bench.measuring.contest import Contest
+from hlotool.bench.measuring.harness import BenchSettings, Harness, show_in_terminal
+from hlotool.bench.measuring.isolation import ChildFailed, in_fresh_process
+from hlotool.bench.measuring.machine import Machine, machine_for
+from hlotool.bench.output import render
 from hlotool.bench.results import BASELINE, FAILED, SKIPPED, CaseResult, Contender, Results, WorkloadResult
-from hlotool.bench.workload import TooLarge, Workload
+from hlotool.bench.workloads import catalog
+from hlotool.bench.workloads.workload import TooLarge, Workload
 from hlotool.errors import HlotoolError, first_line
 
 _LAST_START_SECONDS = 6 * 60  # of a step, so that the run ends within 8 minutes

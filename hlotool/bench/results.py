@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from hlotool.bench.timing import Ratio, Times
+from hlotool.bench.measuring.timing import Ratio, Times
 
 SCHEMA_VERSION = 1
 BASELINE, DEFAULT, TUNED, PEER = "jax.jit", "hlotool", "hlotool tuned", "Enzyme-JAX"

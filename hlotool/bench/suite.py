@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from hlotool.bench import builds, calls, catalog, check, cost, devito_peer, peer, small_programs, transforms, warm_start
-from hlotool.bench.contest import Contest
-from hlotool.bench.harness import BenchSettings, Harness, show_in_terminal
-from hlotool.bench.machine import Machine, machine_for
+from hlotool.bench import check
+from hlotool.bench.measuring import builds
+from hlotool.bench.measuring.contest import Contest
+from hlotool.bench.measuring.harness import BenchSettings, Harness, show_in_terminal
+from hlotool.bench.measuring.machine import Machine, machine_for
+from hlotool.bench.overheads import calls, cost, small_programs, transforms, warm_start
+from hlotool.bench.peers import devito_peer, peer
 from hlotool.bench.results import PEER, Results
-from hlotool.bench.workload import Workload
+from hlotool.bench.workloads import catalog
+from hlotool.bench.workloads.workload import Workload
 from hlotool.errors import HlotoolError
 
 _OVERHEADS = {

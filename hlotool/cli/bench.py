@@ -13,7 +13,7 @@ from hlotool.cli.common import ExactOption, KernelsOption, OverlapOption, Target
 from hlotool.errors import HlotoolError
 
 if TYPE_CHECKING:
-    from hlotool.bench.gains import Gain
+    from hlotool.bench.output.gains import Gain
 
 EXAMPLES = "Example: hlotool bench pencil_ifft pencil_fft --format markdown"
 
@@ -67,9 +67,10 @@ def bench(
         if chart.suffix.lower() != ".svg":
             raise HlotoolError(f"a chart is an SVG file, so its name must end in .svg, unlike {chart}.")
         writing.check_writable(chart)
-    from hlotool.bench import gains, render, suite
+    from hlotool.bench import suite
     from hlotool.bench.check import files_of
-    from hlotool.bench.harness import BenchSettings
+    from hlotool.bench.measuring.harness import BenchSettings
+    from hlotool.bench.output import gains, render
 
     if list_only:
         render.list_workloads()
@@ -101,7 +102,7 @@ def bench(
 
 
 def _draw(gains: list["Gain"], path: Path) -> None:
-    from hlotool.bench import chart
+    from hlotool.bench.output import chart
 
     if not gains:
         raise HlotoolError("every workload was skipped, so there is no gain to draw.")

@@ -136,7 +136,7 @@ def _kernels() -> Iterator[Check]:
 
 def _gpu_kernels() -> Iterator[Check]:
     from hlotool.bench import cases
-    from hlotool.bench.machine import machine_for
+    from hlotool.bench.measuring.machine import machine_for
     from hlotool.target import Target
     from hlotool.xla import targets
 

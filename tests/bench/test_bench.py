@@ -11,9 +11,12 @@ import pytest
 from cli_support import assert_refused, hlotool_cli  # noqa: F401
 from typer.testing import CliRunner
 
-from hlotool.bench import arrays, builds, cases, catalog, check, cost, small_script, timing
-from hlotool.bench.harness import BenchSettings, Harness
-from hlotool.bench.machine import machine_for
+from hlotool.bench import cases, check
+from hlotool.bench.measuring import arrays, builds, timing
+from hlotool.bench.measuring.harness import BenchSettings, Harness
+from hlotool.bench.measuring.machine import machine_for
+from hlotool.bench.overheads import cost, small_script
+from hlotool.bench.workloads import catalog
 from hlotool.cli import app
 from hlotool.driver.verification import memory
 from hlotool.errors import HlotoolError

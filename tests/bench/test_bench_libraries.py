@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import pytest
 from cli_support import assert_refused, hlotool_cli  # noqa: F401
 
-from hlotool.bench import catalog, tables
-from hlotool.bench.contest import judged
+from hlotool.bench.measuring.contest import judged
+from hlotool.bench.output import tables
 from hlotool.bench.results import Contender, Mean, WorkloadResult
+from hlotool.bench.workloads import catalog
 
 ONCE = ("--target", "cpu", "--runs", 1, "--no-peer")
 

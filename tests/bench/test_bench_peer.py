@@ -2,8 +2,9 @@
 
 import pytest
 
-from hlotool.bench import render, suite
-from hlotool.bench.harness import BenchSettings
+from hlotool.bench import suite
+from hlotool.bench.measuring.harness import BenchSettings
+from hlotool.bench.output import render
 from hlotool.bench.results import PEER
 
 

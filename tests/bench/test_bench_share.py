@@ -5,10 +5,11 @@ from dataclasses import replace
 import jax
 import pytest
 
-from hlotool.bench import builds, catalog, contest
-from hlotool.bench.harness import BenchSettings, Harness
-from hlotool.bench.machine import Machine, machine_for
-from hlotool.bench.workload import Job
+from hlotool.bench.measuring import builds, contest
+from hlotool.bench.measuring.harness import BenchSettings, Harness
+from hlotool.bench.measuring.machine import Machine, machine_for
+from hlotool.bench.workloads import catalog
+from hlotool.bench.workloads.workload import Job
 from hlotool.settings import Settings
 
 

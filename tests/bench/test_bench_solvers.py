@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from cli_support import hlotool_cli  # noqa: F401
 
-from hlotool.bench import arrays, catalog, devito_peer
-from hlotool.bench.isolation import ChildFailed
+from hlotool.bench.measuring import arrays
+from hlotool.bench.measuring.isolation import ChildFailed
+from hlotool.bench.peers import devito_peer
+from hlotool.bench.workloads import catalog
 
 ONCE = ("--target", "cpu", "--size", 10, "--runs", 1, "--brief")
 SOLVERS = pytest.mark.parametrize("workload", [*catalog.STEPS, *catalog.STENCILS[::2]], ids=lambda each: each.name)

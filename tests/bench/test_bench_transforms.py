@@ -1,6 +1,8 @@
 from cli_support import hlotool_cli  # noqa: F401
 
-from hlotool.bench import tables, timing, transforms
+from hlotool.bench.measuring import timing
+from hlotool.bench.output import tables
+from hlotool.bench.overheads import transforms
 from hlotool.bench.results import Overhead, Results
 
 

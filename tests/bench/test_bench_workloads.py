@@ -4,8 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from hlotool.bench import arrays, catalog
-from hlotool.bench.workload import Job
+from hlotool.bench.measuring import arrays
+from hlotool.bench.workloads import catalog
+from hlotool.bench.workloads.workload import Job
 
 
 def job_of(name, size, platform="cpu"):

@@ -9,7 +9,7 @@ from support import assert_close, check, grid, noise, placed, plans_on, sharded
 
 import hlotool
 from hlotool.bench import cases
-from hlotool.bench.machine import machine_for
+from hlotool.bench.measuring.machine import machine_for
 from hlotool.xla import targets
 
 PLAN = plans_on("gpu", overlap=True)[-1]

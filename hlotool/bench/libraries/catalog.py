@@ -5,7 +5,7 @@ from collections.abc import Callable
 from jax.sharding import PartitionSpec as P
 
 from hlotool.bench.libraries.workload import LibraryWorkload, Setup
-from hlotool.bench.workload import Argument
+from hlotool.bench.workloads.workload import Argument
 
 
 def _entry(

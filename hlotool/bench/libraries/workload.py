@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jax.sharding import PartitionSpec as P
 
-from hlotool.bench import arrays
-from hlotool.bench.workload import Argument, Job, TooLarge, Workload
+from hlotool.bench.measuring import arrays
+from hlotool.bench.workloads.workload import Argument, Job, TooLarge, Workload
 from hlotool.driver.verification import memory
 from hlotool.errors import first_line
 from hlotool.target import Target

@@ -10,7 +10,7 @@ from jax import lax
 from kernel_support import with_kernels
 from support import check, check_per_device, exchange, grid, noise, optimized, placed, plan_with, shaped, sharded
 
-from hlotool.bench import pencils
+from hlotool.bench.workloads import pencils
 from hlotool.ir import Kind
 from hlotool.kernels.cpu import lanes
 from hlotool.settings import Settings

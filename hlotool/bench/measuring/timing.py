@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from hlotool.bench.harness import Harness, show_in_terminal
+from hlotool.bench.measuring.harness import Harness, show_in_terminal
 
 Sample = TypeVar("Sample")
 

@@ -5,10 +5,11 @@ from operator import methodcaller
 from statistics import geometric_mean, median
 from typing import Any
 
-from hlotool.bench import catalog, results
+from hlotool.bench import results
+from hlotool.bench.measuring.timing import Ratio, Times, ratio_of
 from hlotool.bench.results import BASELINE, DEFAULT, PEER, TUNED, Contender, Mean, Overhead, Results, WorkloadResult
-from hlotool.bench.stencils import GridSolver
-from hlotool.bench.timing import Ratio, Times, ratio_of
+from hlotool.bench.workloads import catalog
+from hlotool.bench.workloads.stencils import GridSolver
 from hlotool.report.tables import Table
 from hlotool.units import format_bytes, format_ratio, format_seconds
 

@@ -7,8 +7,9 @@ from dataclasses import asdict
 from rich.console import Console
 from rich.text import Text
 
-from hlotool.bench import catalog, tables
+from hlotool.bench.output import tables
 from hlotool.bench.results import SCHEMA_VERSION, Results
+from hlotool.bench.workloads import catalog
 from hlotool.report import as_html, as_text
 from hlotool.report.tables import Table
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import PartitionSpec as P
 
-from hlotool.bench.pencils import ROWS
+from hlotool.bench.workloads.pencils import ROWS
 
 KEPT_MODES = 16
 HEADS = 16

@@ -8,8 +8,8 @@ from jax import Array, lax
 from jax.scipy import signal
 from jax.sharding import PartitionSpec as P
 
-from hlotool.bench.pencils import ROWS
-from hlotool.bench.workload import Argument, Workload
+from hlotool.bench.workloads.pencils import ROWS
+from hlotool.bench.workloads.workload import Argument, Workload
 
 _BY_ROWS, _WHOLE = P(ROWS), P()
 _WIDTH = 384  # of a row that a layer takes

@@ -11,10 +11,10 @@ from jax.experimental.compilation_cache import compilation_cache
 from jaxlib.mlir import ir
 
 import hlotool
-from hlotool.bench.harness import BenchSettings
+from hlotool.bench.measuring.harness import BenchSettings
+from hlotool.bench.measuring.share import COMPILER_OPTIONS, share_of
 from hlotool.bench.results import Counted
-from hlotool.bench.share import COMPILER_OPTIONS, share_of
-from hlotool.bench.workload import Job
+from hlotool.bench.workloads.workload import Job
 from hlotool.driver import pipeline
 from hlotool.driver.verification.inspector import Inspector
 from hlotool.settings import Settings

@@ -7,7 +7,7 @@ from statistics import median
 
 import jinja2
 
-from hlotool.bench.gains import Gain
+from hlotool.bench.output.gains import Gain
 
 _WIDTH, _LEFT, _RIGHT = 800, 290, 724  # of the picture, and the ends of the axis
 _TOP, _PITCH, _HEADING = 62, 17, 30

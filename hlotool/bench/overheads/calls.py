@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 import hlotool
-from hlotool.bench import timing
-from hlotool.bench.harness import Harness
+from hlotool.bench.measuring import timing
+from hlotool.bench.measuring.harness import Harness
 from hlotool.bench.results import BASELINE, DEFAULT, Overhead
 
 _ROUNDS = 31

@@ -5,13 +5,14 @@ from contextlib import nullcontext
 
 import jax
 
-from hlotool.bench import builds, catalog
-from hlotool.bench.contest import Contest
-from hlotool.bench.harness import BenchSettings, Harness
-from hlotool.bench.isolation import ChildFailed, in_fresh_process
-from hlotool.bench.machine import machine_for
+from hlotool.bench.measuring import builds
+from hlotool.bench.measuring.contest import Contest
+from hlotool.bench.measuring.harness import BenchSettings, Harness
+from hlotool.bench.measuring.isolation import ChildFailed, in_fresh_process
+from hlotool.bench.measuring.machine import machine_for
 from hlotool.bench.results import FAILED, PEER, Contender
-from hlotool.bench.workload import Job
+from hlotool.bench.workloads import catalog
+from hlotool.bench.workloads.workload import Job
 
 _MODULE = "enzyme_ad.jax"
 _TIMEOUT_SECONDS = 600

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 import hlotool
-from hlotool.bench import transformer
+from hlotool.bench.overheads import transformer
 from hlotool.xla import meter
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import PartitionSpec as P
 
-from hlotool.bench.workload import Argument, Workload
+from hlotool.bench.workloads.workload import Argument, Workload
 
 WAVE_ORDER = 6  # in space
 _SECOND_DERIVATIVE = (-49 / 18, 3 / 2, -3 / 20, 1 / 90)  # by distance from the centre

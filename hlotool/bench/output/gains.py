@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hlotool.bench import catalog
+from hlotool.bench.measuring.timing import Ratio
 from hlotool.bench.results import BASELINE, DEFAULT, SCHEMA_VERSION
-from hlotool.bench.timing import Ratio
+from hlotool.bench.workloads import catalog
 from hlotool.errors import HlotoolError
 
 _REMEDY = "Save one with `hlotool bench --format json`."

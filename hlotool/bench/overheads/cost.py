@@ -11,11 +11,11 @@ from typing import Any
 
 import jax
 
-from hlotool.bench import transformer
-from hlotool.bench.harness import Harness
-from hlotool.bench.isolation import in_fresh_process
+from hlotool.bench.measuring.harness import Harness
+from hlotool.bench.measuring.isolation import in_fresh_process
+from hlotool.bench.measuring.timing import seconds_of
+from hlotool.bench.overheads import transformer
 from hlotool.bench.results import Overhead
-from hlotool.bench.timing import seconds_of
 from hlotool.driver import pipeline
 from hlotool.files import loading
 from hlotool.ir import query

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec as P, Sharding
 
-from hlotool.bench.pencils import COLUMNS, ROWS
+from hlotool.bench.workloads.pencils import COLUMNS, ROWS
 from hlotool.errors import HlotoolError
 
 _MOST_ELEMENTS = 1 << 48  # XLA aborts on sizes that overflow

@@ -7,14 +7,14 @@ from typing import Any
 
 from jax.sharding import PartitionSpec as P
 
-from hlotool.bench import pencils, programs
-from hlotool.bench.ladder import LADDER
 from hlotool.bench.libraries.catalog import LIBRARIES
-from hlotool.bench.pencils import COLUMNS, ROWS
-from hlotool.bench.sharded import SHARDED
-from hlotool.bench.stencils import STENCILS
-from hlotool.bench.steps import STEPS
-from hlotool.bench.workload import Argument, Workload
+from hlotool.bench.workloads import pencils, programs
+from hlotool.bench.workloads.ladder import LADDER
+from hlotool.bench.workloads.pencils import COLUMNS, ROWS
+from hlotool.bench.workloads.sharded import SHARDED
+from hlotool.bench.workloads.stencils import STENCILS
+from hlotool.bench.workloads.steps import STEPS
+from hlotool.bench.workloads.workload import Argument, Workload
 from hlotool.errors import HlotoolError
 
 _PENCILS, _SLABS, _WHOLE = P(ROWS, COLUMNS), P(ROWS), P()

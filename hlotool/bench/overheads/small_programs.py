@@ -9,8 +9,9 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
-from hlotool.bench import small_script, timing
-from hlotool.bench.harness import Harness
+from hlotool.bench.measuring import timing
+from hlotool.bench.measuring.harness import Harness
+from hlotool.bench.overheads import small_script
 from hlotool.bench.results import Overhead
 from hlotool.errors import HlotoolError
 

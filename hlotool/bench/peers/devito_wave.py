@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from hlotool.bench import stencils
+from hlotool.bench.workloads import stencils
 from hlotool.target import cores
 
 _SETTLING_SECONDS = 0.03  # OpenMP's threads spin after their work, and would slow the next contender

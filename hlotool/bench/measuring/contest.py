@@ -9,9 +9,9 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from hlotool.bench import arrays, builds, timing
-from hlotool.bench.builds import Compiled
-from hlotool.bench.harness import Harness
+from hlotool.bench.measuring import arrays, builds, timing
+from hlotool.bench.measuring.builds import Compiled
+from hlotool.bench.measuring.harness import Harness
 from hlotool.bench.results import (
     BASELINE,
     COPY,
@@ -28,8 +28,8 @@ from hlotool.bench.results import (
     Timings,
     WorkloadResult,
 )
-from hlotool.bench.stencils import GridSolver
-from hlotool.bench.workload import Job, TooLarge, Workload
+from hlotool.bench.workloads.stencils import GridSolver
+from hlotool.bench.workloads.workload import Job, TooLarge, Workload
 from hlotool.driver.verification import memory
 from hlotool.errors import Declined, HlotoolError, first_line
 from hlotool.settings import Settings

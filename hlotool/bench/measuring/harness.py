@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from hlotool.bench.machine import Machine
+from hlotool.bench.measuring.machine import Machine
 from hlotool.settings import Settings
 
 

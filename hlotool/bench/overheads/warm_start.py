@@ -6,10 +6,10 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from hlotool.bench import timing
-from hlotool.bench.first_result import FirstResult, first_result
-from hlotool.bench.harness import Harness
-from hlotool.bench.isolation import in_fresh_process
+from hlotool.bench.measuring import timing
+from hlotool.bench.measuring.harness import Harness
+from hlotool.bench.measuring.isolation import in_fresh_process
+from hlotool.bench.overheads.first_result import FirstResult, first_result
 from hlotool.bench.results import Overhead
 from hlotool.errors import HlotoolError
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import PartitionSpec as P
 
-from hlotool.bench.workload import Argument, Workload
+from hlotool.bench.workloads.workload import Argument, Workload
 
 _ELEMENTS = {"cpu": 1 << 21, "gpu": 1 << 25}  # more than the caches hold
 _STEPS = 20

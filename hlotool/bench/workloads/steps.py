@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import PartitionSpec as P
 
-from hlotool.bench.workload import Argument, Workload
+from hlotool.bench.workloads.workload import Argument, Workload
 
 _LAMPS = 7  # along each side of the array that lights the specimen
 _FRAME, _HOP = 768, 192

@@ -3,13 +3,14 @@
 import importlib.util
 from dataclasses import replace
 
-from hlotool.bench import builds, catalog, stencils
-from hlotool.bench.contest import Contest
-from hlotool.bench.devito_wave import Wave
-from hlotool.bench.harness import BenchSettings, Harness
-from hlotool.bench.isolation import ChildFailed, in_fresh_process
-from hlotool.bench.machine import machine_for
+from hlotool.bench.measuring import builds
+from hlotool.bench.measuring.contest import Contest
+from hlotool.bench.measuring.harness import BenchSettings, Harness
+from hlotool.bench.measuring.isolation import ChildFailed, in_fresh_process
+from hlotool.bench.measuring.machine import machine_for
+from hlotool.bench.peers.devito_wave import Wave
 from hlotool.bench.results import DEVITO, FAILED, Contender, WorkloadResult
+from hlotool.bench.workloads import catalog, stencils
 
 _TIMEOUT_SECONDS = 1800
 

@@ -10,8 +10,8 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
 
-from hlotool.bench.pencils import ROWS
-from hlotool.bench.programs import attention
+from hlotool.bench.workloads.pencils import ROWS
+from hlotool.bench.workloads.programs import attention
 
 _BATCH, _TOKENS, _WIDTH, _HEADS = 2, 32, 64, 8
 _SEQUENCE = P(None, ROWS)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from hlotool.bench.workload import Argument, Job
+from hlotool.bench.workloads.workload import Argument, Job
 from hlotool.driver.verification import deviation
 
 TOLERANCES = {"bfloat16": 2e-2, "float32": 1e-4, "complex64": 1e-4, "float64": 1e-11, "complex128": 1e-11}

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 
 import hlotool
-from hlotool.bench import timing
-from hlotool.bench.harness import Harness
-from hlotool.bench.isolation import in_fresh_process
+from hlotool.bench.measuring import timing
+from hlotool.bench.measuring.harness import Harness
+from hlotool.bench.measuring.isolation import in_fresh_process
 from hlotool.bench.results import BASELINE, COPY, DEFAULT, Overhead
 from hlotool.errors import HlotoolError
 

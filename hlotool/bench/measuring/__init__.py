@@ -1,0 +1,1 @@
+"""How one workload is compiled, checked and timed."""

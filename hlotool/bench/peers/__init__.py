@@ -1,0 +1,1 @@
+"""Other compilers as contenders."""

@@ -1,0 +1,1 @@
+"""The programs that are measured, and the groups that they form."""
