@@ -22,6 +22,7 @@ from hlotool.bench.workloads import catalog
 from hlotool.bench.workloads.workload import Job
 from hlotool.kernels.calls import declared_in
 from hlotool.kernels.description import Kernel
+from hlotool.kernels.lengths import PRIMES, is_smooth
 from hlotool.settings import Settings
 from hlotool.target import cores
 from hlotool.xla import gpus
@@ -105,7 +106,9 @@ def main() -> int:
     parser.add_argument("what", choices=["workloads", "lengths", "programs"])
     parser.add_argument("seeds", type=seed_range, nargs="?", default=range(500), help="FIRST:LIMIT, for programs")
     options = parser.parse_args()
-    kinds = product(reversed(kernel_accuracy.LENGTHS), kernel_accuracy.KINDS, ("float32", "float64"))
+    # All products of 2, 3, 5 and 7, each larger prime alone, and every tenth of the rest.
+    lengths = [n for i, n in enumerate(reversed(kernel_accuracy.LENGTHS)) if is_smooth(n) or n in PRIMES or i % 10 == 0]
+    kinds = product(lengths, kernel_accuracy.KINDS, ("float32", "float64"))
     groups: dict[str, tuple[Callable[[Any], list[Row]], Iterable[Any]]] = {
         "workloads": (_of_workload, [workload.name for workload in catalog.CORE]),
         # Along rows or across them, by lot.

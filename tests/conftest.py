@@ -58,6 +58,12 @@ def small_cache(monkeypatch):
 
 
 @pytest.fixture
+def only_large_kernels(monkeypatch):
+    """Leaves FFTs of a few hundred KiB to XLA, where they can be counted."""
+    monkeypatch.setattr(target, "CPU", replace(target.CPU, smallest_kernel_bytes=16 << 20))
+
+
+@pytest.fixture
 def lenient(monkeypatch, tmp_path):
     """Allows fallbacks, and gives the folder that their reproducers go to."""
     (folder := tmp_path / "temporary").mkdir()

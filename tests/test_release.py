@@ -1,6 +1,7 @@
 """What the last release wrote and offered still works.
 
 Commit a00f991 wrote the files in `samples/release`, on jax 0.12.1. The report's lists of changed lines are cut to two.
+The files of kernels are read in `kernels/test_formats.py`.
 Never write them again with newer code: users hold files like these.
 """
 

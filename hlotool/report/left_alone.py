@@ -46,7 +46,10 @@ _KERNEL_STEPS = {  # by words of the reason
     KERNELS_OFF: "Pass --kernels, or leave out kernels=False",
     "too small": _BATCH,
     "fewer than": _BATCH,
-    "length": "Pad or crop that axis to a length that kernels take",
+    "`four-step` is off": "Turn `four-step` on, in the tactic file or with --only, or tune again",
+    "`Bluestein` is off": "Turn `Bluestein` on, or pad or crop that axis to one of those lengths",
+    "the longest that gets kernels": "Transform that axis in shorter blocks",
+    "nothing to transform": "Leave out the transform along that axis",
     "precision": "Transform float32 or float64 data",
 }
 _COMPARE = "Time the alternatives on this machine with tune=True or hlotool tune"

@@ -11,7 +11,7 @@ from hlotool.driver.cost import Candidate, Ranking
 from hlotool.driver.outcome import Outcome
 from hlotool.report import flow, left_alone
 from hlotool.report.counting import CountedHlo
-from hlotool.report.diff import from_hlo, from_mlir, rows
+from hlotool.report.diff import from_hlo, from_kernels, from_mlir, rows
 from hlotool.report.hints import hints
 from hlotool.report.model import COUNTED, TIMED, Details, Figure, Findings, Profile, Remark, Saving, Tactics
 from hlotool.report.report import Report
@@ -178,7 +178,8 @@ def _details(before: Side, after: Side, saved: list[Saving]) -> Details:
     if before.module is not None and after.module is not None:
         diffs["stablehlo"] = rows.compare(from_mlir.structure(before.module), from_mlir.structure(after.module))
     if before.program and after.program:
-        old, new = (from_hlo.structure(p.hlo, p.sources) for p in (before.program, after.program))
+        sides = (before.program, before.module), (after.program, after.module)
+        old, new = (from_hlo.structure(p.hlo, p.sources, from_kernels.declared_in(module)) for p, module in sides)
         diffs["hlo"] = rows.compare(old, new)
     flows = {key: flow.steps_of(side.program) for key, side in (("before", before), ("after", after)) if side.program}
     return Details(diffs, flows, saved)

@@ -21,7 +21,9 @@ from hlotool.cache.store import Store
 from hlotool.errors import TacticError
 from hlotool.xla import meter
 
-X = noise((242, 200))  # no kernel takes that length, so a rewritten `work` has one FFT
+pytestmark = pytest.mark.usefixtures("only_large_kernels")
+
+X = noise((242, 200))  # it gets no kernels, so a rewritten `work` has one FFT
 
 
 def fresh(function):

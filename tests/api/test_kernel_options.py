@@ -14,10 +14,14 @@ from support import assert_close, noise
 
 import hlotool
 from hlotool import fallback
+from hlotool.building.program import Program
 from hlotool.cache.store import Store
 from hlotool.kernels.cpu import machine
 from hlotool.kernels.description import PREFIX
+from hlotool.rewrite.common.log import slug
+from hlotool.settings import Settings
 from hlotool.xla import generated
+from hlotool.xla.lowered import LoweredCompiler
 
 LARGE, SMALL = noise((240, 360)), noise((6, 10))
 
@@ -101,7 +105,7 @@ def test_files_are_plain_unless_asked_and_an_edited_call_is_refused(hlotool_cli,
     assert PREFIX not in text + plain and PREFIX in fused
     assert hlotool_cli("verify", "model.mlir", "fused.mlir").code == 0
 
-    for edited in (fused.replace("x360", "x300"), fused.replace("[1,\\22f32", "[2,\\22f32")):
+    for edited in (fused.replace("x360", "x300"), fused.replace("[2,\\22f32", "[3,\\22f32")):
         (tmp_path / "edited.mlir").write_text(edited)
         assert_refused(hlotool_cli("verify", "model.mlir", "edited.mlir"), "generated kernels")
 
@@ -130,3 +134,27 @@ def test_a_new_process_loads_object_code_and_generates_what_is_gone(tmp_path):
     assert counts() == [1, 0]
     jax_cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "jax"), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     assert [counts("JAX's", **jax_cache) for _ in range(2)] == [[2, 2]] * 2
+
+
+@pytest.mark.parametrize(
+    ("key", "function", "shape"),
+    [
+        ("four-step", jnp.fft.fft2, (6, 4608)),
+        ("bluestein", jnp.fft.fft2, (240, 37)),
+        ("rotate-loop", lambda x: jax.lax.fori_loop(0, 4, lambda _, y: jnp.fft.fft(y) * x / 9, x), (240, 36)),
+    ],
+)
+def test_a_rewrite_stays_off_under_a_tactic_file_that_predates_it(key, function, shape, tmp_path):
+    x, path = noise(shape), tmp_path / "tactics.toml"
+    lowered = jax.jit(function).lower(x)
+    program = Program(lowered.compiler_ir(), LoweredCompiler(lowered), Settings()).id
+    sites = {name: {"tactic": tactic} for name, tactic in (("program", "rewrite"), ("fft-kernels", "on"))}
+    programs = {program: {"cache_bytes": 1 << 19, "sites": sites}}
+    path.write_text(tomlkit.dumps({"format": 1, "device": "cpu", "programs": programs}))
+
+    def fired(**options):
+        report = json.loads(hlotool.jit(function, **options).report(x).to_json())
+        return {slug(each["subject"]) for each in report["fired"]}
+
+    assert {key, "fft-kernels"} <= fired(kernels=True)
+    assert fired(tactics=path) & {key, "fft-kernels"} == {"fft-kernels"}

@@ -5,14 +5,18 @@ import mmap
 from dataclasses import replace
 from functools import partial
 
+import jax
 import numpy as np
-from support import plan_with
+from support import check, plan_with, rewrite_module
 
 from checks import kernels_alone
+from checks.gpu import kernels as gpu_kernels
+from hlotool.ir import Kind
 from hlotool.kernels import calls
 from hlotool.kernels.cpu import machine
 from hlotool.kernels.cpu.backend import CpuBackend
 from hlotool.rewrite.passes import WITH_KERNELS
+from hlotool.xla.lowered import LoweredCompiler
 
 _libc = ctypes.CDLL(None)
 _NO_ACCESS = 0
@@ -65,3 +69,43 @@ def check_alone(kernel, vector_bytes=None, operands=None, chosen=None):
 
     for at_end in (False, True):
         kernels_alone.check(kernel, partial(run, at_end=at_end), operands)
+
+
+def fused(function, *args, **options):
+    return check(function, *args, using=with_kernels(), **options)
+
+
+def kernels_in(rewritten):
+    return [node.call.kernel for node in rewritten.nodes(Kind.KERNEL)]
+
+
+def transforms(rewritten):
+    return [[(dft.type, dft.length) for dft in kernel.transforms] for kernel in kernels_in(rewritten)]
+
+
+def other_work(rewritten, size):
+    """The ops outside kernels that touch an array of this size."""
+    idle = (Kind.KERNEL, Kind.RESULT, Kind.RESHAPE)
+    return [node.kind for node in rewritten.after.walk() if node.kind not in idle and node.type.size >= size]
+
+
+def on_both(function, *args, **options):
+    """Like `fused`. The kernels that a GPU gets also run, in the simulator."""
+    for kernel in gpu_kernels.kernels_of(function, *args):
+        gpu_kernels.simulated(kernel)
+    return fused(function, *args, **options)
+
+
+def both_ways(function, *args, **jit_options):
+    """The rewriting, its executable and that of jax.jit."""
+    compiler = LoweredCompiler(jax.jit(function, **jit_options).lower(*args))
+    rewritten, module = rewrite_module(compiler.module, with_kernels())
+    return rewritten, compiler.compile(module), compiler.compile(compiler.module)
+
+
+def assert_alike(actual, expected, tolerance=2e-5):
+    """Element by element, with infinities and NaN in the same places."""
+    for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        got, wanted = np.asarray(got), np.asarray(wanted)
+        for part in (np.real, np.imag):
+            np.testing.assert_allclose(part(got), part(wanted), rtol=tolerance, atol=1e-36)

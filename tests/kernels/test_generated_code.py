@@ -35,16 +35,16 @@ def test_butterflies_are_dfts(radix):
 
 
 def test_the_supported_lengths():
-    assert len(kernel_accuracy.LENGTHS) == 247
-    assert not any(map(lengths.supports, [0, 1, 11, 2078, 4116, 8192]))
+    assert len(kernel_accuracy.LENGTHS) == 1052
+    assert not any(map(lengths.supports, [0, 1, 37, 2078, 4116, 8192]))
     assert all(np.prod(butterflies.radices(length, 16)) == length for length in kernel_accuracy.LENGTHS)
 
 
 @pytest.mark.parametrize(
-    ("length", "precision"), [(2, np.float64), (3, np.float32), (2401, np.float64), (3600, np.float32)]
+    ("length", "precision"), [(2, np.float64), (3, np.float32), (41, np.float64), (2401, np.float64), (4125, np.float32)]
 )
 def test_the_error_is_at_most_twice_xlas(length, precision):
-    """`python -m checks.kernel_accuracy` tries them all."""
+    """`python -m checks.kernel_accuracy` tries every algorithm."""
     assert max(kernel_accuracy.error_ratios(length, precision).values()) <= kernel_accuracy.MOST
 
 

@@ -41,7 +41,7 @@ def test_random_views_and_chains(seed, x64):
 @pytest.mark.parametrize(
     ("function", "shape", "dtype"),
     [
-        (fft.ifft, (3, 2048), "complex64"),
+        (fft.ifft, (4, 2048), "complex64"),
         (partial(fft.fft, axis=0), (4096, 8), "complex64"),
         (partial(fft.fft, axis=0), (512, 16), "complex128"),
         (partial(fft.rfft, axis=0), (1024, 32), "float32"),
@@ -157,3 +157,8 @@ def test_a_kernel_that_spills_or_crashes_ptxas_gets_more_registers_and_then_a_na
     backend = GpuBackend(162 << 10, "sm_90")
     simulated(kernel, backend.emit(kernel, backend.chosen(kernel)))
     assert asked == [[512, 2], [512, 1], [256, 4]]
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(11 * 13, "complex128"), (368, "complex64"), (31 * 4, "complex64")])
+def test_butterflies_of_larger_primes(length, dtype, x64):
+    check(kernel_of(fft.fft, (8, length), dtype))

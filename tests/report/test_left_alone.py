@@ -2,8 +2,10 @@
 
 import json
 
+import jax
 import jax.numpy as jnp
 import pytest
+from cli_support import hlotool_cli  # noqa: F401
 from support import grid, noise, placed
 
 import hlotool
@@ -37,6 +39,15 @@ def test_an_fft_without_a_kernel_says_why_in_every_format(shape, options, reason
     for text in (str(report), report.to_markdown(), report.to_html()):
         assert text.index("Left alone") < text.index(reason) < text.index("passes over memory") < text.index("Declined")
     assert "\n".join(summary.lines(findings_of(report))).count(reason) == 1
+
+
+@pytest.mark.parametrize(("length", "step"), [(8192, "Turn `four-step` on"), (1009, "Turn `Bluestein` on")])
+def test_a_length_that_needs_another_rewrite_names_it(length, step, hlotool_cli, tmp_path):
+    (tmp_path / "model.mlir").write_text(jax.jit(jnp.fft.fft).lower(noise((16, length))).as_text())
+    ran = hlotool_cli("optimize", "model.mlir", "--target", "cpu", "--only", "fft-kernels", "--report", "report.json")
+    assert ran.code == 0
+    left = json.loads((tmp_path / "report.json").read_text())["left_alone"][0]
+    assert f"its length {length}" in left["reason"] and step in left["next_step"]
 
 
 def test_a_profile_times_the_shares():

@@ -166,7 +166,7 @@ def test_a_real_trial_tells_a_right_kernel_from_a_wrong_one(monkeypatch):
         finding = kernel_trial.tried(right, cpu)
     assert finding.is_right and finding.error < 1e-6 and np.isfinite(finding.cost)
     generate = machine.object_code
-    monkeypatch.setattr(machine, "object_code", lambda _, host: generate(right, host))
+    monkeypatch.setattr(machine, "object_code", lambda _, *how: generate(right, *how))
     assert not kernel_trial.tried(other, cpu).is_right
 
 
@@ -179,7 +179,7 @@ def test_a_trial_needs_finite_results_and_forgives_only_comparisons_of_results()
         kernel_trial.tried(never, cpu)
     for picked, forgiven in ((lambda x, y: x > 0, False), (lambda x, y: y.real > 0, True)):
         (kernel,) = kernels_of(lambda x, picked=picked: jnp.where(picked(x, y := jnp.fft.fft(x)), y, 0), x)
-        assert any(map(kernel_trial._compares_results, kernel.sweeps)) == forgiven
+        assert kernel_trial._may_flip(kernel) == forgiven
 
 
 def test_a_plan_stands_if_cufft_has_no_room_for_the_original(device, monkeypatch):

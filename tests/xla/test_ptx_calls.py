@@ -67,7 +67,8 @@ def test_a_kernel_on_trial_works_in_place_with_no_copy(h100s):
     *_, kernel = kernels.kernels_of(jnp.fft.fft2, jax.ShapeDtypeStruct((1 << 20, 64, 48), "complex64"))
     executable = ModuleCompiler(Target.of(h100s[:1])).compile(kernel_trial._calling(kernel))
     sizes = executable.memory_analysis()
-    assert kernel.overwritten == 0 and (sizes.alias_size_in_bytes, sizes.temp_size_in_bytes) == (kernel.store.bytes, 0)
+    assert kernel.binding.aliases == ((1, 0),)
+    assert (sizes.alias_size_in_bytes, sizes.temp_size_in_bytes) == (kernel.results[0].bytes, 0)
     assert not re.search(r" (copy|fusion)\(", executable.as_text())
 
 
@@ -75,7 +76,7 @@ def test_kernels_with_a_buffer_for_each_peer_are_refused(h100s, hlotool_cli, tmp
     lowered = hlotool.jit(sharded(pencils, grid())).lower(shaped((12, 18, 30), "complex64", grid()))
     (tmp_path / "model.mlir").write_text(lowered.as_text())
     assert hlotool_cli("optimize", "model.mlir", "--target", "cpu", "--kernels", "-o", "cpu.mlir").code == 0
-    assert_refused(hlotool_cli("optimize", "cpu.mlir", "--target", "h100"), "made for a CPU")
+    assert_refused(hlotool_cli("optimize", "cpu.mlir", "--target", "h100"), "made for another device")
 
 
 @pytest.mark.parametrize(

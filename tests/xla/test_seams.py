@@ -28,7 +28,9 @@ from hlotool.cache import sources
 from hlotool.cli import diagnosis
 from hlotool.xla import hook, private
 
-X = noise((242, 200))  # no kernel takes that length, so a rewritten `work` has one FFT
+pytestmark = pytest.mark.usefixtures("only_large_kernels")
+
+X = noise((242, 200))  # it gets no kernels, so a rewritten `work` has one FFT
 NAMES = [name for name, value in vars(private).items() if isinstance(value, private.Global | private.Member)]
 SEAMS = [importlib.import_module(f"hlotool.xla.{name}").SEAM for name in diagnosis._WITH_SEAMS.split()]
 
@@ -186,7 +188,7 @@ HOST = """
     from hlotool.xla import private
     private.JOB_STATE = replace(private.JOB_STATE, name="moved")
     x = jax.make_array_from_callback((64, 64, 64), rows, lambda index: np.ones((64, 64, 64), "F")[index])
-    with warnings.catch_warnings(record=True, action="always") as caught, hlotool.enable():
+    with warnings.catch_warnings(record=True, action="always") as caught, hlotool.enable(kernels=False):
         gathers = jax.jit(jnp.fft.fftn).lower(x).compile().as_text().count(" all-gather(")
         ffts = hlotool.counts(jax.jit(by_axis).lower(np.ones((242, 200), "F")).compile()).ffts
     print(json.dumps([gathers, ffts, [str(each.message) for each in caught]]))

@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+from hlotool.kernels.description import PREFIX
+from hlotool.report.diff.from_kernels import Kernels
 from hlotool.report.diff.structure import Body, Op
 from hlotool.xla.hlo import parser, replica_groups
 from hlotool.xla.hlo.parser import STRING
@@ -20,7 +22,7 @@ _UNSET = re.compile(r"0|(?:[A-Z_]+_)?(?:INVALID|UNSPECIFIED|DEFAULT)")
 _POINT_TO_POINT = ("send", "recv")
 
 
-def structure(module: parser.Module, sources: Sources) -> Body:
+def structure(module: parser.Module, sources: Sources, kernels: Kernels = lambda name: None) -> Body:
     bodies: dict[str, Body] = {}
 
     def body_of(name: str) -> Body:
@@ -28,12 +30,14 @@ def structure(module: parser.Module, sources: Sources) -> Body:
             ops: dict[str, Op] = {}
             for op in module.computations[name].values():
                 after = re.findall(r"[\w.\-]+", op.find(r"control-predecessors=\{([^}]*)") or "")
+                target = op.find(rf"({PREFIX}\w+)") if op.opcode == "custom-call" else None
+                kernel = kernels(target) if target else None
                 ops[op.name] = Op(
-                    op.opcode,
+                    "kernel" if kernel else op.opcode,
                     _INDEX_COMMENT.sub("", op.shape),
-                    _attributes(op, len(after)),
+                    f"@{target}" if kernel else _attributes(op, len(after)),
                     tuple((ops[operand], None) for operand in (*op.operands, *after) if operand in ops),
-                    tuple(body_of(callee) for callee in op.callees()),
+                    (kernel,) if kernel else tuple(body_of(callee) for callee in op.callees()),
                     sources.of(op),
                     is_ordered="custom_call_has_side_effect=true" in op.attributes,
                 )

@@ -10,6 +10,7 @@ from jaxlib.mlir import ir
 from hlotool.ir import query
 from hlotool.ir.groups import read_groups
 from hlotool.ir.meshes import meshes_of
+from hlotool.report.diff import from_kernels
 from hlotool.report.diff.structure import Body, Op, Use
 from hlotool.xla.hlo import replica_groups
 
@@ -37,6 +38,7 @@ class _Reader:
     def __init__(self, module: ir.Module) -> None:
         self._functions = query.symbols(module, "func.func")
         self._meshes = meshes_of(module)
+        self._kernels = from_kernels.declared_in(module)
         self._printing = ir.AsmState(module.operation)
         calls = (op for op in query.nested(module.operation) if query.name_of(op) == "func.call")
         self._callers = Counter(op.attributes["callee"].value for op in calls)
@@ -56,6 +58,8 @@ class _Reader:
         texts += self._attributes(name, attributes)
         if name == "sdy.mesh":
             texts.insert(0, f"@{attributes['sym_name'].value}")
+        if kernel := self._kernels(target := query.call_target(operation) or ""):
+            name, texts, bodies = "kernel", [f"@{target}"], [kernel]
         holds_effect = any(op.is_ordered for body in bodies for op in body.ops)
         return Op(
             name.removeprefix("stablehlo.").removeprefix("func."),

@@ -69,13 +69,18 @@ class Reduction:
 
     def finished(self, build: Builder, partials: Sequence[Node], new: New) -> Node:
         """Each of the `partials` has an axis more, which comes first."""
-        node = self.node
+        node, is_whole = self.node, partials[0].shape[0] == 1  # XLA drops the start of a reduction of one element
         if self.has_index:
+            starts = list(map(new, node.operands[2:]))
+            if is_whole:
+                partials = [build.pad(x, start, {0: (0, 1, 0)}) for x, start in zip(partials, starts, strict=True)]
             attributes = dict(node.attributes) | {"dimensions": ir.DenseI64ArrayAttr.get([0])}
-            operands = (*partials, *map(new, node.operands[2:]))
-            return build.add(replace(node, operands=operands, attributes=tuple(attributes.items())))
-        if self.function == "add" and partials[0].shape[0] == 1:
+            return build.add(replace(node, operands=(*partials, *starts), attributes=tuple(attributes.items())))
+        if is_whole and self.function == "add":
             return build.reshape(partials[0], node.shape)
+        if is_whole:
+            start = build.broadcast(new(node.operands[1]), node.shape, ())
+            return build.pointwise(self.function, build.reshape(partials[0], node.shape), start)
         start = build.scalar(0, node.type.element) if node.kind is Kind.DOT else new(node.operands[1])
         return build.add(Node(Kind.REDUCE, (partials[0], start), node.type, (0,), name=f"stablehlo.{self.function}"))
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from kernel_support import with_kernels
+from kernel_support import fused, other_work, transforms, with_kernels
 from support import check, check_per_device, exchange, grid, noise, optimized, placed, plan_with, shaped, sharded
 
 from hlotool.bench.workloads import pencils
@@ -19,22 +19,8 @@ NAME = "FFT kernels"
 X, REAL = noise((6, 10, 21)), noise((6, 10, 21), "float32")
 
 
-def fused(function, *args, **options):
-    return check(function, *args, using=with_kernels(), **options)
-
-
-def transforms(rewritten):
-    return [[(dft.type, dft.length) for dft in node.call.kernel.transforms] for node in rewritten.nodes(Kind.KERNEL)]
-
-
 def overwritten(node):
     return next((operand for _, operand in node.call.kernel.binding.aliases), None)
-
-
-def other_work(rewritten, size):
-    """The ops outside kernels that touch an array of this size."""
-    idle = (Kind.KERNEL, Kind.RESULT, Kind.RESHAPE)
-    return [node.kind for node in rewritten.after.walk() if node.kind not in idle and node.type.size >= size]
 
 
 def test_each_axis_is_one_kernel_and_all_but_the_first_work_in_place():
@@ -115,13 +101,6 @@ def test_an_op_that_no_kernel_spells_stays_with_xla():
 def test_no_kernel_crosses_a_fence():
     rewritten = fused(lambda x: jnp.fft.ifft(lax.optimization_barrier(jnp.fft.fft(x) * 2)), X)
     assert transforms(rewritten) == [[("FFT", 21)], [("IFFT", 21)]]
-
-
-@pytest.mark.parametrize("length", [11, 26, 4116, 8192])
-def test_other_lengths_stay_with_xla(length):
-    rewritten = fused(jnp.fft.fft2, noise((4, length)))
-    assert not rewritten.count(Kind.KERNEL)
-    assert f"its length {length}" in rewritten.declined(NAME)[0]
 
 
 def test_it_does_not_run_in_exact_mode():

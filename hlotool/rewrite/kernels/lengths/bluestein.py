@@ -13,6 +13,7 @@ from hlotool.rewrite.kernels.lengths import tables
 from hlotool.rewrite.kernels.lengths.tables import Table
 
 _ROW_UNIT = 1 << 8  # a long convolution is a multiple, so that the four-step algorithm fills its vectors
+_MOST_DIRECT = 256  # up to here XLA sums directly, and radices 7 and 9 would more than double its error
 
 
 @rewrite("Bluestein", needs=[Kind.FFT], suits="smallest_kernel_bytes", adds_views=True)
@@ -36,6 +37,8 @@ def convolve_with_chirps(graph: Graph, context: Context) -> Graph:
 def _period(least: int) -> int:
     unit = 1 if least <= lengths.LONGEST else _ROW_UNIT
     odd = {3**a * 5**b * 7**c for a in range(4) for b in range(3) for c in range(2)}
+    if least <= _MOST_DIRECT:
+        odd = {1, 3, 5}
     periods = {unit * n << max(-(-least // (unit * n)) - 1, 0).bit_length() for n in odd}
     if short := [period for period in periods if period <= lengths.LONGEST]:
         return min(short, key=lambda period: period * (len(butterflies.radices(period, 16)) + log2(period) / 2))
