@@ -41,7 +41,8 @@ def test_the_supported_lengths():
 
 
 @pytest.mark.parametrize(
-    ("length", "precision"), [(2, np.float64), (3, np.float32), (41, np.float64), (2401, np.float64), (4125, np.float32)]
+    ("length", "precision"),
+    [(2, np.float64), (3, np.float32), (41, np.float64), (2401, np.float64), (4125, np.float32)],
 )
 def test_the_error_is_at_most_twice_xlas(length, precision):
     """`python -m checks.kernel_accuracy` tries every algorithm."""

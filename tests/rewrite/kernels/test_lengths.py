@@ -1,6 +1,5 @@
 """Lengths that no single transform in a kernel has."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ from kernel_support import both_ways, fused, kernels_in, on_both, transforms, wi
 from support import assert_close, check, check_per_device, exchange, noise
 
 from hlotool.ir import Kind
-from hlotool.rewrite.common.log import Log
 from hlotool.rewrite.passes import apply_plan
 from hlotool.settings import LEAVE
 
@@ -65,6 +63,12 @@ def test_many_rows_that_fit_need_neither(length):
 )
 def test_pads_slices_and_products_around_long_transforms(program):
     fused(program, noise((2, 1000)))
+
+
+@pytest.mark.parametrize("length", [16 * 37, 17 * 37, 17 * 18, 16 * 18])
+def test_real_transforms_with_factors_of_either_parity(length):
+    rewritten = fused(lambda x, s: (rfft(x), irfft(s, length)), noise((2, length), "f"), noise((2, length // 2 + 1)))
+    assert len(rewritten.fired("four-step")) >= 2
 
 
 @pytest.mark.parametrize("shape", [(37, 12), (12, 37), (LONG, 3), (1, 41), (41, 1), (2, 43, 47)])

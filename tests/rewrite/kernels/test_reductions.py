@@ -80,7 +80,11 @@ def test_other_reductions_stay_with_xla(reduced):
 def test_a_start_counts_once(few_rows, axes):
     def program(x, start):
         s = fft(x).real
-        return lax.reduce(s, np.float32(1), lax.max, axes), jnp.sum(s, axes, initial=50), lax.reduce(s, start, lax.min, axes)
+        return (
+            lax.reduce(s, np.float32(1), lax.max, axes),
+            jnp.sum(s, axes, initial=50),
+            lax.reduce(s, start, lax.min, axes),
+        )
 
     fused(program, X, np.float32(-3))
 

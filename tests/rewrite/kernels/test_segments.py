@@ -208,7 +208,11 @@ def test_narrow_types_are_loaded_and_stored(dtype):
     def program(narrow, zeros, values):
         return rfft(narrow.astype("float32")), (fft(zeros).real + values).astype(dtype)
 
-    arguments = noise((6, 10), "float32").__mul__(30).astype("int8").astype(dtype), np.zeros((4, 7), "complex64"), values
+    arguments = (
+        noise((6, 10), "float32").__mul__(30).astype("int8").astype(dtype),
+        np.zeros((4, 7), "complex64"),
+        values,
+    )
     rewritten, ours, theirs = both_ways(program, *arguments)
     assert not other_work(rewritten, values.size)
     got, wanted = ours(*arguments), theirs(*arguments)

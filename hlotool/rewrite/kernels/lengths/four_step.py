@@ -160,16 +160,20 @@ def _producers(node: Node) -> set[Node]:
 
 
 def as_complex(build: Builder, x: Node, transform: Transform) -> Node:
-    """A real transform of odd length, as a complex one."""
+    """A real transform whose second factor is odd, as a complex one."""
     (length,), axis = transform.lengths, len(x.shape) - 1
     if transform.type == "RFFT":
         spectrum = build.fft(
             build.pointwise("convert", x, element=f"complex<{x.type.element}>"), Transform("FFT", (length,))
         )
         return build.slice(spectrum, {axis: (0, length // 2 + 1, 1)})
-    first, rest = (build.slice(x, {axis: window}) for window in ((0, 1, 1), (1, x.shape[axis], 1)))
-    first = build.pointwise("convert", build.real(first), element=x.type.element)
-    whole = build.concatenate([first, rest, build.conjugate(build.reverse(rest, (axis,)))], axis)
+
+    def edge(place: int) -> Node:
+        real = build.real(build.slice(x, {axis: (place, place + 1, 1)}))
+        return build.pointwise("convert", real, element=x.type.element)
+
+    between, middle = build.slice(x, {axis: (1, (length + 1) // 2, 1)}), [] if length % 2 else [edge(length // 2)]
+    whole = build.concatenate([edge(0), between, *middle, build.conjugate(build.reverse(between, (axis,)))], axis)
     return build.real(build.fft(whole, Transform("IFFT", (length,))))
 
 
