@@ -29,7 +29,7 @@ def test_each_model_gets_kernels_that_are_assembled_for_it_alone(h100s, monkeypa
 
 @pytest.mark.parametrize(("dtype", "axis"), [("complex128", 1), ("complex64", 0)])
 def test_the_longest_rows_fit_a_t4(x64, dtype, axis):
-    (kernel,) = kernels_of(lambda x: jnp.fft.fft(x, axis=axis), noise((3, 4096)[:: 1 if axis else -1], dtype))
+    (kernel,) = kernels_of(lambda x: jnp.fft.fft(x, axis=axis), noise((4, 4096)[:: 1 if axis else -1], dtype))
     launch = launch_of(kernel, "sm_75")
     assert launch.shared_bytes <= 64 << 10
     simulated(kernel, launch)

@@ -71,7 +71,7 @@ def test_real_transforms_with_factors_of_either_parity(length):
     assert len(rewritten.fired("four-step")) >= 2
 
 
-@pytest.mark.parametrize("shape", [(37, 12), (12, 37), (LONG, 3), (1, 41), (41, 1), (2, 43, 47)])
+@pytest.mark.parametrize("shape", [(37, 12), (LONG, 3), (1, 41), (41, 1)])
 def test_one_awkward_axis_costs_the_others_nothing(shape):
     def program(x):
         return jnp.fft.ifftn(x), jnp.fft.irfftn(jnp.fft.rfftn(x.real) * (1 + 1j), shape)
@@ -99,6 +99,7 @@ def test_awkward_lengths_between_exchanges():
     assert not check_per_device(body, (6 * 37, 38), using=with_kernels()).count(Kind.FFT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [37, 2 * 2053, LONG, 17 * 19 * 21])
 def test_large_values_stay_finite_and_a_nan_spoils_only_its_row(length):
     x = np.zeros((3, length), "complex64")

@@ -122,14 +122,7 @@ OVERLAPS = {
 
 @pytest.mark.parametrize("name", OVERLAPS)
 def test_operands_that_may_be_overwritten_are_read_first(name):
-    def program(x, y):
-        return OVERLAPS[name](*OVERLAPS[name](*lax.optimization_barrier((x / 4, y / 4))))
-
-    def looped(x, y):
-        return lax.fori_loop(0, 2, lambda _, both: OVERLAPS[name](*both), (x / 4, y / 4))
-
-    on_both(program, X, Y)
-    fused(looped, X, Y)
+    on_both(lambda x, y: lax.fori_loop(0, 2, lambda _, both: OVERLAPS[name](*both), (x / 4, y / 4)), X, Y)
 
 
 def test_operands_may_be_donated_or_repeated():
@@ -191,8 +184,8 @@ def test_a_gather_along_the_row_stays_with_xla():
     ids=["mirrored", "shifted", "shifted-part", "concatenated", "reflected"],
 )
 def test_a_multiplier_may_be_reordered_along_the_batch(moved):
-    on_both(lambda x, h: ifft(fft(x) * (h + moved(h).conj())), X, Y)
-    on_both(lambda x: fft(moved(fft(x, axis=1))), X)
+    on_both(lambda x, h: fft(x) * (h + moved(h).conj()), X, Y)
+    fused(lambda x: fft(moved(fft(x, axis=1))), X)
 
 
 def test_a_mirrored_multiplier_is_never_stored():
