@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from checks import forcing, random_programs
 from checks.planted_faults import FAULTS, Fault, planted
-from hlotool.xla import targets
+from hlotool.xla.devices import targets
 
 
 def first_catches(faults: Sequence[Fault], seeds: Iterable[int]) -> Iterator[tuple[Fault, forcing.Result]]:

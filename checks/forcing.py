@@ -26,7 +26,7 @@ from hlotool.rewrite.common.pass_type import watching
 from hlotool.rewrite.passes import apply_plan
 from hlotool.settings import LEAVE
 from hlotool.target import GPU, Target
-from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.compiling.lowered import LoweredCompiler
 
 MATCHES = "matches"
 NOISE = "differs within what rounding the input changes"

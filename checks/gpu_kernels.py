@@ -1,4 +1,4 @@
-"""Simulates and assembles GPU kernels: `python -m checks.gpu_kernels workloads|lengths|programs`."""
+"""Simulates and assembles GPU kernels: `python -m checks.gpu_kernels workloads|lengths|programs|stencils`."""
 
 import argparse
 import multiprocessing
@@ -14,6 +14,7 @@ from jax import lax
 
 from checks import kernel_accuracy
 from checks.generator.kernel_programs import KernelProgram
+from checks.generator.stencil_programs import StencilProgram
 from checks.gpu import kernels, simulator
 from checks.gpu.memory import Counts, KernelFault
 from checks.random_programs import seed_range
@@ -25,7 +26,7 @@ from hlotool.kernels.description import Kernel
 from hlotool.kernels.lengths import PRIMES, is_smooth
 from hlotool.settings import Settings
 from hlotool.target import cores
-from hlotool.xla import gpus
+from hlotool.xla.devices import gpus
 
 _ROWS = 24
 
@@ -66,11 +67,11 @@ def _of_length(case: tuple[int, str, str, int]) -> list[Row]:
     return [Row(f"{kind} in {precision}", counts, kernels.assembled(kernel), error and error / allowed)]
 
 
-def _of_program(seed: int) -> list[Row]:
+def _of_program(draw: Callable[[int], Any], seed: int) -> list[Row]:
     def row(kernel: Kernel) -> Row:
         return Row("random programs", kernels.simulated(kernel), kernels.assembled(kernel))
 
-    program = KernelProgram(seed)
+    program = draw(seed)
     return list(map(row, kernels.kernels_of(program, *program.arguments)))
 
 
@@ -103,17 +104,20 @@ def _summary(rows: Iterable[Row]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m checks.gpu_kernels", description=__doc__)
-    parser.add_argument("what", choices=["workloads", "lengths", "programs"])
-    parser.add_argument("seeds", type=seed_range, nargs="?", default=range(500), help="FIRST:LIMIT, for programs")
+    parser.add_argument("what", choices=["workloads", "lengths", "programs", "stencils"])
+    parser.add_argument(
+        "seeds", type=seed_range, nargs="?", default=range(500), help="FIRST:LIMIT, for programs and stencils"
+    )
     options = parser.parse_args()
     # All products of 2, 3, 5 and 7, each larger prime alone, and every tenth of the rest.
     lengths = [n for i, n in enumerate(reversed(kernel_accuracy.LENGTHS)) if is_smooth(n) or n in PRIMES or i % 10 == 0]
     kinds = product(lengths, kernel_accuracy.KINDS, ("float32", "float64"))
     groups: dict[str, tuple[Callable[[Any], list[Row]], Iterable[Any]]] = {
         "workloads": (_of_workload, [workload.name for workload in catalog.CORE]),
-        # Along rows or across them, by lot.
+        # Along rows or across them, at random.
         "lengths": (_of_length, [(*case, int(np.random.default_rng(i).integers(2))) for i, case in enumerate(kinds)]),
-        "programs": (_of_program, options.seeds),
+        "programs": (partial(_of_program, KernelProgram), options.seeds),
+        "stencils": (partial(_of_program, StencilProgram), options.seeds),
     }
     check, cases = groups[options.what]
     with multiprocessing.get_context("spawn").Pool(cores(), maxtasksperchild=200) as pool:

@@ -17,7 +17,7 @@ from checks.forcing import Result
 from hlotool.bench.measuring.isolation import ChildFailed, in_fresh_process
 from hlotool.errors import first_line
 from hlotool.rewrite.passes import purposes
-from hlotool.xla import targets
+from hlotool.xla.devices import targets
 
 _BATCH = 100  # programs in one process, which keeps all the code that it compiles
 _TIMEOUT = 300  # seconds for a batch

@@ -31,7 +31,7 @@ from hlotool.rewrite.common.pass_type import watching
 from hlotool.rewrite.partition.pad_blocks import pad_blocks
 from hlotool.rewrite.passes import apply_plan
 from hlotool.target import Target
-from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.compiling.lowered import LoweredCompiler
 
 Step = Callable[[random.Random, Array, int, Array], Array]
 """Takes an array, an axis and a traced index, and gives an array of the same shape."""

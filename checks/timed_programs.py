@@ -20,7 +20,7 @@ import numpy as np
 import hlotool
 from checks.generator.case import Case
 from hlotool.bench.measuring.isolation import ChildFailed, in_fresh_process
-from hlotool.xla import targets
+from hlotool.xla.devices import targets
 
 _ELEMENTS = 1 << 19  # on all devices together
 _BATCH, _TIMEOUT = 20, 240  # seeds in one process, and its seconds

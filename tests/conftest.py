@@ -22,7 +22,7 @@ from hypothesis import settings
 from checks.forcing import verify_result
 from hlotool import target
 from hlotool.rewrite.common.pass_type import watching
-from hlotool.xla import gpus, targets
+from hlotool.xla.devices import gpus, targets
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")

@@ -20,10 +20,10 @@ from hlotool.kernels.gpu.backend import GpuBackend
 from hlotool.kernels.gpu.ptx import Launch
 from hlotool.rewrite.common.context import Plan
 from hlotool.rewrite.common.log import Log
-from hlotool.rewrite.passes import WITH_KERNELS, apply_plan
+from hlotool.rewrite.passes import GENERATING, WITH_KERNELS, apply_plan
 from hlotool.target import GPU
 
-PLAN = Plan(replace(GPU, smallest_kernel_bytes=1), only=WITH_KERNELS)
+PLAN = Plan(replace(GPU, smallest_kernel_bytes=1), only=WITH_KERNELS.union(GENERATING))
 _SHARED_BYTES = {"sm_75": 64 << 10, "sm_80": 164 << 10, "sm_90": 228 << 10}  # of a multiprocessor
 _REGISTERS, _THREADS, _BLOCKS, _RESERVED_BYTES = 1 << 16, 2048, 32, 1 << 10
 _NO_RESERVE = 0x4000  # Linux then backs only the pages that are touched

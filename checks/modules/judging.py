@@ -9,7 +9,7 @@ from checks.modules.verdict import LOADING, PLAIN, Skipped, Status, Verdict
 from hlotool.driver.cost import Candidate
 from hlotool.errors import Declined, HlotoolError, first_line
 from hlotool.files import compiling
-from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.compiling.compiler import ModuleCompiler
 
 
 def judge(path: Path, seed: int, enter: Callable[[str], None]) -> Verdict:

@@ -13,8 +13,8 @@ from hlotool.driver.cost import Candidate
 from hlotool.driver.verification import deviation
 from hlotool.files import verifying
 from hlotool.files.loading import Loaded
-from hlotool.xla import running
-from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.compiling.compiler import ModuleCompiler
+from hlotool.xla.execution import running
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from hlotool.rewrite.common.log import Log
 from hlotool.rewrite.passes import apply_plan, plans_for
 from hlotool.settings import Settings
 from hlotool.target import CPU, GPU, Target
-from hlotool.xla.compiler import ModuleCompiler
-from hlotool.xla.executable import Executable
+from hlotool.xla.compiling.compiler import ModuleCompiler
+from hlotool.xla.compiling.executable import Executable
 
 _SMALL_CACHE = 1 << 10  # so that small modules are tiled too
 

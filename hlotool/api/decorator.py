@@ -12,7 +12,8 @@ import jax
 from hlotool.api.jits import Jits
 from hlotool.errors import Declined
 from hlotool.settings import DEFAULT_BUDGET, Settings, absolute, is_set
-from hlotool.xla import dispatch, frames, hook
+from hlotool.xla.intercepting import dispatch, hook
+from hlotool.xla.internals import frames
 
 frames.hide(__file__)
 

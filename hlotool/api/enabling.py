@@ -99,7 +99,7 @@ class Enabled:
 def _apply() -> None:
     try:
         from hlotool.api import serving
-        from hlotool.xla import calls, hook, signature
+        from hlotool.xla.intercepting import calls, hook, signature
 
         # Its value is part of the key of JAX's caches, so a function that has run before is compiled again.
         context = signature.user_context("enable")

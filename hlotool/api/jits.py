@@ -11,9 +11,10 @@ from hlotool import fallback
 from hlotool.api import saved_executables, serving
 from hlotool.building.recent import Recent
 from hlotool.settings import Settings
-from hlotool.xla import calls, dispatch, frames, hook
-from hlotool.xla.calls import JitCall
-from hlotool.xla.request import Request
+from hlotool.xla.intercepting import calls, dispatch, hook
+from hlotool.xla.intercepting.calls import JitCall
+from hlotool.xla.intercepting.request import Request
+from hlotool.xla.internals import frames
 
 if TYPE_CHECKING:
     from hlotool.building.versioned import Versioned

@@ -13,7 +13,8 @@ from hlotool.driver.outcome import Outcome
 from hlotool.errors import HlotoolError
 from hlotool.report import making, profiling
 from hlotool.report.report import Report
-from hlotool.xla import frames, hook
+from hlotool.xla.intercepting import hook
+from hlotool.xla.internals import frames
 
 frames.hide(__file__)
 

@@ -52,7 +52,7 @@ def _register(names: set[str]) -> None:
         names = object_code.register_named(store, names)
     if names:
         raise HlotoolError(
-            "this executable calls FFT kernels that hlotool generated, and the cache in "
+            "this executable calls kernels that hlotool generated, and the cache in "
             f"{' and '.join(sorted(str(store.folder) for store in stores))} does not have them. Set HLOTOOL_CACHE_DIR "
             "to the cache that it was built with, or compile the program again. With kernels=False or --no-kernels, "
             "an executable needs no cache."

@@ -15,9 +15,11 @@ from hlotool.driver import triage
 from hlotool.errors import HlotoolError
 from hlotool.report import journal
 from hlotool.settings import Settings
-from hlotool.xla import calls, dispatch, frames, peers
-from hlotool.xla.calls import Call, JitCall
-from hlotool.xla.request import Request
+from hlotool.xla.devices import peers
+from hlotool.xla.intercepting import calls, dispatch
+from hlotool.xla.intercepting.calls import Call, JitCall
+from hlotool.xla.intercepting.request import Request
+from hlotool.xla.internals import frames
 
 if TYPE_CHECKING:
     from hlotool.building.program import Program

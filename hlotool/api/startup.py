@@ -9,7 +9,7 @@ from typing import Any
 
 from hlotool import fallback
 from hlotool.api import import_hook, saved_executables
-from hlotool.xla import plugin
+from hlotool.xla.devices import plugin
 
 
 def prepare() -> None:

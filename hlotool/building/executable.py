@@ -16,10 +16,13 @@ from hlotool.driver.verification import memory, repeating
 from hlotool.errors import Unstorable, first_line
 from hlotool.target import Target
 from hlotool.tune.record import Record
-from hlotool.xla import calls, compiler, generated, serialization, targets
-from hlotool.xla.calls import Call
-from hlotool.xla.executable import Executable
-from hlotool.xla.request import Request
+from hlotool.xla.compiling import compiler, serialization
+from hlotool.xla.compiling.executable import Executable
+from hlotool.xla.custom_calls import generated
+from hlotool.xla.devices import targets
+from hlotool.xla.intercepting import calls
+from hlotool.xla.intercepting.calls import Call
+from hlotool.xla.intercepting.request import Request
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from hlotool.errors import Declined, Unstorable
 from hlotool.settings import Settings
 from hlotool.target import Target
 from hlotool.tune.record import Record
-from hlotool.xla import environment
-from hlotool.xla.request import Request
+from hlotool.xla.devices import environment
+from hlotool.xla.intercepting.request import Request
 
 
 def choice_parts(settings: Settings, filed: Record | None, target: Target) -> dict[str, str]:

@@ -17,8 +17,8 @@ from hlotool.cache.key import Key
 from hlotool.driver.cost import Adjustments, Candidate, Ranking
 from hlotool.driver.outcome import Outcome, Race
 from hlotool.rewrite.common.log import Event, Log, Site
-from hlotool.xla import logs
-from hlotool.xla.compiler import Compiler
+from hlotool.xla.compiling import logs
+from hlotool.xla.compiling.compiler import Compiler
 
 _LARGEST_BYTES = 128 << 20
 

@@ -32,10 +32,13 @@ from hlotool.rewrite.passes import rewrite_names
 from hlotool.settings import LEAVE, PROGRAM, Settings, is_set
 from hlotool.target import Target
 from hlotool.tune.record import Pin, Record
-from hlotool.xla import calls, compiler, environment, generated, logs, targets
-from hlotool.xla.calls import Call
-from hlotool.xla.compiler import Compiler
-from hlotool.xla.peers import Peers
+from hlotool.xla.compiling import compiler, logs
+from hlotool.xla.compiling.compiler import Compiler
+from hlotool.xla.custom_calls import generated
+from hlotool.xla.devices import environment, targets
+from hlotool.xla.devices.peers import Peers
+from hlotool.xla.intercepting import calls
+from hlotool.xla.intercepting.calls import Call
 
 _PROGRAM_ID_LENGTH = 12  # a part of the tactic file's format
 _ONE_OFF = "one off"  # marks a decision that was forced on a job, and that no host may cache

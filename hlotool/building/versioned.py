@@ -18,11 +18,13 @@ from hlotool.cache import sources
 from hlotool.cache.store import log
 from hlotool.errors import HlotoolError, Unstorable
 from hlotool.settings import Settings, is_set
-from hlotool.xla import dispatch, frames, hook, serialization
-from hlotool.xla.calls import JitCall
-from hlotool.xla.private import Moved
-from hlotool.xla.serialization import Calling
-from hlotool.xla.signature import Arguments, OwnContext, Signature, user_context
+from hlotool.xla.compiling import serialization
+from hlotool.xla.compiling.serialization import Calling
+from hlotool.xla.intercepting import dispatch, hook
+from hlotool.xla.intercepting.calls import JitCall
+from hlotool.xla.intercepting.signature import Arguments, OwnContext, Signature, user_context
+from hlotool.xla.internals import frames
+from hlotool.xla.internals.private import Moved
 
 frames.hide(__file__)
 

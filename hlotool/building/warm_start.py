@@ -16,9 +16,10 @@ from hlotool.errors import CacheWarning, Unstorable
 from hlotool.settings import Settings
 from hlotool.target import Target
 from hlotool.tune.record import Record
-from hlotool.xla import describe, dispatch, environment, peers, targets
-from hlotool.xla.serialization import Calling
-from hlotool.xla.signature import Signature
+from hlotool.xla.compiling.serialization import Calling
+from hlotool.xla.devices import environment, peers, targets
+from hlotool.xla.intercepting import describe, dispatch
+from hlotool.xla.intercepting.signature import Signature
 
 
 @dataclass(frozen=True)

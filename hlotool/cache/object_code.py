@@ -11,7 +11,7 @@ from hlotool.cache.store import Store
 from hlotool.kernels import description, formats
 from hlotool.kernels.cpu.host import host
 from hlotool.kernels.description import Kernel
-from hlotool.xla import ffi
+from hlotool.xla.custom_calls import ffi
 
 _LISTED = b"hlotool kernels 1\n"  # then a line of JSON, and then the executable
 

@@ -17,7 +17,7 @@ from hlotool.errors import HlotoolError, first_line
 from hlotool.settings import is_set
 from hlotool.target import cores
 from hlotool.units import format_bytes
-from hlotool.xla import plugin
+from hlotool.xla.devices import plugin
 
 FINE, NOTE, BROKEN = "ok", "note", "BROKEN"
 OLDEST_JAX, NEWEST_JAX = "0.10.2", "0.12.2"  # that the tests have passed on
@@ -79,7 +79,7 @@ def _release(version: str) -> list[int]:
 def _devices() -> Iterator[Check]:
     import jax
 
-    from hlotool.xla import gpus, targets
+    from hlotool.xla.devices import gpus, targets
 
     kinds = Counter(device.device_kind for device in dict.fromkeys([*jax.devices(), *targets.attached("cpu")]))
     yield Check(FINE, ", ".join(f"{count} × {kind}" for kind, count in kinds.items()) + f"; {cores()} cores")
@@ -117,7 +117,8 @@ def _kernels() -> Iterator[Check]:
     import jax
     import numpy as np
 
-    from hlotool.xla import generated, targets
+    from hlotool.xla.custom_calls import generated
+    from hlotool.xla.devices import targets
 
     if fault := generated.fault(targets.by_name("cpu", 1)):
         yield Check(NOTE, f"{first_line(fault)}. {generated.LOSS}", "Run: pip install --upgrade llvmlite")
@@ -138,7 +139,7 @@ def _gpu_kernels() -> Iterator[Check]:
     from hlotool.bench import cases
     from hlotool.bench.measuring.machine import machine_for
     from hlotool.target import Target
-    from hlotool.xla import targets
+    from hlotool.xla.devices import targets
 
     if not (devices := targets.attached("gpu")):
         return
@@ -155,7 +156,7 @@ def _trial() -> Iterator[Check]:
     import jax.numpy as jnp
     import numpy as np
 
-    from hlotool.xla import dispatch
+    from hlotool.xla.intercepting import dispatch
 
     def by_axis(x: jnp.ndarray) -> jnp.ndarray:
         _traces.append(1)

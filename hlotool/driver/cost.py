@@ -15,7 +15,7 @@ from hlotool.rewrite.common.log import Log, Site
 from hlotool.rewrite.fft.unscale import unscale_inverse_ffts
 from hlotool.rewrite.passes import GENERATING
 from hlotool.target import Target
-from hlotool.xla.compiler import Compiler
+from hlotool.xla.compiling.compiler import Compiler
 from hlotool.xla.hlo import defects, parser, traffic
 from hlotool.xla.hlo.traffic import Traffic
 

@@ -12,7 +12,6 @@ from hlotool.driver.search import Verdict
 from hlotool.driver.verification.inspector import Inspector
 from hlotool.driver.workbench import Workbench
 from hlotool.kernels.calls import declared_in
-from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
 
 
 @dataclass
@@ -29,7 +28,7 @@ class Counts:
     def admits(self, recipe: Recipe, built: Candidate | None) -> bool:
         if not (self.inspector and recipe.kernels):
             return built is not None
-        with self.bench.notes.guarding(fuse_ffts.name, pins=recipe.pins):
+        with self.bench.notes.guarding("generated kernels", pins=recipe.pins):
             timed = self.inspector.costs(declared_in(built.module) if built else None)
             assert built is not None
             built.adjustments.timed_kernels.update(timed)

@@ -12,7 +12,7 @@ from hlotool.ir.printer import printed
 from hlotool.rewrite.common.log import slug
 from hlotool.rewrite.common.pass_type import watching
 from hlotool.settings import Settings
-from hlotool.xla.compiler import Compiler
+from hlotool.xla.compiling.compiler import Compiler
 
 _DUMP = re.compile(r"\d{3,}-[a-z-]+\.graph")
 

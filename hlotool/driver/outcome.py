@@ -8,7 +8,7 @@ from hlotool.driver.cost import Candidate, Ranking
 from hlotool.driver.workbench import Workbench
 from hlotool.rewrite.common.log import Event, Site
 from hlotool.settings import LEAVE, PROGRAM
-from hlotool.xla import logs
+from hlotool.xla.compiling import logs
 
 REWRITE = "rewrite"
 SHORTENED = "on the first trips of its loops"

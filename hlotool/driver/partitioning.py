@@ -4,9 +4,9 @@ from jaxlib.mlir import ir
 
 from hlotool.ir import Graph, Kind, Node, manual, names, query, table
 from hlotool.rewrite.loops.unroll import could_unroll
-from hlotool.xla.compiler import Compiler
+from hlotool.xla.compiling.compiler import Compiler
+from hlotool.xla.compiling.partition import partition
 from hlotool.xla.hlo import parser
-from hlotool.xla.partition import partition
 
 
 def partitioned(module: ir.Module, compiler: Compiler) -> ir.Module:

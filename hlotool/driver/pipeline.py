@@ -22,9 +22,9 @@ from hlotool.rewrite.fft.merge_ffts import merge_ffts
 from hlotool.rewrite.passes import removing_work
 from hlotool.settings import LEAVE, PROGRAM, Settings
 from hlotool.target import cores
-from hlotool.xla import generated
-from hlotool.xla.compiler import Compiler, in_new_context
-from hlotool.xla.peers import ALONE, Peers
+from hlotool.xla.compiling.compiler import Compiler, in_new_context
+from hlotool.xla.custom_calls import generated
+from hlotool.xla.devices.peers import ALONE, Peers
 
 _MOST_BUILDS, _MOST_COMPILED_OPS = 10, 6000
 _SIMPLER_UNLESS = 0.8  # of the simpler plan's stored bytes

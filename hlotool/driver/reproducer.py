@@ -17,10 +17,10 @@ from hlotool.ir import Graph, query
 from hlotool.ir.emit import emit
 from hlotool.ir.lift import lift
 from hlotool.rewrite.common.log import ON, slug
-from hlotool.rewrite.kernels.fuse_ffts import fuse_ffts
+from hlotool.rewrite.passes import GENERATING
 from hlotool.settings import Settings
 from hlotool.target import Target
-from hlotool.xla import environment
+from hlotool.xla.devices import environment
 
 _SHRINKING_SECONDS = 5.0
 _LARGEST_CONSTANT, _LARGEST_INDICES = 16, 4096  # elements
@@ -88,7 +88,7 @@ def _largest_kept(shaped: ir.RankedTensorType) -> int:
 
 def _description(fault: Fault, target: Target, settings: Settings) -> str:
     flags = " --exact" * settings.exact + " --overlap" * settings.overlap
-    flags += " --kernels" * (settings.kernels or fault.pins.get(slug(fuse_ffts.name)) == ON)
+    flags += " --kernels" * (settings.kernels or any(fault.pins.get(slug(name)) == ON for name in GENERATING))
     flags += "".join(f" --only {slug(name)}" for name in sorted(settings.only or ()))
     lines = [
         fault.reason,

@@ -10,7 +10,7 @@ from hlotool.driver.cost import Candidate
 from hlotool.driver.recipe import Recipe
 from hlotool.driver.rewriting import Rewriting
 from hlotool.driver.workbench import Screen
-from hlotool.xla.peers import ALONE, Peers
+from hlotool.xla.devices.peers import ALONE, Peers
 
 Heat = Sequence[Recipe | Candidate]
 """Rivals in their order of preference. A candidate has been built and admitted before."""

@@ -20,8 +20,8 @@ from hlotool.rewrite.common.log import Log
 from hlotool.rewrite.partition import partitioner_faults
 from hlotool.rewrite.partition.fft_shardings import global_ffts
 from hlotool.rewrite.passes import apply_before_partitioning, apply_on_whole_arrays
-from hlotool.xla import irfft, logs
-from hlotool.xla.compiler import Compiler
+from hlotool.xla.compiling import irfft, logs
+from hlotool.xla.compiling.compiler import Compiler
 
 _SENT_SHARE = 8  # an array is worth respelling if one device sends this part of it
 

@@ -24,8 +24,9 @@ from hlotool.rewrite.passes import apply_plan, plans_for, xla_options
 from hlotool.rewrite.stencils.blocks import may_have_stencils
 from hlotool.rewrite.stencils.fuse_stencils import fuse_stencils
 from hlotool.settings import LEAVE, Settings
-from hlotool.xla import generated, logs, module_options
-from hlotool.xla.compiler import Compiler
+from hlotool.xla.compiling import logs, module_options
+from hlotool.xla.compiling.compiler import Compiler
+from hlotool.xla.custom_calls import generated
 
 NOTHING_BUILT = "no rewrite could be applied"
 KERNELS_INEXACT = "they reorder arithmetic, which exact mode forbids"

@@ -17,8 +17,8 @@ from hlotool.files.loading import Loaded
 from hlotool.ir import query
 from hlotool.settings import Settings
 from hlotool.target import Target
-from hlotool.xla import targets
-from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.compiling.compiler import ModuleCompiler
+from hlotool.xla.devices import targets
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from hlotool.files.content import Content, Form
 from hlotool.ir import query
 from hlotool.kernels import calls
 from hlotool.kernels.description import PREFIX
-from hlotool.xla.compiler import new_context
+from hlotool.xla.compiling.compiler import new_context
 from hlotool.xla.hlo import importing
 
 _IMPORT_NOTES = ("result_layout", "xla_shape")

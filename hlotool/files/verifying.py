@@ -15,9 +15,10 @@ from hlotool.files import compiling
 from hlotool.files.loading import Loaded
 from hlotool.ir import ValueType, query, types
 from hlotool.target import Target
-from hlotool.xla import gpus, running
-from hlotool.xla.compiler import ModuleCompiler
-from hlotool.xla.executable import Executable
+from hlotool.xla.compiling.compiler import ModuleCompiler
+from hlotool.xla.compiling.executable import Executable
+from hlotool.xla.devices import gpus
+from hlotool.xla.execution import running
 
 _INTEGERS_BELOW = 8  # they may be indices or trip counts
 

@@ -7,7 +7,7 @@ from hlotool.report.model import ESTIMATED, TIMED
 
 if TYPE_CHECKING:
     from hlotool.driver.outcome import Outcome
-    from hlotool.xla.tally import Tally
+    from hlotool.xla.intercepting.tally import Tally
 
 # Counting adds a fraction of a millisecond to a call, which a short program would feel over a long run.
 _SHORT_SECONDS, _MOST_SHORT_CALLS = 5e-3, 1000

@@ -8,8 +8,8 @@ from hlotool.report import making
 from hlotool.report.counting import CountedHlo, platform_of
 from hlotool.report.making import Side
 from hlotool.report.report import Report
-from hlotool.xla import targets
-from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.compiling.compiler import ModuleCompiler
+from hlotool.xla.devices import targets
 
 
 def of_files(before: Path, after: Path, target_name: str | None, entry: str | None) -> Report:

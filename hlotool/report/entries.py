@@ -8,8 +8,9 @@ from jaxlib.mlir import ir
 from hlotool.ir import query
 from hlotool.report.balance import Balance
 from hlotool.report.listing import Compilation
-from hlotool.xla import calls, frames, tally
-from hlotool.xla.request import Request
+from hlotool.xla.intercepting import calls, tally
+from hlotool.xla.intercepting.request import Request
+from hlotool.xla.internals import frames
 
 if TYPE_CHECKING:
     from hlotool.driver.outcome import Outcome

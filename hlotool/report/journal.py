@@ -12,7 +12,7 @@ from hlotool.errors import HlotoolError
 if TYPE_CHECKING:
     from hlotool.driver.outcome import Outcome
     from hlotool.report.listing import Compilation
-    from hlotool.xla.request import Request
+    from hlotool.xla.intercepting.request import Request
 
 _open: list["Journal"] = []
 

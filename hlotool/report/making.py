@@ -20,7 +20,7 @@ from hlotool.report.wording import change, raced, timing
 from hlotool.rewrite.common.log import Event
 from hlotool.rewrite.memory.tiling import tile
 from hlotool.settings import Settings
-from hlotool.xla.compiler import Compiler
+from hlotool.xla.compiling.compiler import Compiler
 
 _HEADLINE = ("memory_bytes", "wire_bytes", "scratch_bytes", "collectives", "kernels")
 _MOST_WARNINGS = 3

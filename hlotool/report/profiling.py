@@ -17,13 +17,14 @@ from hlotool.report.model import ESTIMATED, TIMED, Profile, TimedLine, Times
 from hlotool.report.places import Places
 from hlotool.report.wording import caller_and_library
 from hlotool.tune import timing
-from hlotool.xla import profiler, targets
-from hlotool.xla.calls import Call
-from hlotool.xla.compiler import Compiler
+from hlotool.xla.compiling.compiler import Compiler
+from hlotool.xla.devices import targets
+from hlotool.xla.devices.peers import ALONE
+from hlotool.xla.execution import profiler
+from hlotool.xla.execution.trial import Trial
 from hlotool.xla.hlo import traffic
 from hlotool.xla.hlo.parser import Instruction
-from hlotool.xla.peers import ALONE
-from hlotool.xla.trial import Trial
+from hlotool.xla.intercepting.calls import Call
 
 _SECONDS = 1
 _TRACED_CALLS = 3

@@ -8,7 +8,7 @@ from hlotool.driver.outcome import Outcome
 from hlotool.driver.workbench import Workbench
 from hlotool.report.model import NOT_ASKED, Saving
 from hlotool.settings import LEAVE, Settings
-from hlotool.xla.compiler import Compiler
+from hlotool.xla.compiling.compiler import Compiler
 
 
 def savings(outcome: Outcome, compiler: Compiler, settings: Settings, may_compile: bool) -> list[Saving]:

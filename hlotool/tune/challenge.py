@@ -19,8 +19,8 @@ from hlotool.driver.workbench import identity_of
 from hlotool.errors import Declined, first_line
 from hlotool.ir import query
 from hlotool.tune import timing
-from hlotool.xla.peers import Peers
-from hlotool.xla.trial import Results, Trial
+from hlotool.xla.devices.peers import Peers
+from hlotool.xla.execution.trial import Results, Trial
 
 RACE_SECONDS = 2.0  # beyond one run of each
 _HEAT_SECONDS, _FEWEST_ROUNDS, _MOST_ROUNDS = 0.1, 3, 15

@@ -28,10 +28,10 @@ from hlotool.rewrite.collectives.overlap import overlap_exchanges
 from hlotool.rewrite.common.log import Site
 from hlotool.settings import LEAVE, PROGRAM, SCHEDULE
 from hlotool.tune import schedules, timing
-from hlotool.xla import targets
-from hlotool.xla.calls import Call
-from hlotool.xla.peers import Peers
-from hlotool.xla.trial import Trial
+from hlotool.xla.devices import targets
+from hlotool.xla.devices.peers import Peers
+from hlotool.xla.execution.trial import Trial
+from hlotool.xla.intercepting.calls import Call
 
 _FINAL_SHARE, _HEAT_SHARE = 0.15, 0.05  # of the budget: what is kept for the last heat, and what one heat takes
 _SCHEDULES_SHARE = 0.4  # of the rest, that the other sites leave to kernels

@@ -8,8 +8,7 @@ from hlotool.driver.recipe import Recipe
 from hlotool.driver.workbench import Workbench
 from hlotool.rewrite.collectives.local_copies import exchange_by_copies
 from hlotool.rewrite.collectives.overlap import overlap_exchanges
-from hlotool.rewrite.common.context import FFT_KERNELS
-from hlotool.rewrite.passes import by_suspicion
+from hlotool.rewrite.passes import GENERATING, by_suspicion
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,7 @@ class Move:
 
     def applied(self, recipe: Recipe | None, bench: Workbench) -> Recipe:
         recipe = recipe or Recipe(bench.plans[0])
-        if self.added == FFT_KERNELS:
+        if self.added in GENERATING:
             return replace(recipe, kernels=True)
         return recipe.taking(self.added) if self.added else bench.without(recipe, self.dropped)
 
@@ -36,10 +35,10 @@ def salvages(loser: Candidate) -> Iterator[Move]:
 
 
 def ventures(counted: Candidate, has_kernels: bool) -> list[Move]:
-    """On a GPU: kernels or cuFFT, whichever the counts passed over, and other ways to exchange."""
+    """On a GPU: kernels or XLA's own code, whichever the counts passed over, and other ways to exchange."""
     target, found = counted.target, []
     if has_kernels and target.is_checked:
-        found.append(Move((FFT_KERNELS,)) if counted.log.has(FFT_KERNELS) else Move(added=FFT_KERNELS))
+        found += [Move((name,)) for name in GENERATING if counted.log.has(name)] or [Move(added=GENERATING[0])]
     if any(launch.opcode == "all-to-all" for launch in counted.traffic.launches):
         passes = (overlap_exchanges, exchange_by_copies)
         found += [Move(added=step.name) for step in passes if getattr(target, step.suits)]

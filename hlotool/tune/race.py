@@ -22,9 +22,9 @@ from hlotool.ir import query, trip_limits
 from hlotool.tune import moves, timing
 from hlotool.tune.challenge import RACE_SECONDS, Challenge, Unproved
 from hlotool.tune.moves import Move
-from hlotool.xla.calls import Call
-from hlotool.xla.peers import Peers
-from hlotool.xla.trial import Trial
+from hlotool.xla.devices.peers import Peers
+from hlotool.xla.execution.trial import Trial
+from hlotool.xla.intercepting.calls import Call
 
 _SHORTENED_SECONDS, _LONG_SECONDS, _LONGEST_SECONDS = 0.1, 0.3, 10  # of one run, as counted
 _SALVAGE_SECONDS, _FEWEST_SALVAGES = 5, 2

@@ -26,9 +26,9 @@ from hlotool.rewrite.kernels.scheduling import site_name
 from hlotool.settings import LEAVE, SCHEDULE
 from hlotool.target import Target
 from hlotool.tune import timing
-from hlotool.xla.compiler import ModuleCompiler
-from hlotool.xla.peers import ALONE, Peers
-from hlotool.xla.trial import Trial
+from hlotool.xla.compiling.compiler import ModuleCompiler
+from hlotool.xla.devices.peers import ALONE, Peers
+from hlotool.xla.execution.trial import Trial
 
 FIRST_BUILD_SECONDS = 10  # on a GPU
 _HEAT_SECONDS = 0.3
@@ -131,7 +131,7 @@ class _KernelBench:
         )
 
     def _compiled(self, kernel: Kernel, recipe: Recipe | None) -> Candidate:
-        from hlotool.xla.kernel_trial import calling  # few builds need it
+        from hlotool.xla.custom_calls.kernel_trial import calling  # few builds need it
 
         module = calling(kernel, self._devices)
         return Candidate(module, self._compiler.compile(module), self._compiler.target, recipe=recipe)

@@ -9,10 +9,10 @@ from hlotool.driver.search import Verdict
 from hlotool.driver.verification import memory, repeating
 from hlotool.errors import first_line
 from hlotool.ir import query
-from hlotool.xla import calls
-from hlotool.xla.calls import Call
-from hlotool.xla.peers import Peers
-from hlotool.xla.trial import Trial
+from hlotool.xla.devices.peers import Peers
+from hlotool.xla.execution.trial import Trial
+from hlotool.xla.intercepting import calls
+from hlotool.xla.intercepting.calls import Call
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 200
 _SMALLEST_WIN = 0.03

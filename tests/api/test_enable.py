@@ -19,7 +19,7 @@ from support import assert_close, grid, noise, placed, sharded
 import hlotool
 from hlotool.cache.store import Store
 from hlotool.errors import TacticError
-from hlotool.xla import meter
+from hlotool.xla.compiling import meter
 
 pytestmark = pytest.mark.usefixtures("only_large_kernels")
 

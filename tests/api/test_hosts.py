@@ -4,7 +4,7 @@ import processes
 import pytest
 
 HOST = """
-    from hlotool.xla import peers
+    from hlotool.xla.devices import peers
     wave = np.exp(2j * np.pi * (np.arange(120)[:, None] / 120 + np.arange(90) / 30)).astype("F")
     x = jax.make_array_from_callback(wave.shape, rows, lambda index: wave[index])
 

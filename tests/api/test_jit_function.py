@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jit_support import X, assert_alike, rewrites, work  # noqa: F401
 
 import hlotool
-from hlotool.xla.describe import describe
+from hlotool.xla.intercepting.describe import describe
 
 
 def test_methods(rewrites):

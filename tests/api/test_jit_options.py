@@ -12,7 +12,7 @@ from support import assert_close
 import hlotool
 from hlotool.errors import HlotoolError
 from hlotool.ir.builder import Builder
-from hlotool.xla.request import Request
+from hlotool.xla.intercepting.request import Request
 
 
 def test_a_program_that_nothing_applies_to_is_compiled_once(monkeypatch):

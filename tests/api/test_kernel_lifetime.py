@@ -14,7 +14,7 @@ import hlotool
 from hlotool import background
 from hlotool.kernels.description import PREFIX
 from hlotool.rewrite.common.pass_type import watching
-from hlotool.xla.request import Request
+from hlotool.xla.intercepting.request import Request
 
 X = noise((64, 48))
 

@@ -20,8 +20,8 @@ from hlotool.kernels.cpu import machine
 from hlotool.kernels.description import PREFIX
 from hlotool.rewrite.common.log import slug
 from hlotool.settings import Settings
-from hlotool.xla import generated
-from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.compiling.lowered import LoweredCompiler
+from hlotool.xla.custom_calls import generated
 
 LARGE, SMALL = noise((240, 360)), noise((6, 10))
 

@@ -20,9 +20,9 @@ from hlotool.cache import sources
 from hlotool.cache.store import Store
 from hlotool.errors import CacheWarning
 from hlotool.settings import Settings
-from hlotool.xla import environment
-from hlotool.xla.lowered import LoweredCompiler
-from hlotool.xla.request import Request
+from hlotool.xla.compiling.lowered import LoweredCompiler
+from hlotool.xla.devices import environment
+from hlotool.xla.intercepting.request import Request
 
 
 @pytest.fixture(autouse=True)

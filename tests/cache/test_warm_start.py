@@ -19,7 +19,7 @@ from hlotool.cache import sources
 from hlotool.cache.explain import explanation
 from hlotool.cache.store import Store
 from hlotool.errors import CacheWarning, Unstorable
-from hlotool.xla.describe import describe
+from hlotool.xla.intercepting.describe import describe
 
 TRACES = []
 OFFSET = 1.0

@@ -11,8 +11,8 @@ from hlotool.cli import app
 from hlotool.rewrite import passes
 from hlotool.rewrite.memory.blocked_unpack import block_unpacks
 from hlotool.tune.tactic_file import TacticFile
-from hlotool.xla.compiler import ModuleCompiler
-from hlotool.xla.trial import Trial
+from hlotool.xla.compiling.compiler import ModuleCompiler
+from hlotool.xla.execution.trial import Trial
 
 SHAPE = (48, 60, 72)
 

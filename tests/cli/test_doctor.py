@@ -10,7 +10,7 @@ import pytest
 from cli_support import NEGATE, assert_refused, hlotool_cli  # noqa: F401
 
 from hlotool.cli import diagnosis
-from hlotool.xla import plugin
+from hlotool.xla.devices import plugin
 
 
 def test_a_sound_installation(hlotool_cli, monkeypatch, tmp_path):
@@ -49,7 +49,7 @@ def test_a_jax_that_cannot_be_imported(tmp_path):
 @pytest.mark.parametrize("imports", ["import hlotool, jax", "import jax, hlotool"])
 def test_a_script_compiles_for_a_gpu_with_no_setting(h100s, imports):
     script = (
-        f"{imports}\nfrom hlotool.xla import gpus\n"
+        f"{imports}\nfrom hlotool.xla.devices import gpus\n"
         "place = jax.sharding.make_single_device_sharding(gpus.compile_only_devices('h100', 1)[0])\n"
         "hlotool.jit(jax.numpy.fft.fft).lower(jax.ShapeDtypeStruct((8,), 'complex64', sharding=place)).compile()\n"
         "assert hlotool.jit(abs)(-1) == 1"

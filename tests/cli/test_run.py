@@ -15,7 +15,7 @@ from cli_support import assert_refused, hlotool_cli  # noqa: F401
 from report_support import X, three_programs
 
 import hlotool
-from hlotool.xla import meter
+from hlotool.xla.compiling import meter
 
 RUN = ["-m", "hlotool", "run"]
 

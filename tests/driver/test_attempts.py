@@ -15,7 +15,7 @@ import hlotool
 from hlotool import fallback, target
 from hlotool.cache.store import Store
 from hlotool.driver.verification.attempts import Attempts
-from hlotool.xla import kernel_trial
+from hlotool.xla.custom_calls import kernel_trial
 
 ATTEMPT = """
 import os, sys, pathlib

@@ -7,7 +7,7 @@ from jax.sharding import PartitionSpec as P
 from programs import pencils
 from support import PENCIL, exchange, grid, optimized, shaped, sharded
 
-from hlotool.xla import gpus
+from hlotool.xla.devices import gpus
 
 SHAPE = (768, 640, 896)
 

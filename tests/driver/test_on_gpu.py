@@ -10,7 +10,7 @@ from support import assert_close, check, grid, noise, placed, plans_on, sharded
 import hlotool
 from hlotool.bench import cases
 from hlotool.bench.measuring.machine import machine_for
-from hlotool.xla import targets
+from hlotool.xla.devices import targets
 
 PLAN = plans_on("gpu", overlap=True)[-1]
 

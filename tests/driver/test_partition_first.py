@@ -31,8 +31,8 @@ from hlotool.ir import manual
 from hlotool.ir.graph import Kind
 from hlotool.settings import Settings
 from hlotool.target import Target
-from hlotool.xla import meter
-from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.compiling import meter
+from hlotool.xla.compiling.compiler import ModuleCompiler
 
 SHAPE = (6, 12, 18)
 

@@ -10,8 +10,8 @@ from support import assert_close, noise, optimized
 
 from hlotool.driver import cost
 from hlotool.settings import Settings
+from hlotool.xla.compiling.lowered import LoweredCompiler
 from hlotool.xla.hlo.defects import FUSES_ACROSS_BARRIERS
-from hlotool.xla.lowered import LoweredCompiler
 
 
 @pytest.fixture

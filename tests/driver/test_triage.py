@@ -12,7 +12,7 @@ from support import exchange, grid, shaped, sharded
 from hlotool.driver import triage
 from hlotool.driver.triage import NO_ANCHOR, SMALL
 from hlotool.target import CPU, GPU, Target
-from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.compiling.lowered import LoweredCompiler
 
 
 def verdict(function, *args, machine=CPU, **options):

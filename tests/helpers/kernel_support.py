@@ -16,7 +16,7 @@ from hlotool.kernels import calls
 from hlotool.kernels.cpu import machine
 from hlotool.kernels.cpu.backend import CpuBackend
 from hlotool.rewrite.passes import WITH_KERNELS
-from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.compiling.lowered import LoweredCompiler
 
 _libc = ctypes.CDLL(None)
 _NO_ACCESS = 0

@@ -12,7 +12,7 @@ import json, logging, sys, warnings
 import jax, jax.numpy as jnp, numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
 import hlotool
-from hlotool.xla.request import Request
+from hlotool.xla.intercepting.request import Request
 
 compiles = []
 _compile = Request.compile

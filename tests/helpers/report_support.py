@@ -13,7 +13,7 @@ import hlotool
 from hlotool.driver import pipeline
 from hlotool.report import making
 from hlotool.settings import Settings
-from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.compiling.lowered import LoweredCompiler
 
 X = noise((240, 200))
 

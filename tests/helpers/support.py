@@ -20,8 +20,8 @@ from hlotool.rewrite.common.log import Log
 from hlotool.rewrite.passes import apply_before_partitioning, apply_plan, plans_for
 from hlotool.settings import Settings
 from hlotool.target import CPU, GPU, Target
-from hlotool.xla.compiler import ModuleCompiler, new_context
-from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.compiling.compiler import ModuleCompiler, new_context
+from hlotool.xla.compiling.lowered import LoweredCompiler
 
 PENCIL = P("z", "y")
 TINY_CACHE = 1024

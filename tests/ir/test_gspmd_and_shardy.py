@@ -10,7 +10,7 @@ from hlotool.ir import query
 from hlotool.ir.graph import Kind
 from hlotool.settings import Settings
 from hlotool.target import Target
-from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.compiling.compiler import ModuleCompiler
 
 WHOLE, BLOCK, RECEIVED = (f"tensor<{shape}xcomplex<f32>>" for shape in ("12x62x18", "4x31x18", "12x31x6"))
 TILED = '{mhlo.sharding = "{devices=[3,2,1]<=[6]}"}'

@@ -23,7 +23,7 @@ from hlotool.ir.graph import Kind
 from hlotool.ir.lift import lift
 from hlotool.rewrite.partition.fft_shardings import global_ffts
 from hlotool.target import Target
-from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.compiling.compiler import ModuleCompiler
 
 SIMPLIFY = plan_with(simplify=True)
 

@@ -10,7 +10,7 @@ from support import check, noise
 from hlotool.ir.emit import emit
 from hlotool.ir.graph import Kind
 from hlotool.ir.lift import lift
-from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.compiling.lowered import LoweredCompiler
 
 
 def unchanged(graph, log):

@@ -14,7 +14,7 @@ from hlotool.ir.graph import Kind, in_every_block
 from hlotool.ir.lift import lift
 from hlotool.rewrite.common.log import Log
 from hlotool.rewrite.passes import apply_plan
-from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.compiling.lowered import LoweredCompiler
 
 EVERYONE = P(("z", "y"))
 

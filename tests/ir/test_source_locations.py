@@ -8,7 +8,7 @@ from support import check_per_device, exchange, grid, noise, partition_first, pl
 
 from hlotool.ir import query
 from hlotool.ir.graph import Kind
-from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.compiling.lowered import LoweredCompiler
 
 
 def program(x):

@@ -26,7 +26,7 @@ from hlotool.kernels.ops import Constant, Dft, Load, Map, Reduce, Store as Write
 from hlotool.kernels.printer import printed
 from hlotool.kernels.verifier import verify
 from hlotool.layout.piecewise import Piecewise
-from hlotool.xla import ffi
+from hlotool.xla.custom_calls import ffi
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 FILES = {1: SAMPLES / "release" / "kernels.mlir", 2: SAMPLES / "kernels_format_2.mlir"}

@@ -13,7 +13,7 @@ from jaxlib import xla_client
 from jaxlib.mlir import ir
 
 from hlotool.report.diff import align, from_hlo, from_mlir, rows
-from hlotool.xla.compiler import new_context
+from hlotool.xla.compiling.compiler import new_context
 from hlotool.xla.hlo import parser
 from hlotool.xla.hlo.sources import Sources
 

@@ -11,7 +11,7 @@ from support import grid, noise, placed, sharded
 
 import hlotool
 from hlotool.report.profiling import lines_of
-from hlotool.xla.profiler import Span, shared_out
+from hlotool.xla.execution.profiler import Span, shared_out
 
 LIBRARY = {"jnp": jnp}
 SOLVE = "def solve(x):\n    x = jnp.fft.ifft(x, axis=0)\n    return jnp.fft.ifft(x, axis=1)"

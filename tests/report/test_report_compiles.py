@@ -9,7 +9,7 @@ from jit_support import QUICKLY, X, work
 import hlotool
 from hlotool.driver import cost, pipeline, workbench
 from hlotool.ir import Kind
-from hlotool.xla.request import Request
+from hlotool.xla.intercepting.request import Request
 
 
 def twice(x):

@@ -11,7 +11,7 @@ from report_support import report_of, three_programs
 import hlotool
 from hlotool.report import making
 from hlotool.rewrite.common.log import Event
-from hlotool.xla.compiler import new_context
+from hlotool.xla.compiling.compiler import new_context
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 ATTACK = "</script><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\">"

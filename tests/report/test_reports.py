@@ -22,8 +22,8 @@ from hlotool.report.flow import steps_of
 from hlotool.report.hints import hints
 from hlotool.rewrite.common.log import Event, Site
 from hlotool.settings import Settings
+from hlotool.xla.compiling.lowered import LoweredCompiler
 from hlotool.xla.hlo.sources import Sources
-from hlotool.xla.lowered import LoweredCompiler
 
 
 def program_of(function, *args, **options):

@@ -13,7 +13,7 @@ import hlotool
 from hlotool.driver.outcome import SHORTENED, Race
 from hlotool.report import balance
 from hlotool.report.balance import Balance
-from hlotool.xla import tally
+from hlotool.xla.intercepting import tally
 
 
 def test_calls_are_counted_without_compiling_again(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from hlotool.ir.emit import emit
 from hlotool.ir.lift import lift
 from hlotool.rewrite.common.log import Log
 from hlotool.rewrite.passes import apply_plan
-from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.compiling.lowered import LoweredCompiler
 
 SHAPE = (256, 384)
 KY, KX = (np.fft.fftfreq(n, 1 / n).astype("float32") for n in SHAPE)

@@ -13,7 +13,7 @@ from hlotool.ir.graph import Effect, Kind, Transform
 from hlotool.ir.types import ValueType
 from hlotool.rewrite.common.log import Log
 from hlotool.rewrite.passes import apply_plan
-from hlotool.xla.compiler import new_context
+from hlotool.xla.compiling.compiler import new_context
 
 SHAPE = (34, 70)
 

@@ -20,7 +20,7 @@ from hlotool.ir.graph import Kind
 from hlotool.ir.lift import lift
 from hlotool.rewrite.common.log import Log
 from hlotool.rewrite.passes import apply_plan
-from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.compiling.lowered import LoweredCompiler
 
 # Collapsed, a rotation of three axes is a swap, which is its own inverse. This permutation stays as it is.
 SHUFFLE, BACK = (1, 3, 0, 2), (2, 0, 3, 1)

@@ -19,9 +19,10 @@ from hlotool.ir import query
 from hlotool.kernels.cpu import machine
 from hlotool.kernels.description import PREFIX
 from hlotool.tune import race, timing
-from hlotool.xla import kernel_trial, profiler, trial
-from hlotool.xla.executable import Executable
-from hlotool.xla.trial import Trial
+from hlotool.xla.compiling.executable import Executable
+from hlotool.xla.custom_calls import kernel_trial
+from hlotool.xla.execution import profiler, trial
+from hlotool.xla.execution.trial import Trial
 
 X = noise((120, 90))
 
@@ -207,7 +208,7 @@ def test_hosts_agree_when_one_finds_its_kernels_slow_or_cannot_compile_them(tmp_
         """
         import dataclasses, os
         from hlotool import target
-        from hlotool.xla import kernel_trial
+        from hlotool.xla.custom_calls import kernel_trial
         target.CPU = dataclasses.replace(target.CPU, is_checked=True, autotunes=True)
         found, wave = [], np.random.default_rng(0).random((240, 180)).astype("F")
         x = jax.make_array_from_callback(wave.shape, rows, lambda index: wave[index])

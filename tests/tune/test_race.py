@@ -17,8 +17,8 @@ from hlotool.driver.verification import agreement, memory
 from hlotool.ir import trip_limits
 from hlotool.ir.builder import Builder
 from hlotool.tune import challenge, race
-from hlotool.xla.lowered import LoweredCompiler
-from hlotool.xla.trial import Trial
+from hlotool.xla.compiling.lowered import LoweredCompiler
+from hlotool.xla.execution.trial import Trial
 
 X = noise((66, 52))  # no kernel takes these lengths
 
@@ -284,8 +284,8 @@ def test_trip_limits_end_every_loop():
 HOSTS = """
     import os
     from hlotool.driver.verification import memory
-    from hlotool.xla import peers
-    from hlotool.xla.trial import Trial
+    from hlotool.xla.devices import peers
+    from hlotool.xla.execution.trial import Trial
 
     def run(trial, executable, real=Trial._run):
         runs.append(is_original := "all-gather" in executable.as_text())
@@ -330,7 +330,7 @@ def test_hosts_race_or_skip_together_and_share_one_verdict(tmp_path):
 def test_a_host_without_hlotool_is_named_and_the_job_goes_on_as_written(tmp_path):
     body = """
         from hlotool.building import program
-        from hlotool.xla import peers
+        from hlotool.xla.devices import peers
         peers._QUIET_SECONDS, program._MEETING_SECONDS, heard = 0.1, 0.5, []
         logging.getLogger("hlotool").addFilter(lambda record: heard.append(record.getMessage()))
         wave = np.ones((256, 192), "F")

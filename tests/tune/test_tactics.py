@@ -23,8 +23,8 @@ from hlotool.settings import Settings
 from hlotool.tune import descent, timing
 from hlotool.tune.record import Pin, Record
 from hlotool.tune.tactic_file import TacticFile, editing
-from hlotool.xla.lowered import LoweredCompiler
-from hlotool.xla.trial import Trial
+from hlotool.xla.compiling.lowered import LoweredCompiler
+from hlotool.xla.execution.trial import Trial
 
 # A file as format 1 has it. Every later release must open it.
 FORMAT_1 = """\

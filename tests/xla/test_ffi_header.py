@@ -6,8 +6,8 @@ from pathlib import Path
 import jax
 import pytest
 
-from hlotool.xla import ffi_header
-from hlotool.xla.private import Moved
+from hlotool.xla.custom_calls import ffi_header
+from hlotool.xla.internals.private import Moved
 
 HEADER = "xla/ffi/api/c_api.h"
 TEXT = Path(jax.ffi.include_dir(), HEADER).read_text()

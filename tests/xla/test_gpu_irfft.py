@@ -22,8 +22,8 @@ from hlotool.rewrite.common.log import Log
 from hlotool.rewrite.passes import apply_plan, plans_for
 from hlotool.settings import Settings
 from hlotool.target import Target
-from hlotool.xla import irfft
-from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.compiling import irfft
+from hlotool.xla.compiling.lowered import LoweredCompiler
 
 
 def for_cuda(function, *args):

@@ -13,7 +13,8 @@ from checks.gpu.kernels import assembled, kernels_of, launch_of, simulated
 from hlotool.kernels.gpu import assembler
 from hlotool.settings import Settings
 from hlotool.target import Target
-from hlotool.xla import gpus, module_options
+from hlotool.xla.compiling import module_options
+from hlotool.xla.devices import gpus
 
 
 @pytest.mark.parametrize(

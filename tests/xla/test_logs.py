@@ -12,8 +12,8 @@ from support import grid, noise, placed
 
 import hlotool
 from hlotool.target import Target
-from hlotool.xla import logs
-from hlotool.xla.request import Request
+from hlotool.xla.compiling import logs
+from hlotool.xla.intercepting.request import Request
 
 SEVERAL = Target.of(jax.devices("cpu")[:2])
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="nothing is held back there")
@@ -50,7 +50,7 @@ def test_a_failure_prints_what_was_held(capfd):
 def test_nothing_is_lost_if_the_process_dies():
     script = """if True:
         import os, threading, types
-        from hlotool.xla import logs
+        from hlotool.xla.compiling import logs
         with logs.held_back(types.SimpleNamespace(platform="gpu")):
             os.write(2, f"W0102 03:04:05.6 {threading.get_native_id()} a.cc:1] a clue\\nlast words\\n".encode())
             os._exit(1)

@@ -21,8 +21,8 @@ from hlotool.kernels.calls import declared_in
 from hlotool.kernels.gpu.ptx import Launch
 from hlotool.settings import Settings
 from hlotool.target import GPU, Target
-from hlotool.xla import generated, kernel_trial, ptx_calls
-from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.compiling.compiler import ModuleCompiler
+from hlotool.xla.custom_calls import generated, kernel_trial, ptx_calls
 
 KERNELS = Settings(kernels=True)
 

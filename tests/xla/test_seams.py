@@ -26,7 +26,8 @@ from hlotool import fallback
 from hlotool.building import executable
 from hlotool.cache import sources
 from hlotool.cli import diagnosis
-from hlotool.xla import hook, private
+from hlotool.xla.intercepting import hook
+from hlotool.xla.internals import private
 
 pytestmark = pytest.mark.usefixtures("only_large_kernels")
 
@@ -185,7 +186,7 @@ def test_a_jax_under_which_hlotool_cannot_be_imported(tmp_path):
 
 HOST = """
     from dataclasses import replace
-    from hlotool.xla import private
+    from hlotool.xla.internals import private
     private.JOB_STATE = replace(private.JOB_STATE, name="moved")
     x = jax.make_array_from_callback((64, 64, 64), rows, lambda index: np.ones((64, 64, 64), "F")[index])
     with warnings.catch_warnings(record=True, action="always") as caught, hlotool.enable(kernels=False):

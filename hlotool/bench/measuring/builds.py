@@ -19,9 +19,9 @@ from hlotool.driver import pipeline
 from hlotool.driver.verification.inspector import Inspector
 from hlotool.settings import Settings
 from hlotool.target import Target
-from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.compiling.compiler import ModuleCompiler
+from hlotool.xla.compiling.lowered import LoweredCompiler
 from hlotool.xla.hlo import parser, traffic
-from hlotool.xla.lowered import LoweredCompiler
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,8 @@ from hlotool.driver.verification import memory
 from hlotool.errors import Declined, HlotoolError, first_line
 from hlotool.settings import Settings
 from hlotool.target import Target
-from hlotool.xla import targets
-from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.compiling.lowered import LoweredCompiler
+from hlotool.xla.devices import targets
 
 ROUNDS = 15
 

@@ -13,8 +13,8 @@ from hlotool.driver.verification import memory
 from hlotool.driver.verification.inspector import Inspector
 from hlotool.errors import HlotoolError
 from hlotool.target import Target, cores
-from hlotool.xla import gpus, targets
-from hlotool.xla.peers import Peers
+from hlotool.xla.devices import gpus, targets
+from hlotool.xla.devices.peers import Peers
 
 DEVICES = 8  # the most that a workload uses
 _PACKAGES = ("jax", "jaxlib", "jaxdecomp", "enzyme-ad")

@@ -14,7 +14,7 @@ from jaxlib.mlir.dialects import stablehlo
 from hlotool.driver import partitioning
 from hlotool.errors import Declined
 from hlotool.ir import names, query
-from hlotool.xla.compiler import Compiler
+from hlotool.xla.compiling.compiler import Compiler
 
 # XLA would send neighbouring stand-ins as one, which it does not do with exchanges.
 COMPILER_OPTIONS = {"xla_disable_hlo_passes": "collective-permute-combiner"}

@@ -24,8 +24,8 @@ from hlotool.ir.lift import lift
 from hlotool.rewrite.common.context import Plan
 from hlotool.rewrite.common.log import Log
 from hlotool.rewrite.passes import apply_plan, plans_for
-from hlotool.xla import meter
-from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.compiling import meter
+from hlotool.xla.compiling.lowered import LoweredCompiler
 
 GROWTH = 10
 

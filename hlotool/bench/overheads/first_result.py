@@ -9,7 +9,7 @@ import numpy as np
 
 import hlotool
 from hlotool.bench.overheads import transformer
-from hlotool.xla import meter
+from hlotool.xla.compiling import meter
 
 
 @dataclass(frozen=True)

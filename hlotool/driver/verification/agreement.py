@@ -17,8 +17,8 @@ import numpy as np
 
 from hlotool.driver.cost import Candidate
 from hlotool.errors import Declined
-from hlotool.xla.peers import Peers
-from hlotool.xla.trial import Results, Trial
+from hlotool.xla.devices.peers import Peers
+from hlotool.xla.execution.trial import Results, Trial
 
 _LARGEST_ON_HOST = 1 << 18  # elements. Fewer take less time than compiling for them
 # Each in ulps, with how many times its spread is allowed. Larger ones also find flips that the first is too rare to.

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass, replace
 import jax.numpy as jnp
 import numpy as np
 
-from hlotool.xla.peers import Peers
+from hlotool.xla.devices.peers import Peers
 
 _CHUNK = 1 << 20  # elements
 

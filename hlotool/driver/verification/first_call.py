@@ -8,10 +8,10 @@ from hlotool.driver.outcome import Outcome
 from hlotool.driver.verification import deviation, repeating
 from hlotool.errors import HlotoolError
 from hlotool.ir import query
-from hlotool.xla import calls
-from hlotool.xla.calls import Call
-from hlotool.xla.peers import Peers
-from hlotool.xla.trial import Trial
+from hlotool.xla.devices.peers import Peers
+from hlotool.xla.execution.trial import Trial
+from hlotool.xla.intercepting import calls
+from hlotool.xla.intercepting.calls import Call
 
 
 class MismatchError(HlotoolError):

@@ -14,8 +14,8 @@ from hlotool.errors import Declined, HlotoolError, first_line
 from hlotool.kernels.description import Kernel
 from hlotool.settings import is_set
 from hlotool.target import Target
-from hlotool.xla import targets
-from hlotool.xla.peers import Peers
+from hlotool.xla.devices import targets
+from hlotool.xla.devices.peers import Peers
 
 _SPARE = 1.2  # what is free may lie in pieces
 _NO_MEMORY = "the device has too little free memory to check them. Pin them, or set HLOTOOL_DEVICE_CHECK=0"
@@ -64,7 +64,7 @@ class Inspector:
         return {name: max(each["costs"][name] for each in found) for name in own["costs"]}
 
     def _cost(self, kernel: Kernel) -> float:
-        from hlotool.xla import kernel_trial  # few builds need it
+        from hlotool.xla.custom_calls import kernel_trial  # few builds need it
 
         buffers = sum(x.bytes for number, x in enumerate(kernel.arrays) if number not in dict(kernel.binding.aliases))
         if (free := memory.free_on(self.device)) is not None and free < _SPARE * (

@@ -1,5 +1,5 @@
 ; The XLA FFI handler around one kernel's `run_tiles`. The structs are those of xla/ffi/api/c_api.h, whose fields
-; `xla/ffi_header.py` checks.
+; `xla/custom_calls/ffi_header.py` checks.
 ;
 ; XLA's thread pool also runs everything else, so no thread here waits for another. The tiles are parted into a
 ; range for each thread, whose chunks any thread may take. Each starts on its core's range, so that it finds there what

@@ -22,7 +22,9 @@ def rotate_loops(graph: Graph, context: Context) -> Graph:
     def rotate(build: Builder, node: Node, new: New) -> Node | None:
         if node.kind is Kind.RESULT and node.operands[0] in carries:
             return carries[node.operands[0]][node.index]
-        if not is_users_loop(node) or not effects.is_pure(node) or node.attributes:
+        if not is_users_loop(node) or node.attributes:
+            return None
+        if not all(effects.is_pure(op) for region in node.regions for op in region.nodes):
             return None
         if not (ffts := get_kernels(node.regions[1], context)):
             return None

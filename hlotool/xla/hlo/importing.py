@@ -5,9 +5,9 @@ from typing import Any
 
 import jax.extend
 
-from hlotool.xla import private
 from hlotool.xla.hlo import protobuf, replica_groups
-from hlotool.xla.seams import Seam
+from hlotool.xla.internals import private
+from hlotool.xla.internals.seams import Seam
 
 MODULE, COMPUTATIONS = 1, 3  # fields of HloProto and of HloModuleProto
 _COMPILED = re.compile(r"is_scheduled=true| fusion\(|^ENTRY %?[\w.\-]*_spmd\b", re.MULTILINE)

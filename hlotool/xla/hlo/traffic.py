@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from hlotool.kernels.description import PREFIX
-from hlotool.xla import asynchrony
+from hlotool.xla.custom_calls import asynchrony
 from hlotool.xla.hlo import parser, replica_groups
 from hlotool.xla.hlo.parser import Computation, Instruction
 

@@ -19,7 +19,7 @@ from support import (
 from hlotool.ir.graph import Kind
 from hlotool.rewrite.collectives.move_exchanges import EARLIER, LATER
 from hlotool.target import Target
-from hlotool.xla.compiler import ModuleCompiler
+from hlotool.xla.compiling.compiler import ModuleCompiler
 
 CANCEL = "cancel exchanges"
 SHAPE = (4, 10, 18)

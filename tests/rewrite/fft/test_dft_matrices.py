@@ -6,7 +6,7 @@ from jax.numpy.fft import fft, ifft, irfft, rfft
 from support import check_per_device, noise, respelling, rewrite_module
 
 from hlotool.ir import Kind
-from hlotool.xla.lowered import LoweredCompiler
+from hlotool.xla.compiling.lowered import LoweredCompiler
 
 NAME = "DFT as product"
 

@@ -113,7 +113,7 @@ def test_other_loops_stay_as_they_are(loop):
     assert not fused(loop, X, H, np.int32(0)).fired(NAME)
 
 
-def test_a_loop_with_exchanges_stays_as_it_is():
+def test_a_loop_with_exchanges_is_rotated():
     def body(x, h):
         def trip(_, x):
             spectrum = jnp.fft.fft(exchange(jnp.fft.fft(x * h), "z", 1, 0), axis=0)
@@ -122,4 +122,4 @@ def test_a_loop_with_exchanges_stays_as_it_is():
         return lax.fori_loop(0, 4, trip, x)
 
     rewritten = check_per_device(body, (10, 12), (10, 12), using=with_kernels())
-    assert not rewritten.fired(NAME) and kernels_in_a_trip(rewritten) == 3
+    assert rewritten.fired(NAME) and kernels_in_a_trip(rewritten) == 2

@@ -13,8 +13,8 @@ from hlotool.rewrite.common.context import Plan
 from hlotool.rewrite.common.log import Log
 from hlotool.rewrite.passes import apply_before_partitioning
 from hlotool.target import Target
+from hlotool.xla.compiling.lowered import LoweredCompiler
 from hlotool.xla.hlo.defects import PARTITIONS_SCATTERS
-from hlotool.xla.lowered import LoweredCompiler
 
 NAME = "distributed FFT"
 

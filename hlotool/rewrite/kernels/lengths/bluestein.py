@@ -62,17 +62,16 @@ def _convolved(build: Builder, x: Node, fft: Node, period: int) -> Node:
     z = build.fft(
         build.pad(z, build.scalar(0, z.type.element), {axis: (0, period - inputs, 0)}), Transform("FFT", (period,))
     )
-    scale = 1 / period / (length if fft.transform.is_inverse else 1)
     if length <= tables.LARGEST_CONSTANT:
-        z = tables.times(
-            build, z, _known_response(build, length, sign, (inputs, outputs, period), scale, element), (axis,)
-        )
+        z = tables.times(build, z, _known_response(build, length, sign, (inputs, outputs, period), element), (axis,))
     else:
         z = build.pointwise(
-            "multiply", z, build.broadcast(_response(build, chirp, (inputs, outputs, period), scale), z.shape, (axis,))
+            "multiply", z, build.broadcast(_response(build, chirp, (inputs, outputs, period)), z.shape, (axis,))
         )
     z = build.fft(build.conjugate(z), Transform("FFT", (period,)))
     z = chirped(build.conjugate(build.slice(z, {axis: (0, outputs, 1)})))
+    if fft.transform.is_inverse:  # last, as in XLA, or small values would underflow
+        z = build.product("multiply", z, build.full(1 / length, build.real(z).type))
     return _with_real_edges(build, z, z, length) if kind == "RFFT" else build.real(z) if kind == "IRFFT" else z
 
 
@@ -98,17 +97,15 @@ def _chirp(build: Builder, length: int, sign: int, element: str) -> Table:
     return real, imaginary
 
 
-def _known_response(
-    build: Builder, length: int, sign: int, sizes: tuple[int, int, int], scale: float, element: str
-) -> Table:
+def _known_response(build: Builder, length: int, sign: int, sizes: tuple[int, int, int], element: str) -> Table:
     inputs, outputs, period = sizes
     lags, taps = np.arange(1 - inputs, outputs), np.zeros(period, np.clongdouble)
     taps[lags] = butterflies.roots(-sign * lags**2, 2 * length) @ [1, 1j]
-    response = np.fft.fft(taps) * scale
+    response = np.fft.fft(taps) / period
     return tables.constant(build, np.stack([response.real, response.imag], -1), element)
 
 
-def _response(build: Builder, chirp: Table, sizes: tuple[int, int, int], scale: float) -> Node:
+def _response(build: Builder, chirp: Table, sizes: tuple[int, int, int]) -> Node:
     """The spectrum of the conjugate chirp, computed when the program runs."""
     inputs, outputs, period = sizes
     taps = build.conjugate(tables.spread(build, chirp, chirp[0].shape, (0,)))
@@ -119,4 +116,4 @@ def _response(build: Builder, chirp: Table, sizes: tuple[int, int, int], scale: 
     )
     both = build.concatenate([later, build.reverse(build.slice(taps, {0: (1, inputs, 1)}), (0,))], 0)
     response = build.fft(both, Transform("FFT", (period,)))
-    return build.product("multiply", response, build.full(scale, build.real(response).type))
+    return build.product("multiply", response, build.full(1 / period, build.real(response).type))

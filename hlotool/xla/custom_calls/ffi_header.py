@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jax
 
-from hlotool.xla.private import Moved
+from hlotool.xla.internals.private import Moved
 
 _NEWEST_MINOR = 6  # of the versions that the handler was written against
 

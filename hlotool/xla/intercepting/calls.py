@@ -12,10 +12,11 @@ from typing import Any
 import jax
 
 from hlotool.errors import Declined
-from hlotool.xla import frames, hook, private, tally
-from hlotool.xla.executable import Executable
-from hlotool.xla.request import Request
-from hlotool.xla.seams import Seam
+from hlotool.xla.compiling.executable import Executable
+from hlotool.xla.intercepting import hook, tally
+from hlotool.xla.intercepting.request import Request
+from hlotool.xla.internals import frames, private
+from hlotool.xla.internals.seams import Seam
 
 frames.hide(__file__)
 

@@ -13,8 +13,8 @@ from jaxlib.mlir import ir
 
 from hlotool.ir.query import donated_arguments
 from hlotool.target import Target
-from hlotool.xla.executable import Executable
-from hlotool.xla.running import dtype_of
+from hlotool.xla.compiling.executable import Executable
+from hlotool.xla.execution.running import dtype_of
 
 _PERIOD = 1_000_003  # longer noise repeats, so that the host need not hold it. It is prime, so rows differ
 

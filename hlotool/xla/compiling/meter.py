@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from hlotool.xla import compiler, private
+from hlotool.xla.compiling import compiler
+from hlotool.xla.internals import private
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import jaxlib
 from jax.experimental import topologies
 
 from hlotool.errors import HlotoolError, first_line
-from hlotool.xla import plugin
+from hlotool.xla.devices import plugin
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import numpy as np
 from jax.experimental.layout import Layout
 
 from hlotool.errors import Unstorable, first_line
-from hlotool.xla import dispatch
+from hlotool.xla.intercepting import dispatch
 
 _DEEPEST = 60
 _MOST_VALUES = 200_000

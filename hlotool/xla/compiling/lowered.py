@@ -9,9 +9,9 @@ import jax
 from jaxlib.mlir import ir
 
 from hlotool.target import Target
-from hlotool.xla import hook
-from hlotool.xla.executable import interface_of
-from hlotool.xla.request import Request
+from hlotool.xla.compiling.executable import interface_of
+from hlotool.xla.intercepting import hook
+from hlotool.xla.intercepting.request import Request
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,13 @@ from typing import Any, TypeVar
 import jax
 import jax.extend
 
-from hlotool.xla import private
-from hlotool.xla.seams import Seam
+import hlotool
+from hlotool.xla.internals import private
+from hlotool.xla.internals.seams import Seam
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_OWN_FOLDERS = tuple(os.path.dirname(file) + os.sep for file in (jax.__file__, os.path.dirname(__file__)))
+_OWN_FOLDERS = tuple(package.__path__[0] + os.sep for package in (jax, hlotool))
 _hidden: set[str] = set()
 
 SEAM = Seam(

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import jax.extend
 
-from hlotool.xla import frames, private
-from hlotool.xla.seams import Seam
+from hlotool.xla.internals import frames, private
+from hlotool.xla.internals.seams import Seam
 
 frames.hide(__file__)
 

@@ -16,8 +16,8 @@ import jaxlib
 import numpy as np
 
 from hlotool.target import Target
-from hlotool.xla import private
-from hlotool.xla.seams import Seam
+from hlotool.xla.internals import private
+from hlotool.xla.internals.seams import Seam
 
 _AUTOTUNE_FOLDER = "xla_gpu_per_fusion_autotune_cache_dir"
 _WITHOUT_EFFECT = ("--xla_dump", "--xla_force_host_platform_device_count", "--xla_gpu_cuda_data_dir")

@@ -13,8 +13,9 @@ import jax
 
 from hlotool.errors import CacheWarning, Declined, HlotoolError, first_line
 from hlotool.target import Target
-from hlotool.xla import private, targets
-from hlotool.xla.seams import Seam
+from hlotool.xla.devices import targets
+from hlotool.xla.internals import private
+from hlotool.xla.internals.seams import Seam
 
 _PATIENCE_SECONDS = 1800  # for a step that cannot go on without the others
 _LOADING_PATIENCE_SECONDS = 60

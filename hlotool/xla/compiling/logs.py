@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from hlotool.target import Target
-from hlotool.xla import log_relay
+from hlotool.xla.compiling import log_relay
 
 _STDERR = 2
 _PREFIX = re.compile(r"W\d+ +\S+ +\d+ +\S+\] ")

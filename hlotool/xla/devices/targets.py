@@ -8,7 +8,7 @@ import jax
 
 from hlotool.errors import HlotoolError
 from hlotool.target import Target, cores
-from hlotool.xla import gpus
+from hlotool.xla.devices import gpus
 
 NAMES = ("cpu", "gpu", *gpus.GPUS)
 

@@ -15,10 +15,10 @@ from typing import Any
 
 import jax
 
-from hlotool.xla import frames, private
-from hlotool.xla.private import Moved
-from hlotool.xla.request import Request
-from hlotool.xla.seams import Seam
+from hlotool.xla.intercepting.request import Request
+from hlotool.xla.internals import frames, private
+from hlotool.xla.internals.private import Moved
+from hlotool.xla.internals.seams import Seam
 
 frames.hide(__file__)
 

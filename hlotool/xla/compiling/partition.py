@@ -14,9 +14,9 @@ from jaxlib.mlir import ir
 from hlotool.errors import Declined
 from hlotool.ir.manual import Tiling
 from hlotool.target import Target
-from hlotool.xla import compiler
-from hlotool.xla.compiler import ModuleCompiler
-from hlotool.xla.executable import hlo_sharding
+from hlotool.xla.compiling import compiler
+from hlotool.xla.compiling.compiler import ModuleCompiler
+from hlotool.xla.compiling.executable import hlo_sharding
 from hlotool.xla.hlo import parser, protobuf, replica_groups
 from hlotool.xla.hlo.importing import COMPUTATIONS, MODULE
 from hlotool.xla.hlo.protobuf import Field

@@ -11,7 +11,7 @@ import jax
 from hlotool.kernels.cpu.backend import CpuBackend
 from hlotool.kernels.description import Kernel
 from hlotool.target import cores
-from hlotool.xla import ffi_header
+from hlotool.xla.custom_calls import ffi_header
 
 
 class _Host(ctypes.Structure):

@@ -15,7 +15,7 @@ from hlotool.kernels.cpu.backend import CpuBackend
 from hlotool.kernels.description import Kernel
 from hlotool.kernels.gpu.backend import GpuBackend
 from hlotool.target import Target
-from hlotool.xla import asynchrony, ffi, ptx_calls
+from hlotool.xla.custom_calls import asynchrony, ffi, ptx_calls
 
 LOSS = "FFTs run in XLA's own library."
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import jax
 
-from hlotool.xla import dispatch, private
+from hlotool.xla.intercepting import dispatch
+from hlotool.xla.internals import private
 
 # Settings that cannot change a trace or what XLA makes of it, by the start of their names. All others count.
 _HARMLESS = (

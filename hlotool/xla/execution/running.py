@@ -12,8 +12,8 @@ from jax.interpreters import mlir
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib.mlir import ir
 
-from hlotool.xla.compiler import ModuleCompiler
-from hlotool.xla.executable import Executable
+from hlotool.xla.compiling.compiler import ModuleCompiler
+from hlotool.xla.compiling.executable import Executable
 
 
 def run(

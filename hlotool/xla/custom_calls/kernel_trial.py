@@ -24,9 +24,9 @@ from hlotool.kernels.description import Array, Kernel
 from hlotool.kernels.ops import Dft, Map, Take
 from hlotool.kernels.scalars import SCALARS
 from hlotool.target import Target
-from hlotool.xla import profiler
-from hlotool.xla.compiler import ModuleCompiler, new_context
-from hlotool.xla.executable import Executable
+from hlotool.xla.compiling.compiler import ModuleCompiler, new_context
+from hlotool.xla.compiling.executable import Executable
+from hlotool.xla.execution import profiler
 from hlotool.xla.hlo import parser
 
 TIMED_BYTES = 256 << 20  # of XLA's FFT at most, and of a burst of calls. It is more than any cache holds

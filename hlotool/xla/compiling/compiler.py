@@ -10,9 +10,11 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
 from hlotool.target import Target
-from hlotool.xla import generated, module_options, private
-from hlotool.xla.executable import Executable, shardings_of
-from hlotool.xla.seams import Seam
+from hlotool.xla.compiling import module_options
+from hlotool.xla.compiling.executable import Executable, shardings_of
+from hlotool.xla.custom_calls import generated
+from hlotool.xla.internals import private
+from hlotool.xla.internals.seams import Seam
 
 SEAM = Seam(
     "compiling modules directly",

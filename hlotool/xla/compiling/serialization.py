@@ -11,10 +11,11 @@ from jax.experimental.layout import Layout
 
 from hlotool.errors import Unstorable, first_line
 from hlotool.target import Target
-from hlotool.xla import dispatch, private
-from hlotool.xla.describe import describe
-from hlotool.xla.executable import Executable
-from hlotool.xla.seams import Seam
+from hlotool.xla.compiling.executable import Executable
+from hlotool.xla.intercepting import dispatch
+from hlotool.xla.intercepting.describe import describe
+from hlotool.xla.internals import private
+from hlotool.xla.internals.seams import Seam
 
 SEAM = Seam(
     "warm starts", "Functions with version= are traced on each start.", lambda: hash(private.TRACE_CONTEXT.get()())

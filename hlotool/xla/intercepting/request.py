@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from hlotool.target import Target
-from hlotool.xla import frames, private
-from hlotool.xla.executable import Executable, interface_of
+from hlotool.xla.compiling.executable import Executable, interface_of
+from hlotool.xla.internals import frames, private
 
 if TYPE_CHECKING:
     from jaxlib.mlir import ir
@@ -50,7 +50,8 @@ class Request:
         return self._compile(*self._bound.args, **self._bound.kwargs)
 
     def compile(self, module: "ir.Module") -> Executable:
-        from hlotool.xla import generated, module_options  # slow to import, and most programs are compiled as written
+        from hlotool.xla.compiling import module_options
+        from hlotool.xla.custom_calls import generated  # slow to import, and most programs are compiled as written
 
         options = self._own_options(module_options.added_to(self.options, module, self.target))
         with generated.prepared(module, self.target) as module:  # around JAX's cache, which may load a kernel's caller

@@ -1,0 +1,1 @@
+"""Turns modules into executables, and those into bytes."""

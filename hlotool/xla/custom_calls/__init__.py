@@ -1,0 +1,1 @@
+"""Hands generated kernels to XLA, and checks them on a device."""

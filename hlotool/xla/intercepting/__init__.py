@@ -1,0 +1,1 @@
+"""Sees JAX's calls and compilations, and serves them."""

@@ -1,0 +1,1 @@
+"""JAX's private names, and what is lost if one moves."""
