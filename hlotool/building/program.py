@@ -303,7 +303,7 @@ class Program:
             raise TacticError(f"{where} does not pin: {', '.join(unpinned)}")
         pins = {key: tactic for key, tactic in record.pins.items() if not is_schedule(key)}
         absent = [key for key, tactic in pins.items() if key not in present and (unpinned or tactic != LEAVE)]
-        if absent and (outcome.is_rewritten or (KERNELS in absent and record.pins.get(PROGRAM) != LEAVE)):
+        if absent and (outcome.is_rewritten or (not KERNELS.isdisjoint(absent) and record.pins.get(PROGRAM) != LEAVE)):
             self._has_stray_pins = True
             message = f"{where} pins {', '.join(absent)}, which this build lacks. Its sites are: {', '.join(present)}"
             warnings.warn(f"hlotool: {message}", FallbackWarning, 2)

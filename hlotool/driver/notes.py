@@ -22,6 +22,7 @@ class Notes:
     lost: list[tuple[str, str]] = field(default_factory=list)  # a candidate's name, and why
     declined: dict[Event, None] = field(default_factory=dict)
     fault: Fault | None = None
+    seconds: dict[str, dict[str, float]] = field(default_factory=dict)  # of the tactics that were timed, by site
 
     def lose(self, name: str, reason: str) -> None:
         if (name, reason) not in self.lost:

@@ -64,7 +64,7 @@ def concluded(
     chosen = chosen if chosen.log.fired else original
     whole = Site(PROGRAM, "the whole program", "", (LEAVE, REWRITE), LEAVE if chosen is original else REWRITE)
     sites = [whole, *with_sites.log.sites.values()]
-    rankings = [rank(site) if rank else Ranking(site, {}, timed=False) for site in sites]
+    rankings = [rank(x) if rank else Ranking(x, notes.seconds.get(x.key, {}), x.key in notes.seconds) for x in sites]
     if race and race.seconds and not rank:
         rankings[0] = Ranking(whole, dict(zip((LEAVE, REWRITE), race.seconds, strict=True)), timed=True)
     elif with_sites.log.fired and not rank:

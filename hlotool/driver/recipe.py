@@ -3,13 +3,12 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from hlotool.rewrite.common.context import FFT_KERNELS, Plan
+from hlotool.rewrite.common.context import Plan
 from hlotool.rewrite.common.log import ON, Log, slug
 from hlotool.rewrite.passes import GENERATING, ON_WHOLE_ARRAYS
 from hlotool.settings import LEAVE
 
-KERNELS = slug(FFT_KERNELS)
-_GENERATING = tuple(map(slug, GENERATING))
+KERNELS = frozenset(map(slug, GENERATING))
 _LOCALIZING = frozenset(slug(step.name) for step in ON_WHOLE_ARRAYS)
 
 
@@ -23,16 +22,16 @@ class Recipe:
 
     @property
     def pins(self) -> dict[str, str]:
-        return {**dict.fromkeys(_GENERATING, ON if self.kernels else LEAVE), **dict(sorted(self.pinned))}
+        return {**dict.fromkeys(sorted(KERNELS), ON if self.kernels else LEAVE), **dict(sorted(self.pinned))}
 
     def pinning(self, pins: Mapping[str, str]) -> "Recipe":
         """The pins of kernels and of whole-array rewrites become fields."""
         merged = self.pins | dict(pins)
         kernels, localizing = (
-            any(merged[key] == ON for key in _GENERATING),
+            any(merged[key] == ON for key in KERNELS),
             [merged[x] for x in _LOCALIZING & merged.keys()],
         )
-        merged = {key: x for key, x in merged.items() if key not in _GENERATING or (kernels and x != ON)}
+        merged = {key: x for key, x in merged.items() if key not in KERNELS or (kernels and x != ON)}
         is_localized = ON in localizing if localizing else self.is_localized
         return replace(self, kernels=kernels, is_localized=is_localized, pinned=frozenset(merged.items()))
 

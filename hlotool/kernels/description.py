@@ -3,10 +3,10 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from math import prod
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from hlotool.kernels.ops import Constant, Dft, Index, Load, Map, Op, Reduce, Shi
 from hlotool.layout.piecewise import Piecewise
 
 FORMAT = 2
-PREFIX = "hlotool_kernel_"
+PREFIX, STENCIL_LABEL = "hlotool_kernel_", "STENCIL"
 DTYPES = {"i1": "uint8", "i8": "int8", "ui8": "uint8", "i16": "int16", "ui16": "uint16", "i32": "int32", "i64": "int64"}
 DTYPES |= {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 ELEMENT_BYTES = {name: max(int(name.lstrip("ubif")) // 8, 1) for name in DTYPES}
@@ -169,6 +169,9 @@ class Kernel:
         """The bytes that one transform reads and writes, as a share of all that it moves, and at most 1."""
         rows = (prod(self.batch) * dft.length * (1 if "R" in dft.type else 2) for dft in self.transforms)
         return min(2 * max(rows, default=0) * ELEMENT_BYTES[self.precision] / sum(x for _, x in self.touches()), 1)
+
+    def with_knobs(self, knobs: str) -> Self:
+        return replace(self, knobs=knobs, stored_text="")
 
     def array_of(self, access: Access) -> Array:
         assert access.array is not None

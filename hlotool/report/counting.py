@@ -84,7 +84,11 @@ class CountedHlo:
         largest = max((size for side in _signature(self.hlo) for size in side), default=0)
         return Counts(
             kernels=self.traffic.kernels,
-            ffts=sum(launch.repeats for launch in launches if launch.opcode == "fft" or launch.generated),
+            ffts=sum(
+                launch.repeats
+                for launch in launches
+                if launch.opcode == "fft" or (launch.generated and not launch.is_stencil)
+            ),
             transposes=sum(launch.repeats for launch in launches if self.transposes(launch)),
             passes=round(self.traffic.memory / (2 * largest), 2) if largest else 0.0,
             memory_bytes=self.traffic.memory,

@@ -69,6 +69,8 @@ class _Tracer:
         if op.opcode == "fft":
             kind, lengths = op.find(r"fft_type=(\w+)"), op.find(r"fft_length=\{([^}]*)") or ""
             return "fft", f"{kind} of {lengths.replace(',', '×')}" + ", then a scaling pass" * (id(op) in self._scaled)
+        if launch.is_stencil:
+            return "compute", "a stencil, in a generated kernel"
         if launch.generated:
             transforms = (f"{kind} of {length}" for kind, length in re.findall(r"([A-Z]+)_(\d+)_", launch.generated))
             return "fft", f"{', '.join(transforms)}, in a generated kernel"

@@ -29,7 +29,7 @@ _USUAL = {  # the reason and the next step, where no rewrite has said more
     _FFT: ("no generated kernel was tried for it", "Ask for one with kernels=True or --kernels"),
     _PRODUCT: ("hlotool has no faster matrix product", "Try a narrower type, or fewer and larger products"),
     _CONVOLUTION: (
-        "hlotool has no faster convolution",
+        "hlotool has no faster convolution of this shape",
         "Try shifted slices for a small window, or jax.scipy.signal.fftconvolve for a large one",
     ),
     _COLLECTIVE: ("no rewrite sends less here", "Shard an axis that this line does not act along"),
@@ -63,7 +63,7 @@ def find(outcome: Outcome, profile: Profile | None = None) -> list[LeftAlone]:
     for source, kinds in times.items():
         for kind, time in kinds.items():
             # An FFT that is still XLA's has missed the largest gain, whatever else was done on its line.
-            if kind != GENERATED and ((family := _family(kind)) == _FFT or source not in rewritten):
+            if kind not in GENERATED and ((family := _family(kind)) == _FFT or source not in rewritten):
                 alike[family, *_explained(outcome, source, family)].append((source, kind, time))
     total, found = sum(time for kinds in times.values() for time in kinds.values()), []
     guessed = {line.source for line in profile.lines if line.basis != TIMED} if profile else set(times)

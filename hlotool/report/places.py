@@ -12,7 +12,7 @@ from hlotool.report import work
 from hlotool.report.counting import CountedHlo
 from hlotool.xla.hlo.parser import Instruction
 
-GENERATED = "generated FFT"
+GENERATED = ("generated FFT", "generated stencil")
 # A fusion that holds one of these spends its time there. Each has its name in StableHLO.
 _HEAVY = {"convolution": "convolution", "dot": "dot_general", "fft": "fft", "sort": "sort", "scatter": "scatter"}
 _MOST_NEIGHBOURS = 32
@@ -24,12 +24,14 @@ class Places:
     def __init__(self, candidate: Candidate) -> None:
         self.program, self._module = CountedHlo(candidate.text, candidate.hlo, candidate.traffic), candidate.module
         self.holders = {op.name: body for body in candidate.hlo.computations.values() for op in body.values()}
-        self._generated = {x.op.name for x in candidate.traffic.launches if x.op and x.generated}
+        self._generated = {
+            x.op.name: GENERATED[x.is_stencil] for x in candidate.traffic.launches if x.op and x.generated
+        }
 
     def kind(self, op: Instruction) -> str:
         """A fusion goes by its heavy op, or else by its last."""
         if op.name in self._generated:
-            return GENERATED
+            return self._generated[op.name]
         opcodes = [op.opcode, *self.program.opcodes_in(op)]
         return op.find(r'custom_call_target="([^"]*)') or next((x for x in opcodes if x in _HEAVY), opcodes[-1])
 

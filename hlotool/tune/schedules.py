@@ -75,10 +75,11 @@ def winners(
 def applied(found: Shortlist, counts: Counts, store: Store | None, peers: Peers) -> Shortlist:
     """In a build that is not tuned. Only a GPU's times any, and a CPU's takes what tuning has found before."""
     bench, chosen = counts.bench, found.chosen
-    pins = winners(chosen, counts, store, peers, FIRST_BUILD_SECONDS if counts.inspector else 0).pins
-    if not (pins and chosen.recipe):
+    won = winners(chosen, counts, store, peers, FIRST_BUILD_SECONDS if counts.inspector else 0)
+    bench.notes.seconds.update(won.seconds)
+    if not (won.pins and chosen.recipe):
         return found
-    built = bench.build(recipe := chosen.recipe.pinning(pins))
+    built = bench.build(recipe := chosen.recipe.pinning(won.pins))
     candidate = built if isinstance(built, Candidate) else None
     if not (counts.admits(recipe, candidate) and candidate):
         return found
@@ -137,7 +138,7 @@ class _KernelBench:
         return Candidate(module, self._compiler.compile(module), self._compiler.target, recipe=recipe)
 
     def build(self, recipe: Recipe, screen: Screen) -> Candidate | str:
-        return self._compiled(replace(self._kernel, knobs=dict(recipe.pinned)[SCHEDULE]), recipe)
+        return self._compiled(self._kernel.with_knobs(dict(recipe.pinned)[SCHEDULE]), recipe)
 
     def why_not_compile(self, rewriting: Rewriting) -> str | None:
         return None

@@ -42,9 +42,7 @@ def guarded(values, at_end=True):
 
 def compiled(kernel, vector_bytes=None, chosen=None):
     """A function of a list of operands and a list of results. LLVM splits vectors that the host lacks."""
-    chosen = chosen or CpuBackend().chosen(
-        replace(kernel, knobs=f"bits={8 * vector_bytes}") if vector_bytes else kernel
-    )
+    chosen = chosen or CpuBackend().chosen(kernel.with_knobs(f"bits={8 * vector_bytes}") if vector_bytes else kernel)
     library = machine.linked(machine.object_code(kernel, chosen, machine.host()))
     tiles, work_bytes = (ctypes.c_int64 * 2).from_address(library["sizes"])
 

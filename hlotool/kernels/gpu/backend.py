@@ -72,7 +72,7 @@ class GpuBackend:
         found, bytes_ = [], self.shared_bytes
         for knobs in on_grids.offers(kernel, bytes_) if isinstance(kernel, Stencil) else on_rows.offers(kernel, bytes_):
             with suppress(TacticError):
-                next(self.candidates(replace(kernel, knobs=knobs)))
+                next(self.candidates(kernel.with_knobs(knobs)))
                 found.append(knobs)
         return found
 

@@ -27,10 +27,10 @@ def schedule_kernels(graph: Graph, context: Context) -> Graph:
         kernel = node.call.kernel
         tactics, pin = backend.offers(kernel), log.pins.get(log.next_key(SCHEDULE, site_name(kernel)), LEAVE)
         with suppress(*[TacticError] * (not log.binding)):
-            if pin != LEAVE and next(backend.candidates(replace(kernel, knobs=pin))):
+            if pin != LEAVE and next(backend.candidates(kernel.with_knobs(pin))):
                 tactics = list(dict.fromkeys([*tactics, pin]))
         tactic = log.choose(SCHEDULE, site_name(kernel), node, tactics, LEAVE)
-        return kernel if tactic == LEAVE else replace(kernel, knobs=tactic)
+        return kernel if tactic == LEAVE else kernel.with_knobs(tactic)
 
     def schedule(build: Builder, node: Node, new: New) -> Node | None:
         if node.kind is not Kind.KERNEL or not _is_large(kernel := node.call.kernel):

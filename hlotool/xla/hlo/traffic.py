@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from hlotool.kernels.description import PREFIX
+from hlotool.kernels.description import PREFIX, STENCIL_LABEL
 from hlotool.xla.custom_calls import asynchrony
 from hlotool.xla.hlo import parser, replica_groups
 from hlotool.xla.hlo.parser import Computation, Instruction
@@ -38,6 +38,10 @@ class Launch:
     def generated(self) -> str | None:
         """The name of the generated kernel that it calls. Such a kernel passes over each of its arrays once."""
         return _generated(self.op) if self.op else None
+
+    @property
+    def is_stencil(self) -> bool:
+        return (self.generated or "").startswith(PREFIX + STENCIL_LABEL)
 
 
 @dataclass(frozen=True)
