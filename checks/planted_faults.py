@@ -48,9 +48,16 @@ FAULTS = [
         "build.full(x.shape[axis], index.type)",
         "build.full(length, index.type)",
     ),
-    Fault("kernels.arithmetic", "Steps._product", 'self("subtract", ac, bd)', 'self("add", ac, bd)'),
-    Fault("kernels.copies", "_source", "table=along.table()", "table=along.table()[::-1]"),
-    Fault("kernels.storage", "_stored_in", "moved(load) if operand is carrier else load", "load"),
+    Fault("kernels.arithmetic", "spelled", 'ops("negate", part)', "part"),
+    Fault(
+        "kernels.copies",
+        "_source",
+        "layers[port].along(axis)",
+        "Piecewise.fitted(layers[port].along(axis).table()[::-1])",
+    ),
+    Fault(
+        "kernels.storage", "_stored_in", "reach.array != array", "reach.array != array or array < drafts[node].operands"
+    ),
     Fault("fft.linearity", "_Merger._merged", "(term.negative, x)", "(False, x)"),
     Fault("collectives.merge_exchanges", "_merged", "start += row.shape[1]", "pass"),
     Fault("collectives.overlap", "_in_chunks", "in range(count):", "in reversed(range(count)):"),

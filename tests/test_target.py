@@ -22,7 +22,7 @@ def devices(platform, kind, version="", hosts=(0, 0)):
 @pytest.mark.parametrize(("cores", "cache_bytes"), [(1, 1000), (2, 1000), (6, 12_000)])
 def test_a_cpus_tiles_grow_with_the_cores_of_a_device(monkeypatch, cores, cache_bytes):
     monkeypatch.setattr(target, "cores", lambda: cores)
-    monkeypatch.setattr(target, "_l2_bytes", lambda: 1000)
+    monkeypatch.setattr(target, "l2_bytes", lambda: 1000)
     two = devices("cpu", "cpu")
     assert Target.of(two) == replace(CPU, devices=two, cache_bytes=cache_bytes)
 

@@ -11,7 +11,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from hlotool.ir import Kind, names, query, table
-from hlotool.rewrite.stencils.convolutions import MOST_CHANNELS
+from hlotool.rewrite.stencils.convolutions import MOST_CHANNELS, MOST_INLINED
 from hlotool.target import Target
 
 SMALLEST_WORK = 256 << 10  # bytes that ops which some rewrite acts on touch in one call, on all devices together
@@ -99,8 +99,10 @@ class _Survey:
             weights.shape[x] for x in (numbers.kernel_input_feature_dimension, numbers.kernel_output_feature_dimension)
         )
         is_few = inputs * outputs <= MOST_CHANNELS or convolution.attributes["feature_group_count"].value == outputs
-        size = _largest(convolution.results) * prod(weights.shape) // max(outputs, 1) // _TAPS_IN_A_PASS
-        return size if is_few and self._target.smallest_stencil_bytes and self._target.is_worth_respelling(size) else 0
+        taps, target = prod(weights.shape) // max(outputs, 1), self._target
+        size = _largest(convolution.results) * taps // _TAPS_IN_A_PASS
+        has_kernel = is_few and target.smallest_stencil_bytes and (target.convolves_slowly or taps <= MOST_INLINED)
+        return size if has_kernel and target.is_worth_respelling(size) else 0
 
     def _is_short(self, reduction: ir.OpView) -> bool:
         operand, result = reduction.operands[0], reduction.results[0]

@@ -105,7 +105,7 @@ def test_files_are_plain_unless_asked_and_an_edited_call_is_refused(hlotool_cli,
     assert PREFIX not in text + plain and PREFIX in fused
     assert hlotool_cli("verify", "model.mlir", "fused.mlir").code == 0
 
-    for edited in (fused.replace("x360", "x300"), fused.replace("[2,\\22f32", "[3,\\22f32")):
+    for edited in (fused.replace("x360", "x300"), fused.replace("[2,\\22rows", "[3,\\22rows")):
         (tmp_path / "edited.mlir").write_text(edited)
         assert_refused(hlotool_cli("verify", "model.mlir", "edited.mlir"), "generated kernels")
 

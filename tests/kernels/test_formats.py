@@ -74,7 +74,7 @@ def changed(field, place, value):
 BAD = {
     "not yet defined": [changed("ops", 2, {"operands": (0, 2)}), changed("ops", 2, {"operands": (0, -1)})],
     "through a take": [changed("ops", 7, {"operands": (3,)})],
-    "differ in length": [changed("ops", 3, {"length": 7}), changed("ops", 6, {"operands": (4, 4), "access": 3})],
+    "differ in length": [changed("ops", 3, {"length": 7}), changed("ops", 6, {"operands": (8, 8)})],
     "do not fit it": [
         changed("ops", 0, Load(0, 2)),
         changed("ops", 0, Load(2, 0)),
@@ -88,10 +88,12 @@ BAD = {
         changed("ops", 8, {"part": 1}),
         changed("ops", 6, {"operands": (4,)}),
         changed("ops", 6, {"access": 0}),
+        replace(KERNEL, precision="f64"),
+    ],
+    "an element twice": [
         changed("ops", 9, {"function": ""}),
         changed("accesses", 2, {"row": Piecewise.listing([0, 1, 2, 3, 4, 4])}),
         changed("accesses", 2, {"strides": (0, 0)}),
-        replace(KERNEL, precision="f64"),
     ],
     "does not fit the batch": [changed("accesses", 1, {"strides": (0,)})],
     "leaves its array": [

@@ -125,7 +125,7 @@ def test_a_plan_stands_unless_the_original_is_clearly_faster(device, merged, cho
 @pytest.mark.parametrize("asked", [None, True])
 def test_a_wrong_kernel_is_never_used(device, lenient, asked):
     device.finding = replace(device.finding, is_right=False, error=0.5)
-    with pytest.warns(hlotool.FallbackWarning, match="differs from XLA's FFT by 5.0e-01") as caught:
+    with pytest.warns(hlotool.FallbackWarning, match="is off by 5.0e-01") as caught:
         assert device.build(kernels=asked) == "merged"
     assert len(caught) == 1
 

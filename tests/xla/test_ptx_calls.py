@@ -54,7 +54,7 @@ def test_the_gpus_plan_is_right_on_several_devices():
 def test_the_call_launches_what_was_generated():
     x, h = noise((35, 48)), noise((48,))
     (kernel,) = kernels.kernels_of(lambda x, h: jnp.fft.fft(x) * h, x, h)
-    module = ExitStack().enter_context(generated.prepared(kernel_trial._calling(kernel), GPU))
+    module = ExitStack().enter_context(generated.prepared(kernel_trial.calling(kernel), GPU))
     (call,) = (op for op in query.nested(module.operation) if query.call_target(op) == ptx_calls.TARGET)
     found = ir.Attribute.parse(call.attributes["backend_config"].value, module.context)
     launch = Launch(*(found[name].value for name in ("kernel_data", "grid_x", "block_x", "shared_mem_bytes")))
@@ -65,7 +65,7 @@ def test_the_call_launches_what_was_generated():
 
 def test_a_kernel_on_trial_works_in_place_with_no_copy(h100s):
     *_, kernel = kernels.kernels_of(jnp.fft.fft2, jax.ShapeDtypeStruct((1 << 20, 64, 48), "complex64"))
-    executable = ModuleCompiler(Target.of(h100s[:1])).compile(kernel_trial._calling(kernel))
+    executable = ModuleCompiler(Target.of(h100s[:1])).compile(kernel_trial.calling(kernel))
     sizes = executable.memory_analysis()
     assert kernel.binding.aliases == ((1, 0),)
     assert (sizes.alias_size_in_bytes, sizes.temp_size_in_bytes) == (kernel.results[0].bytes, 0)

@@ -20,7 +20,7 @@ from hlotool.rewrite.indexing.indexed import is_as_read
 from hlotool.rewrite.stencils.places import Place
 
 MOST_CHANNELS = 16  # inputs times outputs. Beyond that, XLA's matrix products are faster
-_MOST_INLINED = 27  # products for one output
+MOST_INLINED = 27  # products for one output
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Convolution:
         """Whether it is an ordinary stencil, with its neighbours in whole vectors."""
         signal, last = self.node.operands[0], self.numbers.input_spatial_dimensions[-1]
         is_dense = prod(signal.shape[last + 1 :]) == 1 and set(self.hops) == {1}
-        return is_dense and self.inputs * prod(self.window) <= _MOST_INLINED
+        return is_dense and self.inputs * prod(self.window) <= MOST_INLINED
 
     def terms(self, place: Place) -> Iterator[tuple[Place | None, Place]]:
         """Of its signal, or None in the margins, and of its weights."""
