@@ -90,17 +90,21 @@ class _Block:
                 item // stride % size + x.low
                 for stride, size, x in zip(views.strides_of(box), box, loop.reach, strict=True)
             ]
-            indices, tests = (
-                [start + offset for start, offset in zip(self.starts, local, strict=True)],
-                [item < prod(box)],
-            )
+            nest.enter_context(code.builder.if_then((item < prod(box)).llvm))
+            indices, tests = [start + offset for start, offset in zip(self.starts, local, strict=True)], []
             for axis in (axis for axis, start in enumerate(known) if start is None):
                 indices[axis] = (
                     wrapped(indices[axis], stencil.batch[axis], loop.reach[axis].low) if loop.depth else indices[axis]
                 )
                 tests.append(indices[axis] < loop.shape[axis])
             tests += [code.index(0) < evaluated_at(code, *pair) for pair in zip(loop.gaps, indices, strict=False)]
-            nest.enter_context(code.builder.if_then(reduce(and_, tests).llvm))
+            if tests:
+                inside, outside = nest.enter_context(code.builder.if_else(reduce(and_, tests).llvm))
+                with outside:  # a later loop reads these places in its gaps, and then discards them
+                    for stage in loop.sinks if loop.depth else ():
+                        element = stencil.elements[stage]
+                        code.write([code.constant(element, 0)], self._in_stage(stage, local), element)
+                nest.enter_context(inside)
             self._write_point(
                 loop,
                 local,
