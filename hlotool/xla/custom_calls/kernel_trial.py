@@ -21,8 +21,9 @@ from jaxlib.mlir.dialects import func
 from hlotool.errors import Declined, HlotoolError
 from hlotool.kernels import calls, reference
 from hlotool.kernels.description import Array, Kernel
-from hlotool.kernels.ops import Dft, Map, Take
+from hlotool.kernels.ops import Dft, Map, Op, Take
 from hlotool.kernels.scalars import SCALARS
+from hlotool.kernels.stencils.description import Stencil
 from hlotool.target import Target
 from hlotool.xla.compiling.compiler import ModuleCompiler, new_context
 from hlotool.xla.compiling.executable import Executable
@@ -94,9 +95,9 @@ class _Trial:
             return None
         results, flips = call(), _FLIPPED_ROWS * _may_flip(kernel)
         errors = [_row_errors(values, read(results, array, offsets)) for array, offsets, values in wanted]
-        allowed = [
-            max(_TOLERANCES[kernel.precision], _TOLERANCES.get(kernel.arrays[x.array].element, 0)) for x in wanted
-        ]
+        rounded = [element for op, element in zip(kernel.ops, kernel.elements, strict=True) if _is_from_library(op)]
+        least = max(_TOLERANCES[element] for element in (kernel.precision, *rounded))
+        allowed = [max(least, _TOLERANCES.get(kernel.arrays[x.array].element, 0)) for x in wanted]
         is_right = all(np.mean(found > most) <= flips for found, most in zip(errors, allowed, strict=True))
         moved = sum(size for _, size in kernel.touches())
         seconds = _seconds(call, executable, moved)
@@ -193,12 +194,21 @@ def calling(kernel: Kernel, devices: int = 1) -> ir.Module:
     return module
 
 
+def _is_from_library(op: Op) -> bool:
+    return isinstance(op, Map) and bool(SCALARS[op.function].library)
+
+
 def _may_flip(kernel: Kernel) -> bool:
-    """Whether a comparison or an integer depends on how a transform or a library function rounds."""
+    """Whether a comparison or an integer depends on how a transform or a library function rounds.
+
+    A stencil's points are judged one by one, so a divisor that nearly cancels counts too.
+    """
     rounds: list[bool] = []
     for op in kernel.ops:
-        is_inexact = isinstance(op, Take) or (isinstance(op, Map) and bool(SCALARS[op.function].library))
-        rounds.append(is_inexact or any(rounds[operand] for operand in op.operands))
+        rounds.append(isinstance(op, Take) or _is_from_library(op) or any(rounds[operand] for operand in op.operands))
+    divisors = (op.operands[1] for op in kernel.ops if isinstance(op, Map) and op.function == "divide")
+    if isinstance(kernel, Stencil) and any(rounds[divisor] for divisor in divisors):
+        return True
     return any(does and "i" in element for does, element in zip(rounds, kernel.elements, strict=True))
 
 
@@ -209,7 +219,8 @@ def _row_errors(wanted: np.ndarray, found: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         differences = np.where(is_finite, found - wanted, np.where(np.isfinite(found), np.inf, 0))
         errors, sizes = (np.linalg.norm(x, axis=1) for x in (differences, np.where(is_finite, wanted, 0)))
-        return np.nan_to_num(errors / np.maximum(sizes, np.median(sizes) or 1e-300), nan=np.inf, posinf=np.inf)
+        usual = np.median(sizes[sizes > 0]) if sizes.any() else 1e-300  # a mask may clear most points of a stencil
+        return np.nan_to_num(errors / np.maximum(sizes, usual), nan=np.inf, posinf=np.inf)
 
 
 def _seconds(call: Callable[[], object], executable: Executable, moved_bytes: int) -> float:
