@@ -98,7 +98,8 @@ class _Survey:
         inputs, outputs = (
             weights.shape[x] for x in (numbers.kernel_input_feature_dimension, numbers.kernel_output_feature_dimension)
         )
-        is_few = inputs * outputs <= MOST_CHANNELS or convolution.attributes["feature_group_count"].value == outputs
+        is_depthwise = inputs == 1 and convolution.attributes["feature_group_count"].value == outputs
+        is_few = inputs * outputs <= MOST_CHANNELS or is_depthwise
         taps, target = prod(weights.shape) // max(outputs, 1), self._target
         size = _largest(convolution.results) * taps // _TAPS_IN_A_PASS
         has_kernel = is_few and target.smallest_stencil_bytes and (target.convolves_slowly or taps <= MOST_INLINED)

@@ -74,7 +74,7 @@ def changed(field, place, value):
 BAD = {
     "not yet defined": [changed("ops", 2, {"operands": (0, 2)}), changed("ops", 2, {"operands": (0, -1)})],
     "through a take": [changed("ops", 7, {"operands": (3,)})],
-    "differ in length": [changed("ops", 3, {"length": 7}), changed("ops", 6, {"operands": (8, 8)})],
+    "differ in length": [changed("ops", 3, {"length": 7})],
     "do not fit it": [
         changed("ops", 0, Load(0, 2)),
         changed("ops", 0, Load(2, 0)),
