@@ -45,10 +45,12 @@ class _Lowering:
         self._region, self._regions, self._expander, self._writes = region, regions, expander, writes
         self._nodes = self._with_inlined()
         self._inside, self._ops = set(self._nodes), OpList()
+        # A padded copy gets no loop. Were it part of the domain, halos that wrap around would cross its margins too.
+        stored = {(face.operands[0] if (face := regions.face_of(node)) else node) for node in region.outputs}
         grids = [
             [node.shape[axis] for axis in regions.grid_axes(node)]
             for node in region.members
-            if not regions.is_thin(node)
+            if not regions.is_thin(node) and (node in stored or not expander.is_copy(node))
         ]
         self._domain = tuple(map(max, zip(*grids, strict=True)))
         self._demands: defaultdict[Node, dict[_Demand, None]] = defaultdict(dict)
