@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 
 from hlotool.ir import Builder, Graph, Kind, New, Node, effects, in_every_block, parameter, rebuild
-from hlotool.kernels.stencils.halos import loops_of
+from hlotool.kernels.cpu.host import host
+from hlotool.kernels.stencils.cpu_schedule import schedule
+from hlotool.kernels.stencils.halos import loops_of, redundancy
 from hlotool.rewrite.common import Context, rewrite
 from hlotool.rewrite.common.context import STENCIL_KERNELS
 from hlotool.rewrite.common.log import ON, slug
@@ -16,9 +19,11 @@ from hlotool.settings import LEAVE
 _STEPS = (2, 3, 4, 5, 8)  # in one pass
 _MOST_WEIGHT = 300  # of all steps of a pass by default. Heavier ones are bound by their arithmetic
 _MOST_OFFERED_WEIGHT = 1200
-_USUAL_STEPS, _MOST_PASSES = 5, 4
+_USUAL_STEPS = (4, 5, 3)  # the best first. Two do not pay for their stages
+_MOST_REDUNDANCY = 1.12  # of the work in halos that tiles repeat, by default
+_MOST_PASSES = 4
 _IN_PLACE = "in-place"
-_CACHED_BYTES = 2 << 20  # that a step may move and find in the cores' own caches
+_CACHED_BYTES = 8 << 20  # that a step may move and find in the caches
 
 
 @rewrite(STENCIL_KERNELS, whole=True, suits="smallest_stencil_bytes")
@@ -103,9 +108,19 @@ class _Fuser:
             return 1, step
         weight, quiet = sum(each.weight for each in loops_of(kernel)), replace(context, log=context.log.draft())
         offered = {f"steps-{n}": n for n in _STEPS if n <= trips and n * weight <= _MOST_OFFERED_WEIGHT}
+
+        @cache
+        def pass_of(steps: int) -> Graph | None:
+            longer = _repeated(body, steps)
+            inner = {
+                new: bound[old] for new, old in zip(longer.parameters, body.parameters, strict=True) if old in bound
+            }
+            return trial if len(stencils_in(trial := fused(longer, {**bound, **inner}, quiet))) == 1 else None
+
         is_streamed = context.target.has_cache and sum(size for _, size in kernel.touches()) > _CACHED_BYTES
-        usual = [x for x, n in offered.items() if is_streamed and n <= _USUAL_STEPS and n * weight <= _MOST_WEIGHT]
-        default = max(usual, key=lambda x: (trips % offered[x] == 0, offered[x]), default=LEAVE)
+        usual = [n for n in _USUAL_STEPS if is_streamed and n <= trips and n * weight <= _MOST_WEIGHT]
+        usual.sort(key=lambda n: trips % n != 0)  # steps that are left over need a kernel of their own
+        default = next((f"steps-{n}" for n in usual if _repeats_little(pass_of(n))), LEAVE)
         # Fields that are updated in turn need no second buffer, which XLA does not take either.
         split = fused(body, bound, quiet, is_split=True) if len(loops_of(kernel)) > 1 else step
         if len(stencils_in(split)) > 1 and not would_copy(split):
@@ -116,14 +131,17 @@ class _Fuser:
             context.fire(f"{len(stencils_in(split))} kernels update the fields in place", loop)
             return 1, split
         for steps in dict.fromkeys([offered[tactic], 2] if tactic != LEAVE else []):
-            longer = _repeated(body, steps)
-            inner = {
-                new: bound[old] for new, old in zip(longer.parameters, body.parameters, strict=True) if old in bound
-            }
-            if len(stencils_in(trial := fused(longer, {**bound, **inner}, quiet))) == 1:
+            if trial := pass_of(steps):
                 context.fire(f"{steps} steps in one pass", loop)
                 return steps, trial
         return 1, step
+
+
+def _repeats_little(one_pass: Graph | None) -> bool:
+    return one_pass is not None and all(
+        redundancy(kernel, schedule(kernel, host()).tile[:-1]) <= _MOST_REDUNDANCY
+        for kernel in stencils_in(one_pass).values()
+    )
 
 
 def _repeated(body: Graph, times: int) -> Graph:
