@@ -58,6 +58,12 @@ def reorder(graph: Graph, drafts: Drafts, target: Target) -> None:
         first, *others = options(node, drafts)
         best = min(others, key=partial(cost, node), default=first)
         drafts.update(best if others and cost(node, best) < target.costs.reordering * cost(node, first) else first)
+    # A reader of several arrays can follow only one of them. Its orders are known now, so the others may give way.
+    guessed = [x for x in free if any(reader in open_results and len(reader.operands) > 1 for reader in readers(x))]
+    open_results.clear()
+    for node in guessed:
+        best = min(options(node, drafts), key=partial(cost, node))
+        drafts.update(best if cost(node, best) < target.costs.reordering * cost(node, {}) else {})
 
 
 def _carrier(node: Node, users: Mapping[Node, list[Node | None]]) -> Node:
