@@ -103,7 +103,7 @@ FAULTS = [
     Fault("fft.unscale", "_reversed_and_scaled", "-order[position].stride", "order[position].stride"),
     Fault("common.views", "_collapse_block", "build.view(new(buffer), view)", "build.reshape(new(buffer), view.shape)"),
 ]
-# The programs of `checks.generator.stencil_programs` catch these.
+# The programs of `checks.stencil_programs` catch these.
 STENCIL_FAULTS = [
     Fault("stencils.lowering", "_lies_in", "x.start in (None, at)", "True"),
     Fault("stencils.fuse_stencils", "_Fuser._unrolled", "[step] * (peeled % steps)", "[]"),
