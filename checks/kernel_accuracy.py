@@ -27,7 +27,7 @@ _ROWS = 32  # so that a length which fits one kernel is not split
 
 
 def sample(seed: int, count: int) -> list[tuple[int, bool]]:
-    """Lengths, each with whether it has one row. The edges, and `count` of each algorithm by lot."""
+    """Lengths, each with whether it has one row. The edges, and `count` of each algorithm at random."""
     rng, long = np.random.default_rng(seed), range(lengths.LONGEST + 1, 1 << 16)
     pools = (
         LENGTHS,
@@ -43,7 +43,8 @@ def sample(seed: int, count: int) -> list[tuple[int, bool]]:
 def error_ratios(length: int, precision: type, is_lone: bool = False) -> dict[str, float]:
     """A kernel's error over XLA's, for each kind. Both are in the 2-norm, against NumPy in extended precision."""
     rows = 1 if is_lone else max(_POINTS // length, _ROWS if length <= lengths.LONGEST else 1)
-    real, imaginary = np.random.default_rng(length).standard_normal((2, rows, length)).astype(precision)
+    noise: np.ndarray = np.random.default_rng(length).standard_normal((2, rows, length)).astype(precision)
+    real, imaginary = noise
     whole = real + 1j * imaginary
     inputs = {"FFT": whole, "IFFT": whole, "RFFT": real, "IRFFT": whole[:, : length // 2 + 1]}
 

@@ -43,7 +43,7 @@ def jit(
     Args:
         exact: allow only rewrites that reorder no arithmetic.
         overlap: on GPUs, cut exchanges into chunks that can be sent while others compute. Time it first.
-        kernels: whether to generate FFT kernels. By default they are used where they win.
+        kernels: whether to generate FFT and stencil kernels. By default they are used where they win.
         verify: on the first call of each signature, also run the original, and raise if the results differ.
         tune: choose by timing on the first call, not by counts.
         tune_budget: the seconds after which tuning tries nothing new.

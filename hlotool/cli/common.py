@@ -32,10 +32,11 @@ OverlapOption = Annotated[
     bool, typer.Option("--overlap", help="On GPUs, cut exchanges into chunks that overlap with compute.")
 ]
 KernelsOption = Annotated[
-    bool | None, typer.Option("--kernels/--no-kernels", help="Generate FFT kernels. Default: where they win.")
+    bool | None,
+    typer.Option("--kernels/--no-kernels", help="Generate FFT and stencil kernels. Default: where they win."),
 ]
 SavedKernelsOption = Annotated[
-    bool, typer.Option("--kernels/--no-kernels", help="Call generated FFT kernels, which only hlotool can run.")
+    bool, typer.Option("--kernels/--no-kernels", help="Call generated kernels, which only hlotool can run.")
 ]
 ReportOption = Annotated[
     list[Path] | None,

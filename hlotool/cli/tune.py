@@ -27,7 +27,7 @@ def tune(
     entry: EntryOption = None,
     exact: ExactOption = False,
     overlap: OverlapOption = False,
-    kernels: Annotated[bool, typer.Option("--kernels/--no-kernels", help="Time generated FFT kernels too.")] = False,
+    kernels: Annotated[bool, typer.Option("--kernels/--no-kernels", help="Time generated kernels too.")] = False,
 ) -> None:
     """Time the tactics of each site, and record the best.
 

@@ -124,10 +124,9 @@ def why_it_loses(candidate: Candidate, best: Candidate, original: Candidate, com
     if candidate.log.has(unscale_inverse_ffts.name) and candidate.traffic.kernels > best.traffic.kernels:
         return "it adds a kernel"
     if candidate.cost >= best.cost * (1 - TIE):
-        share = f"{candidate.cost / max(best.cost, 1):.0%}"
-        return (
-            NO_GAIN if share == "100%" and best is original else f"its counted cost is {share} of that of {best.name}"
-        )
+        ratio = candidate.cost / max(best.cost, 1)
+        is_tie = round(ratio, 2) == 1 and best is original
+        return NO_GAIN if is_tie else f"its counted cost is {ratio:.2f} times that of {best.name}"
     if original.runs and candidate.cost + _repeated_arithmetic(candidate, original) >= original.cost:
         return "XLA would repeat so much of its arithmetic that nothing is saved"
     return None

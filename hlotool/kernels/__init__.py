@@ -1,1 +1,1 @@
-"""Generated FFT kernels: what one computes, and the back ends that compile it."""
+"""Generated kernels: what one computes, and the back ends that compile it."""

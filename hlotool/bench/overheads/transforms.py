@@ -81,7 +81,7 @@ def _on_one_core() -> Iterator[None]:
 def samples_of(dtype: str, shape: tuple[int, ...], rank: int, rounds: int, options: dict) -> dict[str, list[float]]:
     """Each round has another order, since a call is faster after one that has freed as much as it needs."""
     rng, is_complex = np.random.default_rng(0), np.dtype(dtype).kind == "c"
-    x = rng.standard_normal((*shape, 1 + is_complex), np.finfo(dtype).dtype).view(dtype)[..., 0]
+    x: np.ndarray = rng.standard_normal((*shape, 1 + is_complex)).astype(np.finfo(dtype).dtype).view(dtype)[..., 0]
     name, axes = "fftn" if is_complex else "rfftn", tuple(range(x.ndim - rank, x.ndim))
     with jax.enable_x64(x.real.itemsize == 8):
         transform, placed = partial(getattr(jax.numpy.fft, name), axes=axes), jax.device_put(x)

@@ -25,7 +25,7 @@
 @host = external constant { i32, i32, i64, i64, ptr }
 ; The kernel's `run_tiles` and `sizes`. They are filled in before the first call, but after XLA has seen the handler.
 @kernel = external global { ptr, ptr }
-@no_memory = private constant [38 x i8] c"no memory for an FFT kernel's buffers\00"
+@no_memory = private constant [43 x i8] c"no memory for a generated kernel's buffers\00"
 
 declare ptr @malloc(i64)
 declare ptr @memset(ptr, i32, i64)

@@ -17,7 +17,7 @@ from hlotool.kernels.gpu.backend import GpuBackend
 from hlotool.target import Target
 from hlotool.xla.custom_calls import asynchrony, ffi, ptx_calls
 
-LOSS = "FFTs run in XLA's own library."
+LOSS = "FFTs and stencils run as XLA compiles them."
 
 
 def is_lost(target: Target) -> bool:
@@ -28,7 +28,7 @@ def is_lost(target: Target) -> bool:
 def works(target: Target) -> bool:
     """If not, it warns once, or raises under HLOTOOL_STRICT."""
     if error := fault(target):
-        fallback.tell(fallback.reason_for("generating FFT kernels", error), error, f"{LOSS} See: hlotool doctor")
+        fallback.tell(fallback.reason_for("generating kernels", error), error, f"{LOSS} See: hlotool doctor")
     return error is None
 
 
