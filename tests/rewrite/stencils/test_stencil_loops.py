@@ -18,19 +18,35 @@ U, V = field(), field(seed=1)
 @pytest.fixture(autouse=True)
 def no_grid_is_cached(monkeypatch):
     monkeypatch.setattr(fuse_stencils, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(fuse_stencils, "_MOST_REDUNDANCY", float("inf"))
 
 
 def said(rewritten, text):
     return any(text in each for each in rewritten.fired(STENCIL_KERNELS))
 
 
-@pytest.mark.parametrize(("trips", "options"), [(0, {}), (1, {}), (2, {}), (23, {"reverse": True})])
+@pytest.mark.parametrize(("trips", "options"), [(0, {}), (1, {}), (3, {}), (23, {"reverse": True})])
 def test_sources_and_outputs_of_each_step_are_kept(trips, options):
     def solve(u, v, sources):
         return lax.scan(wave, (u, v), sources, **options)
 
     rewritten = stenciled(solve, U, V, field((trips,)), donate_argnums=(0, 1))
     assert said(rewritten, "steps in one pass") == (trips > 1)
+
+
+def test_steps_stay_apart_where_tiles_would_be_mostly_halo(monkeypatch):
+    monkeypatch.setattr(fuse_stencils, "_MOST_REDUNDANCY", 1.12)
+    rewritten = stenciled(lambda u: lax.fori_loop(0, 12, lambda _, u: smooth(u), u), U)
+    assert kernels_in(rewritten) and not said(rewritten, "steps in one pass")
+
+
+def test_padded_copies_do_not_widen_the_grid():
+    def step(_, u):
+        padded = jnp.pad(u, 2, "wrap")
+        return (padded[:-4, 2:-2] + padded[4:, 2:-2] + padded[2:-2, :-4] + padded[2:-2, 4:]) / 4
+
+    rewritten = stenciled(lambda u: lax.fori_loop(0, 4, step, u), U)
+    assert said(rewritten, "4 steps in one pass") and {kernel.batch for kernel in kernels_in(rewritten)} == {U.shape}
 
 
 def test_one_array_may_start_two_carries():
@@ -59,9 +75,9 @@ def test_a_history_may_be_read_while_it_is_written():
 
 def test_a_mask_from_outside_the_loop_still_clears_nan():
     rewritten = stenciled(
-        lambda u, mask: lax.fori_loop(0, 2, lambda _, u: smooth(u) * mask, u), with_special_values(U), V > 0
+        lambda u, mask: lax.fori_loop(0, 3, lambda _, u: smooth(u) * mask, u), with_special_values(U), V > 0
     )
-    assert said(rewritten, "2 steps in one pass")
+    assert said(rewritten, "3 steps in one pass")
 
 
 def test_a_loop_of_unknown_length_keeps_its_steps():
