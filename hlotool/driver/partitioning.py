@@ -1,12 +1,18 @@
 """Partition first: most exchanges appear only once XLA has split a program over its devices."""
 
+from math import prod
+
 from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 from hlotool.ir import Graph, Kind, Node, manual, names, query, table
 from hlotool.rewrite.loops.unroll import could_unroll
+from hlotool.rewrite.stencils.expansions import MOST_COMPONENTS
 from hlotool.xla.compiling.compiler import Compiler
 from hlotool.xla.compiling.partition import partition
 from hlotool.xla.hlo import parser
+
+_SHIFTS = tuple(f"stablehlo.{name}" for name in ("slice", "concatenate", "pad"))
 
 
 def partitioned(module: ir.Module, compiler: Compiler) -> ir.Module:
@@ -36,6 +42,22 @@ def hides_work(graph: Graph, compiled: str) -> bool:
         or manual_computations > 1
         or parser.count_in_text(compiled, "all-to-all") > exchanges
     )
+
+
+def hides_stencils(graph: Graph, least_size: int) -> bool:
+    """Whether a block that is yet to be split shifts large arrays. Beside a matrix product that is no grid solver."""
+
+    def is_grid_solver(block: Graph) -> bool:
+        large = [x for x in block.nodes if x.unpartitioned and x.type.size >= least_size]
+        has_products = any(x.name == "stablehlo.dot_general" and _summed(x) > MOST_COMPONENTS for x in large)
+        return sum(x.name in _SHIFTS for x in large) > 1 and not has_products
+
+    return any(map(is_grid_solver, (graph, *(region for node in graph.walk() for region in node.regions))))
+
+
+def _summed(dot: Node) -> int:
+    numbers = stablehlo.DotDimensionNumbers(dict(dot.attributes)["dot_dimension_numbers"])
+    return prod(dot.operands[0].shape[axis] for axis in numbers.lhs_contracting_dimensions)
 
 
 def _computes_on_whole_arrays(node: Node) -> bool:

@@ -15,11 +15,13 @@ from hlotool.ir.emit import emit
 from hlotool.ir.inlining import MOST_EXPANDED, Inlining
 from hlotool.ir.lift import lift
 from hlotool.ir.meshes import meshes_of
-from hlotool.rewrite.common.context import Plan
+from hlotool.rewrite.common.context import FFT_KERNELS, Plan
 from hlotool.rewrite.common.log import Log
 from hlotool.rewrite.partition import partitioner_faults
 from hlotool.rewrite.partition.fft_shardings import global_ffts
 from hlotool.rewrite.passes import apply_before_partitioning, apply_on_whole_arrays
+from hlotool.rewrite.stencils.blocks import least_size
+from hlotool.rewrite.stencils.fuse_stencils import fuse_stencils
 from hlotool.xla.compiling import irfft, logs
 from hlotool.xla.compiling.compiler import Compiler
 
@@ -64,7 +66,8 @@ class Sources:
         return self._once("partition first", None if start is written else pins, partition) or start
 
     def as_written(self) -> Source | None:
-        return self._once("reading the module", None, lambda: as_written(self._original))
+        is_asked = any(FFT_KERNELS not in plan.idle for plan in self._plans)
+        return self._once("reading the module", None, lambda: as_written(self._original, is_asked))
 
     def has_localized(self) -> bool:
         return bool((written := self.as_written()) and self._localized(written, frozenset()))
@@ -83,12 +86,12 @@ class Sources:
         return self._made[key]
 
 
-def as_written(original: Candidate) -> Source | None:
-    """None, without reading the module, if no rewrite could apply."""
+def as_written(original: Candidate, is_asked: bool = False) -> Source | None:
+    """None, without reading the module, if no rewrite could apply. Kernels that are asked for apply at any size."""
     if (inlining := Inlining(original.module)).explodes():
         raise Declined(f"its calls expand to more than {MOST_EXPANDED:,} ops")
     has_work = inlining.has_anchor("main") or (_may_partition(original) and partitioning.has_anchor(original.text))
-    if not (has_work or _sends_much(original) or triage.has_local_work(original.module, original.target)):
+    if not (is_asked or has_work or _sends_much(original) or triage.has_local_work(original.module, original.target)):
         return None
     module = irfft.without_symmetrizing(original.module)
     graph = lift(module)
@@ -118,12 +121,7 @@ def partitioned(
     source: Source, original: Candidate, compiler: Compiler, plan: Plan, known: ir.Module | None = None
 ) -> Source:
     """`known` is the original module partitioned, if the caller has that already."""
-    if source.log.fired and not any(global_ffts(source.graph)):
-        return source
-    if not (
-        _may_partition(original)
-        and (partitioning.hides_work(source.graph, original.text) or _accumulates(source.graph, original))
-    ):
+    if not (_may_partition(original) and _hides_work(source, original, plan)):
         return source
     log = source.log.fork({})
     distributed = apply_before_partitioning(source.graph, plan, log, source.module)
@@ -135,6 +133,21 @@ def partitioned(
             module = partitioning.partitioned(whole, compiler)
     graph = lift(module)
     return Source(module, graph, log, source.needs_symmetrizing, warnings) if graph else source
+
+
+def _hides_work(source: Source, original: Candidate, plan: Plan) -> bool:
+    if _wants_stencils(plan):
+        least = least_size(plan.target, FFT_KERNELS not in plan.idle) * len(original.target.devices)
+        if partitioning.hides_stencils(source.graph, least):
+            return True
+    if source.log.fired and not any(global_ffts(source.graph)):
+        return False
+    return partitioning.hides_work(source.graph, original.text) or _accumulates(source.graph, original)
+
+
+def _wants_stencils(plan: Plan) -> bool:
+    has_kernels = bool(plan.target.smallest_kernel_bytes) and fuse_stencils.name not in plan.unknown
+    return has_kernels and fuse_stencils.is_available(plan) and fuse_stencils.is_selected(plan)
 
 
 def _accumulates(graph: Graph, original: Candidate) -> bool:

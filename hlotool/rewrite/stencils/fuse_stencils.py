@@ -60,11 +60,9 @@ class _Fuser:
         def visit(build: Builder, node: Node, new: New) -> Node | None:
             if node.kind is Kind.RESULT and node.operands[0] in carries:
                 return carries[node.operands[0]][node.index]
-            if node.unpartitioned or not node.regions:
+            if not node.regions:
                 return None
-            bounds = [
-                {**bound, **{x: bound.get(y, y) for x, y in given_to(node, each).items()}} for each in node.regions
-            ]
+            bounds = [{**bound, **_bound_in(region, node, bound)} for region in node.regions]
             regions = tuple(map(self.block, node.regions, bounds))
             if regions == node.regions:
                 return None
@@ -135,6 +133,11 @@ class _Fuser:
                 context.fire(f"{steps} steps in one pass", loop)
                 return steps, trial
         return 1, step
+
+
+def _bound_in(region: Graph, op: Node, bound: Mapping[Node, Node]) -> dict[Node, Node]:
+    """A device's block of a sharded array is not that array."""
+    return {x: bound.get(y, y) for x, y in given_to(op, region).items() if x.type == y.type}
 
 
 def _repeats_little(one_pass: Graph | None) -> bool:

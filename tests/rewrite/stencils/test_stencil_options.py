@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax import lax
 from jax.sharding import PartitionSpec as P
@@ -65,3 +66,13 @@ def test_a_halo_exchange_by_hand_has_kernels_behind_it():
 
     body = sharded(lambda u: lax.fori_loop(0, 7, step, u), mesh := grid(), P("z"), P("z"))
     assert has_kernels(body, placed(U, mesh, P("z")), kernels=True)
+
+
+def test_a_sharded_constant_is_read_by_blocks():
+    weights, mesh = np.arange(48, dtype=np.float32).reshape(48, 1), grid()
+    body = sharded(lambda u, w: smooth(u) * w[3], mesh, (P("z"), P("z")), P("z"))
+    assert has_kernels(lambda u: body(u, weights), placed(U, mesh, P("z")), kernels=True)
+
+
+def test_a_small_step_gets_a_kernel_only_on_request():
+    assert has_kernels(smooth, field(), kernels=True) and not has_kernels(smooth, field())
