@@ -7,9 +7,10 @@ import re
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from checks import forcing
@@ -19,8 +20,12 @@ from hlotool.errors import first_line
 from hlotool.rewrite.passes import purposes
 from hlotool.xla.devices import targets
 
+CRASHED = "the process crashed or hung"
 _BATCH = 100  # programs in one process, which keeps all the code that it compiles
 _TIMEOUT = 300  # seconds for a batch
+
+Stages = Callable[[int], Iterator[Result]]
+"""Checks a seed. Before each stage, it gives the result that stands if the process gets no further."""
 
 
 def summary(results: Sequence[Result]) -> str:
@@ -33,7 +38,10 @@ def summary(results: Sequence[Result]) -> str:
     tactics = Counter(name for result in compared for name in {re.sub(r"-\d+$", "-N", t) for t in result.tactics})
     lines = [
         *table(f"{len(results)} programs", Counter(result.verdict for result in results).most_common()),
-        *table(f"Of the {len(compared)} compared, those in which a rewrite fired", fired.most_common()),
+        *table(
+            f"Of the {len(compared)} compared, those in which a rewrite fired", [x for x in fired.most_common() if x[1]]
+        ),
+        f"None fired of: {', '.join(name for name, count in fired.items() if not count)}",
         *table("Those in which a site took a tactic", sorted(tactics.items())),
     ]
     return "\n".join(lines)
@@ -43,14 +51,24 @@ def batches(seeds: Sequence[int]) -> list[Sequence[int]]:
     return [seeds[start : start + _BATCH] for start in range(0, len(seeds), _BATCH)]
 
 
-def run(seeds: Sequence[int]) -> list[Result]:
+def forced(seed: int) -> Iterator[Result]:
+    yield Result(seed, forcing.XLA_FAILS)
+    with forcing.trial_of(seed) as trial:
+        if trial.has_reference:
+            yield Result(seed, forcing.FAILED, CRASHED)
+            yield trial.judge(*trial.rewritten())
+
+
+def run(seeds: Sequence[int], stages: Stages = forced) -> list[Result]:
     """In other processes, since XLA can abort."""
     results: list[Result] = []
     while remaining := seeds[len(results) :]:
         with tempfile.TemporaryDirectory() as folder:
             record = Path(folder, "results")
             try:
-                in_fresh_process(_record, remaining, record, environment={"JAX_PLATFORMS": "cpu"}, timeout=_TIMEOUT)
+                in_fresh_process(
+                    _record, stages, remaining, record, environment={"JAX_PLATFORMS": "cpu"}, timeout=_TIMEOUT
+                )
             except ChildFailed:
                 if not record.exists():
                     raise
@@ -58,16 +76,12 @@ def run(seeds: Sequence[int]) -> list[Result]:
     return results
 
 
-def _record(seeds: Sequence[int], record: Path) -> None:
-    """Before each stage, it writes the result that stands if the process gets no further."""
+def _record(stages: Stages, seeds: Sequence[int], record: Path) -> None:
     targets.request_cpu_devices(8)
     for seed in seeds:
         try:
-            _append(record, Result(seed, forcing.XLA_FAILS))
-            with forcing.trial_of(seed) as trial:
-                if trial.has_reference:
-                    _append(record, Result(seed, forcing.FAILED, "the process crashed or hung"))
-                    _append(record, trial.judge(*trial.rewritten()))
+            for result in stages(seed):
+                _append(record, result)
         except Exception as error:
             _append(record, Result(seed, forcing.FAILED, f"{type(error).__name__}: {first_line(error)}"))
 
@@ -86,8 +100,8 @@ def seed_range(text: str) -> range:
     return range(first, *(others or [first + 1]))
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser("python -m checks.random_programs", description=__doc__)
+def main(stages: Stages = forced) -> int:
+    parser = argparse.ArgumentParser(f"python -m {stages.__module__}")
     parser.add_argument("seeds", type=seed_range, help="one seed, or FIRST:LIMIT[:STEP]")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes (default: %(default)s)")
     parser.add_argument("--record", type=Path, help="keeps each result. Seeds that it has are not run again")
@@ -95,7 +109,7 @@ def main() -> int:
     results = {result.seed: result for result in _read(asked.record)} if asked.record else {}
     seeds = [seed for seed in asked.seeds if seed not in results]
     with ThreadPoolExecutor(asked.jobs) as pool:
-        for batch in pool.map(run, batches(seeds)):
+        for batch in pool.map(partial(run, stages=stages), batches(seeds)):
             for result in batch:
                 results[result.seed] = result
                 if asked.record:

@@ -72,7 +72,7 @@ def _evaluated(node: Node, operands: list[_Known]) -> _Known | None:
     dtype = bool if node.type.element == "i1" else float
     if (values := constants.compute(node, [operand.values.astype(dtype) for operand in operands])) is None:
         return None
-    values = np.asarray(values, float)
+    values = np.asarray(np.real(values), float)
     if not ((values == 0) | ((np.abs(values) >= _SMALLEST) & (np.abs(values) < _WHOLE))).all():
         return None
     if error or node.name == "stablehlo.divide" or (values % 1).any():
