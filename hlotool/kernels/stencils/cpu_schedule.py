@@ -10,7 +10,7 @@ from math import prod
 from hlotool.kernels.cpu.host import VECTOR_BITS, Machine
 from hlotool.kernels.description import ELEMENT_BYTES
 from hlotool.kernels.knobs import Knobs, written
-from hlotool.kernels.ops import Shifted, Stage
+from hlotool.kernels.ops import Load, Shifted, Stage, Store
 from hlotool.kernels.stencils.description import Stencil
 from hlotool.kernels.stencils.halos import loops_of, nearest, redundancy
 from hlotool.layout import Shape
@@ -18,6 +18,7 @@ from hlotool.layout import Shape
 SHORTEST_ROW = 16  # the widest vector
 _NARROWEST_TILE = 8
 _MOST_WORK_BYTES, _MOST_PINNED_BYTES = 4 << 20, 64 << 20
+_MOST_CODE = 10_000  # instructions, which LLVM compiles in about 2 s. Its time grows with their square
 _TILES_FOR_A_CORE = 8  # if they cost no halo
 _ROW_CHUNK = 1 << 10  # the unit in which a row is shared among threads
 
@@ -67,8 +68,21 @@ def work_bytes(stencil: Stencil, tile: Shape) -> int:
     )
 
 
+def _code_size(stencil: Stencil) -> int:
+    """Roughly, in instructions. A strided row moves lane by lane, and each boundary has a copy of its loop's body."""
+    total = 0
+    for loop in loops_of(stencil):
+        ops = [stencil.ops[number] for number in (*loop.ops, *loop.sinks)]
+        rows = [stencil.accesses[x].row for x in {op.access for op in ops if isinstance(op, Load | Store)}]
+        rows += [op.axes[-1] for op in ops if isinstance(op, Shifted)]
+        strided = sum(any(x.length > 1 and x.step not in (0, 1) for x in row.pieces) for row in rows)
+        copies = 2 + len({at // SHORTEST_ROW for row in rows for at, _ in row.placed() if at})
+        total += copies * (len(ops) + 2 * SHORTEST_ROW * strided)
+    return total
+
+
 def can_schedule(stencil: Stencil) -> bool:
-    if any(loop.shape[-1] < SHORTEST_ROW for loop in loops_of(stencil)):
+    if any(loop.shape[-1] < SHORTEST_ROW for loop in loops_of(stencil)) or _code_size(stencil) > _MOST_CODE:
         return False
     if len(stencil.batch) == 1:
         return not any(isinstance(op, Stage) for op in stencil.ops)

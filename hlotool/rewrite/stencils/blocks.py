@@ -73,7 +73,7 @@ def fused(block: Graph, bound: Mapping[Node, Node], context: Context, is_split: 
             stored = sum(node.kind in _STORED_SHIFTS for node in region.members)
             if found.reads_neighbours or stored > 1 or (has_glue and _is_slow_in_xla(region)):
                 if not backend.can_schedule(found.stencil):
-                    raise Unfit("its rows are too short, or its stages too large for the cache")
+                    raise Unfit("its rows are too short, its stages too large for the cache, or its code too long")
                 context.fire(
                     f"one kernel for {len(region.members)} ops on a grid of {list(found.stencil.batch)}",
                     region.outputs[0],

@@ -127,3 +127,11 @@ def test_an_update_may_be_a_stencil_of_another_view_of_its_array():
     rewritten, module = rewrite_module(compiler.module, PLAN)
     assert kernels_in(rewritten)
     assert_alike(compiler.compile(module)(flat, at), step(flat, at))
+
+
+def test_a_step_that_llvm_would_take_long_over_is_left_to_xla():
+    def step(u):
+        return jnp.stack([sum(jnp.roll(u[..., i], (n, i), (0, 1)) for n in range(12)) for i in range(20)], -1)
+
+    rewritten = rewrite_module(jax.jit(step).lower(field((30, 70, 20))).compiler_ir(), PLAN)[0]
+    assert not kernels_in(rewritten) and "code too long" in rewritten.declined(STENCIL_KERNELS)[0]
