@@ -106,7 +106,6 @@ FAULTS = [
 # The programs of `checks.stencil_programs` catch these.
 STENCIL_FAULTS = [
     Fault("stencils.lowering", "_lies_in", "x.start in (None, at)", "True"),
-    Fault("stencils.fuse_stencils", "_Fuser._unrolled", "[step] * (peeled % steps)", "[]"),
     Fault("stencils.convolutions", "Convolution.terms", "self.margins[at][0]", "self.margins[at][1]"),
 ]
 

@@ -18,6 +18,7 @@ from stencil_support import (
 )
 from support import rewrite_module
 
+from hlotool.rewrite.common.context import STENCIL_KERNELS
 from hlotool.xla.compiling.lowered import LoweredCompiler
 
 U, V = field(), field(seed=1)
