@@ -57,9 +57,7 @@ def fused(block: Graph, bound: Mapping[Node, Node], context: Context, is_split: 
     """
     target, is_asked, backend = context.target, is_asked_for(context), backend_of(context.target)
     least = least_size(target, is_asked)
-    has_glue = target.fuses_beside_kernels and any(
-        node.kind is Kind.KERNEL and node.call.kernel.transforms for node in block.nodes
-    )
+    has_glue = target.fuses_beside_kernels and _has_glue(block)
     if not (has_glue or may_have_stencils(block, target, is_asked)):
         return block
     graph, expander = with_folds_of_xla(folded(block), context), Expander(bound, backend.functions)
@@ -74,15 +72,17 @@ def fused(block: Graph, bound: Mapping[Node, Node], context: Context, is_split: 
             if found.reads_neighbours or stored > 1 or (has_glue and _is_slow_in_xla(region)):
                 if not backend.can_schedule(found.stencil):
                     raise Unfit("its rows are too short, its stages too large for the cache, or its code too long")
-                context.fire(
-                    f"one kernel for {len(region.members)} ops on a grid of {list(found.stencil.batch)}",
-                    region.outputs[0],
-                )
+                context.fire(f"one kernel for the ops on a grid of {list(found.stencil.batch)}", region.outputs[0])
                 kernels.append((region, found))
         except Unfit as reason:
             context.decline(str(reason), region.outputs[0])
     result = _with_convolutions(_called(regions.in_order(), kernels, target), context)
     return result if kernels or len(stencils_in(result)) > len(stencils_in(graph)) else block
+
+
+def _has_glue(block: Graph) -> bool:
+    """Around an exchange, XLA cancels the concatenations against its own slices."""
+    return not block.has(Kind.EXCHANGE) and any(x.kind is Kind.KERNEL and x.call.kernel.transforms for x in block.nodes)
 
 
 def _may_gain(region: Region, regions: Regions, has_glue: bool) -> bool:
