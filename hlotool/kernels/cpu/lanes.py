@@ -3,6 +3,8 @@
 Blocks are cache lines, and costs are for vectors of half a line unless told, so every host forms the same kernels.
 """
 
+from collections import defaultdict
+from dataclasses import replace
 from enum import Enum
 from functools import lru_cache
 from itertools import pairwise
@@ -11,8 +13,10 @@ from math import inf, prod
 import numpy as np
 
 from hlotool.kernels.description import ELEMENT_BYTES, Access, Kernel, Shift
+from hlotool.layout.piecewise import Piecewise
 
 LINE_BYTES = 64
+_MOST_INTERLEAVED = 1 << 13  # elements of a joined row, which a work buffer holds
 
 
 class Way(Enum):
@@ -29,8 +33,32 @@ def shifts_along(kernel: Kernel, access: Access, axis: int) -> list[Shift]:
     return [shift for shift in access.shifts if kernel.accesses[shift.access].strides[axis]]
 
 
+@lru_cache(256)
+def interleaved(kernel: Kernel) -> dict[Access, Access]:
+    """Stores that fill one contiguous row in turns, as a `stack` on the last axis does, each with that whole row."""
+    turns = defaultdict[Access, list[Access]](list)
+    for access in (kernel.accesses[store.access] for store in kernel.stores if not store.function):
+        (length, start, step), *others = access.row.pieces
+        if not others and start is not None and step > 1 and length * step <= _MOST_INTERLEAVED:
+            first = start - start % step
+            shifts = tuple(x._replace(access=kernel.accesses.index(kernel.accesses[x.access])) for x in access.shifts)
+            row = Piecewise.taking(range(first, first + length * step))
+            turns[replace(access, row=row, shifts=shifts)].append(access)
+    return {
+        access: whole
+        for whole, own in turns.items()
+        if sorted(offset for x in own for offset in x.offsets.tolist()) == whole.offsets.tolist()
+        and len({x.row.length for x in own}) == 1
+        and len(runs(kernel, whole)) == 1
+        and whole.row.length >= block_length(kernel, whole)
+        and kernel.array_of(whole).element != "i1"
+        for access in own
+    }
+
+
 @lru_cache(4096)
 def way_of(kernel: Kernel, access: Access, axis: int) -> Way:
+    access = interleaved(kernel).get(access, access)
     stride, array, shifts = access.strides[axis], kernel.array_of(access), shifts_along(kernel, access, axis)
     if not shifts and stride == 0 and not kernel.is_store(access):
         return Way.SAME

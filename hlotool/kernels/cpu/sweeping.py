@@ -6,7 +6,7 @@ from functools import cache, partial, reduce
 from math import gcd
 
 from hlotool.kernels.code import Value
-from hlotool.kernels.cpu.lanes import Way
+from hlotool.kernels.cpu.lanes import Way, interleaved
 from hlotool.kernels.cpu.memory import Group, Rows
 from hlotool.kernels.cpu.transform import Transformer
 from hlotool.kernels.cpu.vectors import VectorCode
@@ -35,6 +35,8 @@ class Sweeper:
         self._code, self._kernel, self._work, self._each_group = code, kernel, work, each_group
         self._rows = {number: rows[access] for number, access in enumerate(kernel.accesses) if access in rows}
         self._transformers = transformers
+        self._wholes = {n: interleaved(kernel)[x] for n, x in enumerate(kernel.accesses) if x in interleaved(kernel)}
+        self._joined: dict[Access, Buffer] = {}
         # These last from one step to the next, so they are allocated before anything is released.
         self.buffers = {
             number: self._staging(op.access)
@@ -60,6 +62,11 @@ class Sweeper:
             if store.function:
                 with self._code.builder.if_then((self._code.index(steps - 2) < step).llvm):
                     self._store(store, self.buffers[number])
+            elif whole := self._wholes.pop(store.access, None):
+                del self.buffers[number]
+                if whole not in self._wholes.values():
+                    self._store(store, self._joined[whole])
+                    self._work.release(self._joined.pop(whole))
             elif number in self.buffers:
                 self._store(store, self.buffers[number])
                 self._work.release(self.buffers.pop(number))
@@ -70,7 +77,8 @@ class Sweeper:
             sweep.sinks
         )
         reads_little = all(self._rows[load].way is Way.SAME for load in sweep.loads)
-        return is_alone and len(stores) == 1 and reads_little and sweep.weight <= _MOST_INLINED
+        is_joined = any(x.access in self._wholes for x in stores.values())
+        return is_alone and not is_joined and len(stores) == 1 and reads_little and sweep.weight <= _MOST_INLINED
 
     def _inlined(self, sweep: Sweep, group: Group, index: Value) -> Parts:
         read = self._reader({number: self._rows[number].row(index) for number in sweep.loads}, {}, index, group)
@@ -83,12 +91,23 @@ class Sweeper:
                 self.buffers[number] = self._work.allocate(transformer.bytes, element, transformer.input_places)
             elif number not in stores:
                 self.buffers[number] = self._work.in_order(sweep.length, element, 1)
+            elif stores[number].access in self._wholes:
+                self.buffers[number] = self._turn(stores[number].access)
             elif self._rows[stores[number].access].way is Way.ALONG and not stores[number].function:
                 self.buffers[number] = self._staging(stores[number].access)
 
     def _staging(self, number: int) -> Buffer:
         array = self._kernel.array_of(access := self._kernel.accesses[number])
         return self._work.in_order(access.row.length, array.element, array.parts)
+
+    def _turn(self, number: int) -> Buffer:
+        """A store's places in the buffer of the whole row."""
+        whole, access = self._wholes[number], self._kernel.accesses[number]
+        if whole not in self._joined:
+            array = self._kernel.array_of(whole)
+            self._joined[whole] = self._work.in_order(whole.row.length, array.element, array.parts)
+        places = self._joined[whole].places
+        return replace(self._joined[whole], places=[places[x] for x in (access.offsets - whole.offsets[0]).tolist()])
 
     def _fill(self, sweep: Sweep, step: Value) -> None:
         transposed = [number for number in sweep.loads if self._rows[number].way is Way.ALONG]

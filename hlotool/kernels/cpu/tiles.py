@@ -57,8 +57,9 @@ class _Tiles:
             self._rows = (code.index(kernel.batch[self._axis]) - batch[self._axis]).at_most(self._groups * code.lanes)
             rows = {access: self._rows_of(access, batch) for access in kernel.accesses if self._is_swept(access)}
             # An operand that is overwritten is prefetched for its result.
-            cold = [x for x in kernel.moving if self._is_streamed(x) and x.array not in self._warm_results]
-            queue, wanted = self._queued([rows[x] if kernel.is_store(x) else self._rows_of(x, following) for x in cold])
+            cold = (x for x in kernel.moving if self._is_streamed(x) and x.array not in self._warm_results)
+            once = {lanes.interleaved(kernel).get(x, x): x for x in cold}.values()
+            queue, wanted = self._queued([rows[x] if kernel.is_store(x) else self._rows_of(x, following) for x in once])
             sweeper = Sweeper(code, kernel, self.work, rows, self._each_group, self._transformers)
             for sweep in sweeps_of(kernel):
                 sweeper.write(sweep, step % steps, steps)
@@ -103,7 +104,9 @@ class _Tiles:
         first = reduce(add, [*map(mul, batch, access.strides), *shifts])
         buffers = self._results if kernel.is_store(access) else self._operands
         table = self._lane_table(access, by_lane, batch) if by_lane else None
-        return Rows(self._code, kernel, access, self._axis, buffers, first, table)
+        return Rows(
+            self._code, kernel, lanes.interleaved(kernel).get(access, access), self._axis, buffers, first, table
+        )
 
     def _lane_table(self, access: Access, shifts: list[Shift], batch: list[Value]) -> Value:
         """The byte offset of each row of the tile. An empty lane repeats the last row's."""

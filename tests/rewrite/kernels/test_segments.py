@@ -5,11 +5,22 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from kernel_support import assert_alike, both_ways, fused, kernels_in, on_both, other_work, transforms, with_kernels
+from kernel_support import (
+    assert_alike,
+    both_ways,
+    check_alone,
+    fused,
+    kernels_in,
+    on_both,
+    other_work,
+    transforms,
+    with_kernels,
+)
 from support import assert_close, check_per_device, exchange, noise
 
 from checks.gpu import kernels as gpu_kernels
 from hlotool.ir import Kind
+from hlotool.kernels.cpu import lanes
 from hlotool.kernels.cpu.backend import CpuBackend
 
 X, Y, REAL = noise((6, 10, 21)), noise((6, 10, 21), seed=1), noise((6, 10, 21), "float32")
@@ -138,6 +149,15 @@ def test_several_results_cross_exchanges():
         return ifft(exchange(spectrum * h), axis=1), exchange(ifft(spectrum + h), "y", 1, 1), (spectrum * h).sum(0)
 
     assert not check_per_device(body, (6, 10, 12), (10, 12), using=with_kernels()).count(Kind.FFT)
+
+
+@pytest.mark.parametrize("part", [jnp.real, jnp.conj])
+@pytest.mark.parametrize("count", [2, 3])
+def test_results_that_are_stacked_on_the_last_axis_are_stored_as_whole_rows(count, part):
+    rewritten = on_both(lambda x: jnp.stack([part(ifft(x * (n + 1j))) for n in range(count)], -1), X)
+    (kernel,) = kernels_in(rewritten)
+    assert len(lanes.interleaved(kernel)) == count
+    check_alone(kernel)
 
 
 @pytest.mark.parametrize("hop", [4, 12])
