@@ -22,7 +22,10 @@ from hlotool.xla.devices import plugin
 FINE, NOTE, BROKEN = "ok", "note", "BROKEN"
 OLDEST_JAX, NEWEST_JAX = "0.10.2", "0.12.2"  # that the tests have passed on
 
-_WITH_SEAMS = "hook dispatch calls compiler environment peers serialization frames hlo.importing"
+_WITH_SEAMS = (
+    "intercepting.hook intercepting.dispatch intercepting.calls compiling.compiler "
+    "devices.environment devices.peers compiling.serialization internals.frames hlo.importing"
+)
 
 _traces: list[int] = []  # a global, because a closure is part of the key of a warm start
 
