@@ -1,6 +1,7 @@
 """What every back end offers, and the one that suits a target."""
 
 from collections.abc import Hashable, Iterator
+from functools import lru_cache
 from typing import Any, Protocol
 
 from hlotool.kernels.cpu.backend import CpuBackend
@@ -50,5 +51,6 @@ def backend_of(target: Target) -> Backend:
     return CpuBackend(may_differ=target.spans_hosts)
 
 
+@lru_cache(1024)
 def likely_cost(backend: Backend, kernel: Kernel) -> float:
     return backend.cost(kernel, next(backend.candidates(kernel))) if kernel.ops else 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from math import prod
 from operator import mul
@@ -60,6 +61,10 @@ class IndexMap:
 
     def through(self, shape: Shape, other: Shape, axes: Sequence[AxisMap]) -> "IndexMap | None":
         """The map into the `other` array. None unless it has this form again. This one must touch something."""
+        return self._through(tuple(shape), tuple(other), tuple(axes))
+
+    @lru_cache(512)  # noqa: B019 (maps are values, and a large program repeats a few of them)
+    def _through(self, shape: Shape, other: Shape, axes: tuple[AxisMap, ...]) -> "IndexMap | None":
         if (located := self.located(shape)) is None:
             return None
         present, strides = np.array(self.present), views.strides_of(other)

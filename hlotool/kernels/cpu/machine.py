@@ -59,7 +59,7 @@ def _advised_bytes(kernel: Kernel) -> Iterator[int]:
     results = [*range(len(kernel.operands), len(counts))]
     for array in [*(x for x in results for _ in range(counts[x])), *results[:1] * kernel.binding.spares]:
         size = kernel.arrays[array].bytes
-        yield size // counts[array] if array not in taken and size >= 2 * _HUGE_PAGE_BYTES else 0
+        yield size // counts[array] if array not in taken and size > _HUGE_PAGE_BYTES else 0
 
 
 def objects_in(code: bytes) -> Iterator[bytes]:
