@@ -42,7 +42,7 @@ def _drafted(graph: Graph, ffts: set[Node], context: Context) -> tuple[Graph, Dr
     """Each segment becomes one op, which stands for its kernel until its storage is settled."""
     site, found = segmented(graph, ffts, context.target)
     lowered, drafts, given = _lowered(site, found), Drafts(), dict[Node, Node]()
-    inside, old = {node for segment in found for node in segment.maps}, {*graph.parameters, *graph.nodes}
+    inside, old = {x for each in found for x in each.maps.keys() - each.repeated}, {*graph.parameters, *graph.nodes}
 
     def draft(build: Builder, node: Node, new: New) -> Node | None:
         if node in lowered:
@@ -66,13 +66,13 @@ def _drafted(graph: Graph, ffts: set[Node], context: Context) -> tuple[Graph, Dr
 def _lowered(site: Site, segments: list[Segment]) -> dict[Node, tuple[Segment, Draft, list[Node]]]:
     """By their first ops. Later ones go first, since a kernel may not read all that its ops did."""
     graph, by_first = site.ordering.graph, {next(iter(segment.maps)): segment for segment in segments}
-    needed, lowered = set(graph.results), {}
+    needed, lowered, repeated = set(graph.results), {}, {x for segment in segments for x in segment.repeated}
     for node in reversed(graph.nodes):
         if (segment := by_first.get(node)) and (outputs := tuple(x for x in segment.outputs if x in needed)):
             draft, operands = drafted(segment := replace(segment, outputs=outputs), site.producers)
             lowered[node] = segment, draft, operands
             needed.update(operands, (x for end in segment.reductions for x in end.operands if not x.shape))
-        elif not site.ordering.is_grouped(node) and (node in needed or not effects.is_pure(node)):
+        elif (node in repeated or not site.ordering.is_grouped(node)) and (node in needed or not effects.is_pure(node)):
             needed.update(node.operands)
     return lowered
 

@@ -32,8 +32,9 @@ class Site:
 @dataclass(frozen=True)
 class Segment:
     maps: Maps  # its ops in program order, each with the map that covers it, or a reduction's operands
-    outputs: tuple[Node, ...]  # the ops that are read from outside
+    outputs: tuple[Node, ...]  # the ops that it stores
     reductions: Mapping[Node, Partials]
+    repeated: frozenset[Node] = frozenset()  # members that readers outside compute again, from an output
 
     @property
     def ffts(self) -> list[Node]:

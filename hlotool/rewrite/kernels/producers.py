@@ -9,7 +9,7 @@ from hlotool.rewrite.common.ops import generated_values
 from hlotool.rewrite.kernels import arithmetic
 
 _MOST_PRIVATE = 200
-_MOST_RECOMPUTED = 10  # ops that others need too
+MOST_RECOMPUTED = 10  # ops that others need too
 _CHEAP_FLOPS = 2  # for an element
 
 
@@ -33,11 +33,11 @@ class Producers:
             return not arithmetic.calls_library(node)
         if is_op(node, "real", "imag", "convert"):
             return True
-        ops = walks.reachable(node, lambda op: op.operands if self._is_transient(op) else ())
-        arrays = [op for op in ops if not (self._is_transient(op) or op in self.generated)]
-        return self._is_transient(node) and len(arrays) == 1 and len(ops) <= _MOST_RECOMPUTED
+        ops = walks.reachable(node, lambda op: op.operands if self.is_transient(op) else ())
+        arrays = [op for op in ops if not (self.is_transient(op) or op in self.generated)]
+        return self.is_transient(node) and len(arrays) == 1 and len(ops) <= MOST_RECOMPUTED
 
-    def _is_transient(self, node: Node) -> bool:
+    def is_transient(self, node: Node) -> bool:
         is_cheap = self.can_spell(node) and table.entry_of(node).flops(node) <= _CHEAP_FLOPS * node.type.size
         is_cheap &= not (is_op(node, "abs") and node.operands[0].type.is_complex)
         return (node.kind is Kind.RESHAPE or is_cheap) and node not in self.stored and node not in self.generated

@@ -1,6 +1,8 @@
 """Cuts a block into segments, each of which one kernel computes."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Set
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -16,7 +18,7 @@ from hlotool.rewrite.kernels import copies
 from hlotool.rewrite.kernels.growth import Growth, Segment, Site
 from hlotool.rewrite.kernels.lowering import TooManyRepeats, drafted
 from hlotool.rewrite.kernels.ordering import Ordering
-from hlotool.rewrite.kernels.producers import Producers
+from hlotool.rewrite.kernels.producers import MOST_RECOMPUTED, Producers
 from hlotool.target import Target
 
 _MOST_OPS = 160
@@ -47,7 +49,7 @@ def _segments(site: Site, backend: Backend) -> Iterator[Segment]:
         while not _fits(segment, site, backend):
             segment = _best(site, seed, most := min(most, len(segment.maps)) * 3 // 4)
         site.ordering.group(segment.maps)
-        site.producers.stored.update(segment.maps)
+        site.producers.stored.update(segment.maps.keys() - segment.repeated)
         yield segment
 
 
@@ -63,23 +65,48 @@ def _best(site: Site, seed: Node, most_ops: int) -> Segment:
     growth = max(growths, key=lambda growth: len(first & growth.passed))
     growth.keep(_cheapest_cut(site, growth))
     growth.save_producers()
-    return growth.segment()
+    return _with_repeats(site, growth.segment())
+
+
+def _with_repeats(site: Site, segment: Segment) -> Segment:
+    """Stores one value in place of several cheap functions of it, such as a gradient saves."""
+    producers, sources, chains = site.producers, dict[Node, Node](), dict[Node, set[Node]]()
+    for node in segment.maps:
+        arrays = [x for x in node.operands if x in segment.maps or x not in producers.generated]
+        own = {sources.get(x) for x in arrays}
+        chain = {node, *node.operands}.union(*(chains.get(x, ()) for x in arrays))
+        is_cheap = producers.is_transient(node) and len(chain) <= MOST_RECOMPUTED
+        source = own.pop() if is_cheap and len(own) == 1 else None
+        if source and not any(_needs_array(site, x) for x in producers.users[node] if x not in segment.reductions):
+            sources[node], chains[node] = source, chain
+        else:
+            sources[node] = node
+    derived = defaultdict[Node, list[Node]](list)
+    for node in (x for x in segment.outputs if x in chains):
+        derived[sources[node]].append(node)
+    outputs, repeated = set(segment.outputs), set[Node]()
+    for source, own_outputs in derived.items():
+        if sum(x.type.bytes for x in own_outputs) > source.type.bytes * (source not in outputs):
+            outputs = (outputs - set(own_outputs)) | {source}
+            repeated |= {x for node in own_outputs for x in chains[node] if x in chains}
+    return replace(segment, outputs=tuple(x for x in segment.maps if x in outputs), repeated=frozenset(repeated))
+
+
+def _needs_array(site: Site, user: Node | None) -> bool:
+    """Whether it reads its operand from memory, whoever computes that."""
+    if user is not None and user.kind is Kind.RESHAPE:
+        return any(_needs_array(site, x) for x in site.producers.users[user])
+    is_wall = user is None or (table.entry_of(user).fusion is Fusion.NONE and user not in site.ffts)
+    return is_wall or (user is not None and user.kind is Kind.WRITE_WINDOW)
 
 
 def _cheapest_cut(site: Site, growth: Growth) -> set[Node]:
     """The members to keep. An op is left to its consumers if that stores fewer bytes."""
     users, members = site.producers.users, set(growth.maps)
-
-    def needs_array(user: Node | None) -> bool:
-        if user is not None and user.kind is Kind.RESHAPE:
-            return any(map(needs_array, users[user]))
-        is_wall = user is None or (table.entry_of(user).fusion is Fusion.NONE and user not in site.ffts)
-        return is_wall or (user is not None and user.kind is Kind.WRITE_WINDOW)
-
     stored_anyway = {
         x
         for x in members
-        if x in growth.reductions or any(needs_array(user) for user in users[x] if user not in growth.reductions)
+        if x in growth.reductions or any(_needs_array(site, user) for user in users[x] if user not in growth.reductions)
     }
     anchors = stored_anyway | {x for x in members if x.kind is Kind.FFT}
     required = {x for anchor in anchors for x in walks.reachable(anchor, lambda x: members.intersection(x.operands))}

@@ -160,6 +160,16 @@ def test_results_that_are_stacked_on_the_last_axis_are_stored_as_whole_rows(coun
     check_alone(kernel)
 
 
+@needs_library
+def test_a_gradient_saves_one_value_in_place_of_its_cheap_functions():
+    def loss(x, weights):
+        return (jax.nn.gelu(irfft(x, 40)) @ weights @ weights.T).var()
+
+    rewritten = on_both(jax.grad(loss), X, noise((40, 40), "float32"))
+    (forward,) = (kernel for kernel in kernels_in(rewritten) if kernel.transforms[0].type == "IRFFT")
+    assert len(forward.results) == 3  # the input of gelu, its tanh and its result
+
+
 @pytest.mark.parametrize("hop", [4, 12])
 def test_overlapping_frames_are_loaded_where_they_lie(hop):
     def frames(signal, window):
