@@ -15,11 +15,12 @@ from hlotool.layout import view as views
 from hlotool.layout.piecewise import Piecewise
 from hlotool.rewrite.kernels import arithmetic
 from hlotool.rewrite.kernels.op_list import OpList, Parts
-from hlotool.rewrite.stencils.expansions import Expander, Expansion
+from hlotool.rewrite.stencils.expansions import MOST_COMPONENTS, Expander, Expansion
 from hlotool.rewrite.stencils.places import Place, Unfit
 from hlotool.rewrite.stencils.regions import Region, Regions
 
 _MOST_EVALUATIONS = 20_000
+_MOST_UNROLLED = 3 * MOST_COMPONENTS
 _STAGE_COST = 3  # of a store and a load, in additions
 
 
@@ -76,6 +77,8 @@ class _Lowering:
         return list(nodes)
 
     def lowered(self) -> Lowered:
+        if any(self._regions.count_components(node) > _MOST_UNROLLED for node in self._region.members):
+            raise Unfit(f"an array has over {_MOST_UNROLLED} components at each point")
         stores = [store for node in self._region.outputs for store in self._stores(node)]
         for _, source, place in stores:
             self._demands[source][_Demand(0, place)] = None

@@ -62,6 +62,10 @@ class Regions:
             axes.pop()
         return axes
 
+    def count_components(self, node: Node) -> int:
+        """At each point of its grid. A thin op has no grid."""
+        return 1 if node in self._thin else node.type.size // prod(node.shape[axis] for axis in self.grid_axes(node))
+
     def is_thin(self, node: Node) -> bool:
         return node in self._thin
 
