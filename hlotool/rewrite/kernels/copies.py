@@ -90,9 +90,7 @@ def channels(at: IndexMap, shape: Shape) -> list[IndexMap]:
         return [at]
     rows = np.array(at.rows)
     indices = np.unravel_index(rows, shape)
-    longest = max(
-        reversed(range(len(shape))), key=lambda axis: np.count_nonzero(np.bincount(indices[axis] - indices[axis].min()))
-    )
+    longest = max(reversed(range(len(shape))), key=lambda axis: len(np.unique(indices[axis])))
     starts = rows - indices[longest] * views.strides_of(shape)[longest]
     parts: defaultdict[int, list[int]] = defaultdict(list)
     for start, row in zip(starts.tolist(), rows.tolist(), strict=True):

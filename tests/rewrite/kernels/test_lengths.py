@@ -1,11 +1,14 @@
 """Lengths that no single transform in a kernel has."""
 
+import tracemalloc
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
 from kernel_support import both_ways, fused, kernels_in, on_both, transforms, with_kernels
-from support import assert_close, check, check_per_device, exchange, noise
+from support import assert_close, check, check_per_device, exchange, noise, rewrite_module
 
 from hlotool.ir import Kind
 from hlotool.rewrite.passes import apply_plan
@@ -26,6 +29,18 @@ def pinned_off(*keys):
 def test_a_long_convolution_takes_three_passes():
     rewritten = on_both(lambda x, h: ifft(fft(x) * h), noise((2, LONG)), noise((LONG,)))
     assert rewritten.fired("four-step") and [len(each) for each in transforms(rewritten)] == [1, 2, 1]
+
+
+def test_rewriting_builds_no_table_as_long_as_the_row():
+    length = 1 << 24
+    program = jax.jit(lambda x: jnp.diff(abs(ifft(jnp.pad(x, (0, length))))))
+    module = program.lower(jax.ShapeDtypeStruct((length,), "complex64")).compiler_ir()
+    tracemalloc.start()
+    try:
+        assert kernels_in(rewrite_module(module, with_kernels())[0])
+        assert tracemalloc.get_traced_memory()[1] < 4 * length
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_prime_length_is_one_kernel():
