@@ -67,7 +67,10 @@ class RowWriter:
         code, lanes = self._code, self._code.lanes
         count = _ACCUMULATORS if any(isinstance(op, Taps) for op in self._ops) else 1
         for start, vectors in self._runs():
-            if self._loop.gaps and not self._loop.gaps[-1].table()[start : start + lanes].any():
+            if self._loop.gaps and not any(
+                piece.start and at < start + lanes and start < at + piece.length
+                for at, piece in self._loop.gaps[-1].placed()
+            ):
                 continue
             with ExitStack() as nest:
                 first, limit = code.index(0), code.index(vectors)
