@@ -49,6 +49,8 @@ def wrap(imported: ir.Module, original: ir.Module, inputs: Sequence[Tiling], out
     signature = main.attributes["function_type"].value
     with original.context, main.location:
         body = _tidied(imported)
+        if not meshes_of(original) and any(map(_branches_for_effect, query.nested(imported.operation))):
+            raise Declined("a callback runs on one device only, which GSPMD cannot express in a manual region")
         if not branches.Branches(original).all_that_may_meet():
             branches.mark_uniform(imported)
         local = body.attributes["function_type"].value
@@ -68,6 +70,11 @@ def wrap(imported: ir.Module, original: ir.Module, inputs: Sequence[Tiling], out
             ir.Operation.create("func.return", operands=results)
         passmanager.PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
     return module
+
+
+def _branches_for_effect(operation: ir.OpView) -> bool:
+    """GSPMD spreads the manual sharding along values, so it never reaches a branch that has no result."""
+    return query.name_of(operation) in ("stablehlo.if", "stablehlo.case") and not len(operation.results)
 
 
 def _tidied(imported: ir.Module) -> ir.OpView:

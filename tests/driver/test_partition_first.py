@@ -311,3 +311,17 @@ def test_jaxdecomp_gradient_field_sends_less(shape):
     outcome = optimized(gradient, x)
     assert outcome.chosen.traffic.wire < outcome.original.traffic.wire
     assert_close(outcome.chosen.executable(x), outcome.original.executable(x))
+
+
+@pytest.mark.skipif(jax.__version_info__ >= (0, 11), reason="only older releases still partition by GSPMD")
+def test_a_callback_on_one_device_is_no_fault_under_gspmd():
+    def step(u):
+        jax.debug.callback(lambda total: None, u.sum())
+        return u + jnp.roll(u, 1, 0) + jnp.roll(u, 1, 1)
+
+    u = placed(noise((600, 512), "float32"), grid(), P("z"))
+    jax.config.update("jax_use_shardy_partitioner", False)
+    try:
+        assert_close(hlotool.jit(step)(u), jax.jit(step)(u))
+    finally:
+        jax.config.update("jax_use_shardy_partitioner", True)
