@@ -7,7 +7,10 @@ from rich.text import Text
 from hlotool.tune.record import Pin, Record
 from hlotool.units import format_bytes
 
-_CAPTION = "* is in use. A cost is that of the whole program: a time, or the memory traffic that takes as long."
+_CAPTION = (
+    "* is in use. A cost is a time, or the memory traffic that takes as long. "
+    "It is that of the whole program, or for a schedule that of its kernel alone."
+)
 
 
 def ranked(program: str, record: Record) -> Table:
