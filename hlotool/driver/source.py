@@ -15,8 +15,9 @@ from hlotool.ir.emit import emit
 from hlotool.ir.inlining import MOST_EXPANDED, Inlining
 from hlotool.ir.lift import lift
 from hlotool.ir.meshes import meshes_of
-from hlotool.rewrite.common.context import FFT_KERNELS, Plan
+from hlotool.rewrite.common.context import Plan
 from hlotool.rewrite.common.log import Log
+from hlotool.rewrite.kernels.eligibility import is_asked_for
 from hlotool.rewrite.partition import partitioner_faults
 from hlotool.rewrite.partition.fft_shardings import global_ffts
 from hlotool.rewrite.passes import apply_before_partitioning, apply_on_whole_arrays
@@ -66,7 +67,7 @@ class Sources:
         return self._once("partition first", None if start is written else pins, partition) or start
 
     def as_written(self) -> Source | None:
-        is_asked = any(FFT_KERNELS not in plan.idle for plan in self._plans)
+        is_asked = any(map(is_asked_for, self._plans))
         return self._once("reading the module", None, lambda: as_written(self._original, is_asked))
 
     def has_localized(self) -> bool:
@@ -137,7 +138,7 @@ def partitioned(
 
 def _hides_work(source: Source, original: Candidate, plan: Plan) -> bool:
     if _wants_stencils(plan):
-        least = least_size(plan.target, FFT_KERNELS not in plan.idle) * len(original.target.devices)
+        least = least_size(plan.target, is_asked_for(plan)) * len(original.target.devices)
         if partitioning.hides_stencils(source.graph, least):
             return True
     if source.log.fired and not any(global_ffts(source.graph)):

@@ -313,7 +313,7 @@ def test_jaxdecomp_gradient_field_sends_less(shape):
     assert_close(outcome.chosen.executable(x), outcome.original.executable(x))
 
 
-@pytest.mark.skipif(jax.__version_info__ >= (0, 11), reason="only older releases still partition by GSPMD")
+@pytest.mark.skipif(jax.__version_info__ >= (0, 11), reason="only the GSPMD of older releases has this fault")
 def test_a_callback_on_one_device_is_no_fault_under_gspmd():
     def step(u):
         jax.debug.callback(lambda total: None, u.sum())

@@ -5,7 +5,7 @@ from itertools import count
 from hlotool.ir import Graph, Kind, Node
 from hlotool.kernels import lengths
 from hlotool.rewrite.common import Context, is_wide, of_kind
-from hlotool.rewrite.common.context import FFT_KERNELS
+from hlotool.rewrite.common.context import FFT_KERNELS, Plan
 from hlotool.target import Target
 
 SHORTEST_FACTOR = 16  # of a transform that is split, so that each fills the other's vectors
@@ -46,13 +46,13 @@ def rows_of(fft: Node, length: int) -> int:
     return max(fft.type.size, fft.operands[0].type.size) // length
 
 
-def is_asked_for(context: Context) -> bool:
-    return FFT_KERNELS not in context.plan.idle
+def is_asked_for(plan: Plan) -> bool:
+    return FFT_KERNELS not in plan.idle
 
 
 def may_get_kernels(graph: Graph, context: Context) -> list[Node]:
     ffts = of_kind(graph, Kind.FFT) if context.has_kernels else []
-    return [fft for fft in ffts if not why_no_kernel(fft, context.target, is_asked_for(context))]
+    return [fft for fft in ffts if not why_no_kernel(fft, context.target, is_asked_for(context.plan))]
 
 
 def get_kernels(graph: Graph, context: Context) -> set[Node]:
@@ -60,5 +60,8 @@ def get_kernels(graph: Graph, context: Context) -> set[Node]:
     return {
         fft
         for fft in may_get_kernels(graph, context)
-        if any(length > 1 and not why_not_along(fft, length, is_asked_for(context)) for length in fft.transform.lengths)
+        if any(
+            length > 1 and not why_not_along(fft, length, is_asked_for(context.plan))
+            for length in fft.transform.lengths
+        )
     }

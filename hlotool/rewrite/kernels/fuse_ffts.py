@@ -24,7 +24,7 @@ def fuse_ffts(graph: Graph, context: Context) -> Graph:
     """Generates one kernel for each transformed axis, with the copies and pointwise ops around it."""
     if context.is_idle and context.log.pins.get(slug(context.name)) != ON:
         return graph
-    graph, is_asked = with_blank_tiles(graph, context.target), is_asked_for(context)
+    graph, is_asked = with_blank_tiles(graph, context.target), is_asked_for(context.plan)
     for fft in of_kind(graph, Kind.FFT):
         by_axis = (why_not_along(fft, length, is_asked) for length in fft.transform.lengths if length > 1)
         if reason := why_no_kernel(fft, context.target, is_asked) or next(filter(None, by_axis), None):

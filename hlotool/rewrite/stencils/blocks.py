@@ -55,7 +55,7 @@ def fused(block: Graph, bound: Mapping[Node, Node], context: Context, is_split: 
 
     If it `is_split`, no kernel reads a result of the block that it computes itself.
     """
-    target, is_asked, backend = context.target, is_asked_for(context), backend_of(context.target)
+    target, is_asked, backend = context.target, is_asked_for(context.plan), backend_of(context.target)
     least = least_size(target, is_asked)
     has_glue = target.fuses_beside_kernels and _has_glue(block)
     if not (has_glue or may_have_stencils(block, target, is_asked)):
@@ -134,7 +134,7 @@ def _called(graph: Graph, kernels: list[tuple[Region, Lowered]], target: Target)
 
 def _with_convolutions(graph: Graph, context: Context) -> Graph:
     def convolve(build: Builder, node: Node, new: New) -> Node | None:
-        found = _convolution(node, context.target, is_asked_for(context))
+        found = _convolution(node, context.target, is_asked_for(context.plan))
         if not (found and backend_of(context.target).can_schedule(kernel := found.kernel()) and found.hops[-1] == 1):
             return None
         context.fire(f"one kernel for a convolution with a window of {list(found.window)}", node)

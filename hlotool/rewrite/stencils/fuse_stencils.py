@@ -115,14 +115,15 @@ class _Fuser:
             }
             return trial if len(stencils_in(trial := fused(longer, {**bound, **inner}, quiet))) == 1 else None
 
-        is_streamed = context.target.has_cache and sum(size for _, size in kernel.touches()) > _CACHED_BYTES
-        usual = [n for n in _USUAL_STEPS if is_streamed and n <= trips and n * weight <= _MOST_WEIGHT]
-        usual.sort(key=lambda n: trips % n != 0)  # steps that are left over need a kernel of their own
-        default = next((f"steps-{n}" for n in usual if _repeats_little(pass_of(n))), LEAVE)
         # Fields that are updated in turn need no second buffer, which XLA does not take either.
         split = fused(body, bound, quiet, is_split=True) if len(loops_of(kernel)) > 1 else step
         if len(stencils_in(split)) > 1 and not would_copy(split):
             offered[default := _IN_PLACE] = 1
+        else:
+            is_streamed = context.target.has_cache and sum(size for _, size in kernel.touches()) > _CACHED_BYTES
+            usual = [n for n in _USUAL_STEPS if is_streamed and n <= trips and n * weight <= _MOST_WEIGHT]
+            usual.sort(key=lambda n: trips % n != 0)  # steps that are left over need a kernel of their own
+            default = next((f"steps-{n}" for n in usual if _repeats_little(pass_of(n))), LEAVE)
         what, free = f"loop of {trips} steps on a grid of {list(kernel.batch)}", replace(context.plan, idle=frozenset())
         site = replace(context, plan=free, tactics=["steps-N", _IN_PLACE])
         if (tactic := site.choose(what, loop, list(offered), default) if offered else LEAVE) == _IN_PLACE:
